@@ -1,0 +1,35 @@
+"""Probabilistic PCA and factor analysis for arrays too large for memory."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ppca_dask.estimators.factor_analysis import FactorAnalysis
+    from ppca_dask.estimators.loading import load
+    from ppca_dask.estimators.ppca import PPCA
+    from ppca_dask.io.opening import open_data
+    from ppca_dask.io.tables import write_plink, write_table
+
+__all__ = ["PPCA", "FactorAnalysis", "load", "open_data", "write_plink", "write_table"]
+
+# Names load on first use, so that `--help` and cluster workers import only what they need.
+_HOMES = {
+    "PPCA": "estimators.ppca",
+    "FactorAnalysis": "estimators.factor_analysis",
+    "load": "estimators.loading",
+    "open_data": "io.opening",
+    "write_plink": "io.tables",
+    "write_table": "io.tables",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("ppca-dask")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

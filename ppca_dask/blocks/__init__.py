@@ -1,0 +1,1 @@
+"""Products of one dense or sparse block."""

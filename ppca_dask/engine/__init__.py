@@ -1,0 +1,1 @@
+"""Map over strips, reduce, broadcast and cache: all that builds Dask graphs."""

@@ -1,0 +1,1 @@
+"""The scikit-learn estimators: parameters, and the order of steps."""

@@ -1,0 +1,1 @@
+"""Open stores, flatten labelled data and restore it, save models."""

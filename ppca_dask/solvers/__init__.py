@@ -1,0 +1,1 @@
+"""One file per solver, and the planner that chooses among them."""
