@@ -5,8 +5,10 @@ import warnings
 import xarray as xr
 
 
-def has_time_units(variable: xr.Variable) -> bool:
-    return "since" in str(variable.attrs.get("units", ""))
+def is_time(variable: xr.Variable) -> bool:
+    """Whether the attributes say that the numbers stand for dates or durations."""
+    units, dtype = (str(variable.attrs.get(key)) for key in ("units", "dtype"))
+    return "since" in units or dtype.startswith("timedelta")
 
 
 def decode_times(variable: xr.Variable) -> xr.Variable:

@@ -8,11 +8,12 @@ import pandas as pd
 import xarray as xr
 
 from ppca_dask.engine.redaction import redact
-from ppca_dask.io.cf_times import decode_times, has_time_units
+from ppca_dask.io.cf_times import decode_times, is_time
 from ppca_dask.io.locations import StorageOptions
+from ppca_dask.io.unpacking import PACKING_ATTRIBUTES
 
 # Readers would apply these to values that are already unpacked.
-_PACKING = {"_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned", "coordinates"}
+_PACKING = {*PACKING_ATTRIBUTES, "coordinates"}
 # Plain xarray refuses to open a store with time units that it cannot decode.
 _UNDECODABLE_UNITS = "undecodable_units"
 
@@ -38,8 +39,7 @@ def restored(variables: Mapping[str, xr.Variable], attrs: Mapping[str, Any]) -> 
     """Decode the variables of a store, as they were read from it."""
     decoded = {}
     for name, variable in variables.items():
-        is_time = has_time_units(variable) or "timedelta" in str(variable.attrs.get("dtype"))
-        decoded[name] = variable = decode_times(variable) if is_time else variable
+        decoded[name] = variable = decode_times(variable) if is_time(variable) else variable
         if _UNDECODABLE_UNITS in variable.attrs:
             variable.attrs["units"] = variable.attrs.pop(_UNDECODABLE_UNITS)
     dataset = xr.Dataset(decoded, attrs=attrs)
@@ -58,9 +58,15 @@ def _storable_variable(variable: xr.Variable, storage_options: StorageOptions) -
         result.encoding = {key: variable.encoding[key] for key in kept if key in variable.encoding}
         if "units" in result.encoding:
             result.encoding["dtype"] = _time_dtype(result)
-    elif has_time_units(result) and decode_times(result).dtype.kind in "iuf":
+    elif is_time(result) and not _decodes(result):
         result.attrs[_UNDECODABLE_UNITS] = result.attrs.pop("units")
     return result
+
+
+def _decodes(times: xr.Variable) -> bool:
+    # Lazy data in units such as "days since 2000" must not be computed just to try them.
+    probe = times if times.chunks is None else xr.Variable((), 0, times.attrs)
+    return decode_times(probe).dtype.kind not in "iuf"
 
 
 def _time_dtype(times: xr.Variable) -> np.dtype[Any]:

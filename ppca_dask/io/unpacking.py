@@ -1,0 +1,98 @@
+"""CF masking and unpacking, as a Reader round another."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ppca_dask.engine.reader import Box, Chunks, Reader
+
+PACKING_ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
+
+# Each slice stays in the processor's cache through all the steps.
+_SLICE_ENTRIES = 2**16
+
+
+class UnpackingReader(Reader):
+    """`stored * scale_factor + add_offset`, with NaN where `stored` is a missing value."""
+
+    def __init__(self, source: Reader, attrs: Mapping[str, Any]) -> None:
+        self._source = source
+        self._integers = _true_integers(source.dtype, attrs)
+        self._missing = missing_values(source.dtype, attrs)
+        self._scale, self._offset = _packing(attrs)
+        self.shape = source.shape
+        # As xarray chooses: the type of the packing attributes, if it can hold every stored value.
+        given = [attrs[key] for key in ("scale_factor", "add_offset") if key in attrs]
+        single = all(getattr(value, "dtype", None) == np.float32 for value in given)
+        self.dtype = np.result_type(np.float32 if single else np.float64, source.dtype)
+
+    @property
+    def chunks(self) -> Chunks:  # type: ignore[override]
+        return self._source.chunks
+
+    def read(self, box: Box) -> np.ndarray:
+        stored = np.asarray(self._source.read(box), order="C")
+        out = stored if stored.dtype == self.dtype else np.empty(stored.shape, self.dtype)
+        flat_stored, flat_out = stored.reshape(-1), out.reshape(-1)
+        for start in range(0, out.size, _SLICE_ENTRIES):
+            part = slice(start, start + _SLICE_ENTRIES)
+            raw, values = flat_stored[part], flat_out[part]
+            gaps = [raw == value for value in self._missing]
+            if out is not stored:
+                values[...] = raw.view(self._integers)
+            for gap in gaps:
+                np.putmask(values, gap, np.nan)
+            if self._scale != 1:
+                values *= self._scale
+            if self._offset != 0:
+                values += self._offset
+        return out
+
+
+def unpacked(reader: Reader, attrs: Mapping[str, Any]) -> Reader:
+    """Wrap a reader only if the attributes change its values."""
+    if reader.dtype.kind not in "iuf":
+        return reader
+    is_packed = _packing(attrs) != (1, 0) or _true_integers(reader.dtype, attrs) != reader.dtype
+    if is_packed or missing_values(reader.dtype, attrs).size:
+        return UnpackingReader(reader, attrs)
+    return reader
+
+
+def missing_values(dtype: np.dtype[Any], attrs: Mapping[str, Any]) -> np.ndarray:
+    """The stored values that mean "missing", other than NaN."""
+    declared = [value for key in ("_FillValue", "missing_value") for value in _numbers(attrs, key)]
+    if dtype.kind == "f":
+        # In the stored precision, because 1e20 as a double equals no float32.
+        with np.errstate(over="ignore"):
+            values = np.array(declared, dtype)
+        return np.unique(values[~np.isnan(values)])
+    ranges = np.iinfo(dtype), np.iinfo(_true_integers(dtype, attrs))
+    possible = [
+        int(value) % 2 ** (8 * dtype.itemsize)
+        for value in declared
+        if any(limits.min <= value <= limits.max for limits in ranges) and value == int(value)
+    ]
+    return np.unique(np.array(possible, f"u{dtype.itemsize}").view(dtype))
+
+
+def _packing(attrs: Mapping[str, Any]) -> tuple[float, float]:
+    return (*_numbers(attrs, "scale_factor"), 1)[0], (*_numbers(attrs, "add_offset"), 0)[0]
+
+
+def _true_integers(dtype: np.dtype[Any], attrs: Mapping[str, Any]) -> np.dtype[Any]:
+    """NetCDF-3 has no unsigned types, so files say in an attribute how to take the bits."""
+    kind = {"true": "u", "false": "i"}.get(str(attrs.get("_Unsigned")).lower())
+    return np.dtype(f"{kind}{dtype.itemsize}") if kind and dtype.kind in "iu" else dtype
+
+
+def _numbers(attrs: Mapping[str, Any], key: str) -> list[Any]:
+    """An attribute's numbers. Writers also spell them as text, such as "NaN" and "-999"."""
+    entries = np.ravel(attrs.get(key, [])).tolist()
+    try:
+        return [float(v) if isinstance(v, str | bytes) else v + 0 for v in entries if v is not None]
+    except (ValueError, TypeError):
+        raise ValueError(
+            f"The attribute {key} must be a number, but it is {attrs[key]!r}. Correct it."
+        ) from None
