@@ -78,7 +78,7 @@ class ZarrReader(Reader):
         absent = spare = None
         for index, raw in fetched:
             in_box, in_chunk = overlap(box, index, chunk_format.shape)
-            target = out[(*in_box, ...)]
+            target = out[in_box] if in_box else out
             if raw is None:
                 target[...] = self._fill_value()
                 absent = index

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import overload
+from typing import Any, overload
 
 import xarray as xr
 import zarr
@@ -87,12 +87,13 @@ def open_data(
         else:
             dataset = _open_zarr(path, wanted, name, storage_options)
     source = names if isinstance(path, list | tuple) else name
-    for opened in dataset, *(dataset.variables[key] for key in dataset.data_vars):
-        opened.encoding["source"] = source
+    dataset.encoding["source"] = source
+    for key in dataset.data_vars:
+        dataset.variables[key].encoding["source"] = source
     return dataset if isinstance(variable, list | tuple) else dataset[next(iter(dataset))]
 
 
-def _wanted(variable: object) -> Wanted:
+def _wanted(variable: Any) -> Wanted:
     if variable is None:
         return None
     names = list(variable) if isinstance(variable, list | tuple) else [variable]
@@ -101,7 +102,7 @@ def _wanted(variable: object) -> Wanted:
     return list(dict.fromkeys(names))
 
 
-def _names(path: object) -> list[str]:
+def _names(path: Any) -> list[str]:
     """What to call each part of the source: absolute, and without credentials."""
     if isinstance(path, Store | zarr.Array | zarr.Group):
         location = StorePath(path) if isinstance(path, Store) else path.store_path
