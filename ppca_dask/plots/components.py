@@ -1,0 +1,69 @@
+"""Bring patterns and scores, labelled or not, to one form for drawing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ppca_dask.plots.canvas import component_name
+
+Components = int | Sequence[int] | None
+
+
+def patterns_of(source: Any) -> list[xr.DataArray]:
+    """One (component, *features) array for each variable of a model, or of maps made from one."""
+    patterns = getattr(source, "components_", source)
+    if isinstance(patterns, xr.Dataset):
+        return [_numbered(pattern) for pattern in patterns.data_vars.values()]
+    if not isinstance(patterns, xr.DataArray):
+        if np.ndim(patterns) < 2:
+            raise TypeError(f"Expected a fitted model or its maps, got {source!r:.60}.")
+        features = [f"feature_{axis}" for axis in range(np.ndim(patterns) - 1)]
+        names = getattr(source, "feature_names_in_", None)
+        patterns = xr.DataArray(
+            patterns,
+            dims=["component", *(features if len(features) > 1 else ["feature"])],
+            coords=None if names is None else {"feature": names},
+        )
+    return [_numbered(patterns)]
+
+
+def scores_of(scores: Any) -> xr.DataArray:
+    """Scores as a (*samples, component) array."""
+    if isinstance(scores, pd.DataFrame):
+        samples = {"sample": scores.index.to_flat_index().to_numpy()}
+        scores = xr.DataArray(scores.to_numpy(), dims=("sample", "component"), coords=samples)
+    elif not isinstance(scores, xr.DataArray):
+        if np.ndim(scores) != 2:
+            raise TypeError(f"Expected scores of shape (samples, components), got {scores!r:.60}.")
+        scores = xr.DataArray(scores, dims=("sample", "component"))
+    return _numbered(scores).transpose(..., "component")
+
+
+def choose(array: xr.DataArray, components: Components, default: int) -> list[int]:
+    """The components to draw: the first so many, or those listed."""
+    present = [int(component) for component in array["component"].values]
+    if components is None:
+        return present[:default]
+    chosen = list(range(components) if isinstance(components, int | np.integer) else components)
+    if not chosen or not set(chosen) <= set(present):
+        raise ValueError(f"Cannot draw components {chosen}: choose among {present}.")
+    return chosen
+
+
+def titles(source: Any, components: Sequence[int]) -> list[str]:
+    """Each component's name, with its share of the variance if the source is a model."""
+    ratios = getattr(source, "explained_variance_ratio_", None)
+    if ratios is None:
+        return [component_name(component) for component in components]
+    return [f"{component_name(component)} ({ratios[component]:.1%})" for component in components]
+
+
+def _numbered(array: xr.DataArray) -> xr.DataArray:
+    if "component" not in array.dims:
+        raise ValueError(f"Expected a dimension called 'component', got {array.dims}.")
+    return array.assign_coords(component=array["component"])
