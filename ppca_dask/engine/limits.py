@@ -9,6 +9,7 @@ MAX_AXIS_LENGTH = 10**10
 MAX_ENTRIES = 10**15
 MAX_CHUNKS = 10**7
 MAX_CHUNK_BYTES = 16 * 2**30
+MAX_FEATURES = 2 * 10**8
 MAX_LABELS = 2 * 10**8
 """The longest coordinate. Labels, unlike data, are held in memory."""
 

@@ -44,12 +44,12 @@ class Reader(ABC):
         dense = values.toarray() if sparse.issparse(values) else values
         return dense[tuple(0 if isinstance(i, int) else slice(None, None, i.step) for i in wanted)]
 
-    def lazy(self, native: bool = False) -> da.Array:
+    def lazy(self, native: bool = False, chunks: Chunks | None = None) -> da.Array:
         """Wrap as a Dask array: of dense blocks, or of whatever `read` returns if `native`."""
         # A new name each time: a cluster must never serve chunks of a store since rewritten.
         return da.from_array(
             self,
-            chunks=self.chunks,
+            chunks=chunks or self.chunks,
             name=f"{READ_PREFIX}-{uuid4().hex}",
             asarray=False,
             fancy=False,

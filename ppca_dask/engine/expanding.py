@@ -1,0 +1,67 @@
+"""Arrays of samples × features that are made from a few numbers per sample."""
+
+from collections.abc import Callable
+from functools import partial
+from math import prod
+from typing import Any
+from uuid import uuid4
+
+import dask.array as da
+import numpy as np
+
+from ppca_dask.engine.chunk_grid import TARGET_CHUNK_BYTES
+from ppca_dask.engine.threads import blas_threads
+
+Expand = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""From (rows, k) numbers and a table of (columns, m), to (rows, columns)."""
+
+
+def expand(function: Expand, rows: Any, table: np.ndarray, feature_chunks: Any = "auto") -> Any:
+    """From `rows` (samples..., k) and `table` (features..., m), to (samples..., features...).
+
+    The result is lazy if `rows` is.
+    """
+    if not isinstance(rows, da.Array):
+        return _expand_tile(function, rows, table)
+    rows = rows.rechunk({rows.ndim - 1: -1})
+    height = np.nan_to_num(prod(rows.chunksize[:-1]), nan=1)
+    chunks = da.core.normalize_chunks(
+        feature_chunks,
+        table.shape[:-1],
+        limit=int(max(4 * TARGET_CHUNK_BYTES // max(height, 1), 8)),
+        dtype=np.float64,
+    )
+    lazy_table = da.from_array(table, (*chunks, -1), name=f"parameters-{uuid4().hex}")
+    axes = tuple(range(rows.ndim + table.ndim - 2))
+    return da.blockwise(
+        partial(_expand_alone, function),
+        axes,
+        rows,
+        (*axes[: rows.ndim - 1], "k"),
+        lazy_table,
+        (*axes[rows.ndim - 1 :], "m"),
+        concatenate=True,
+        align_arrays=False,
+        name=f"expand-{uuid4().hex}",
+        meta=np.empty((0,) * len(axes)),
+    )
+
+
+def lazy_normal(
+    rng: np.random.Generator, n_rows: int, width: int, chunks: int | str, row_bytes: int
+) -> da.Array:
+    """Standard normal numbers (n_rows, width), in blocks of rows."""
+    if chunks == "auto":
+        chunks = max(1, TARGET_CHUNK_BYTES // row_bytes)
+    generator = da.random.default_rng(int(rng.integers(2**63)))
+    return generator.standard_normal((n_rows, width), chunks=(chunks, -1))
+
+
+def _expand_tile(function: Expand, rows: np.ndarray, table: np.ndarray) -> np.ndarray:
+    flat = function(rows.reshape(-1, rows.shape[-1]), table.reshape(-1, table.shape[-1]))
+    return flat.reshape(*rows.shape[:-1], *table.shape[:-1])
+
+
+def _expand_alone(function: Expand, rows: np.ndarray, table: np.ndarray) -> np.ndarray:
+    with blas_threads(1):
+        return _expand_tile(function, rows, table)

@@ -1,0 +1,65 @@
+"""What an executor is asked to do: a map over strips, and a merge of the results."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ppca_dask.blocks.block import Block
+from ppca_dask.blocks.prepare import prepare
+from ppca_dask.engine.loading import Loader, Place, gather
+from ppca_dask.engine.matrix import COLUMNS
+from ppca_dask.engine.strips import Cut, Strip
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How passes run, so that they stay within memory."""
+
+    cut: Cut
+    dtype: np.dtype
+    in_flight: int
+    """Tasks running at once in one process."""
+    large_results: bool
+    """Whether results must be merged before more are made."""
+    block_bytes: float
+    cache_bytes: float
+    """In one process."""
+    single_pass: bool = False
+    """If so, only blocks with gaps are worth keeping: they will call for EM."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """Apply `function(block, parameters)` to some strips, which share no chunk."""
+
+    label: str
+    function: Callable[..., Any]
+    parameters: Any
+    strips: list[tuple[int, Strip]]
+    loader: Loader
+    raw: bool = False
+    """Call `function(values, place)` on the values as they are stored, instead."""
+
+
+def load_block(place: Place, dtype: np.dtype, *arguments: Any) -> Block:
+    return prepare(gather(*arguments), place.numbers(COLUMNS), dtype)
+
+
+def merge(*results: Any) -> Any:
+    """Combine results in order: tuples entry by entry, lists end to end, all else by adding."""
+    first = results[0]
+    if isinstance(first, tuple):
+        return tuple(map(merge, *results))
+    if isinstance(first, list):
+        return [item for result in results for item in result]
+    return reduce(_add, results)
+
+
+def _add(left: Any, right: Any) -> Any:
+    # Small sums are kept in float64. Large ones are few, and memory matters more.
+    if isinstance(left, np.ndarray) and left.dtype == np.float32 and left.size < 2**22:
+        return np.add(left, right, dtype=np.float64)
+    return left + right

@@ -1,0 +1,267 @@
+"""Results that are computed tile by tile, and only when asked for if the input is lazy.
+
+Everything that a model says about a sample comes from sums over its features, so tiles need
+not be joined into strips, and any chunking streams.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from math import prod
+from operator import add
+from typing import Any
+from uuid import uuid4
+
+import dask.array as da
+import numpy as np
+from dask.graph_manipulation import clone
+
+from ppca_dask.engine.adapters import read_only
+from ppca_dask.engine.chunk_grid import TARGET_CHUNK_BYTES
+from ppca_dask.engine.local import in_order
+from ppca_dask.engine.matrix import COLUMNS, ROWS, Field, TiledMatrix, flatten, unflatten
+from ppca_dask.engine.reader import Reader
+from ppca_dask.engine.resources import local_threads
+from ppca_dask.engine.threads import blas_threads
+
+_SLAB = 2**20  # entries of an in-memory array that one thread takes at a time
+_HELD_BYTES = 2**27  # a row of tiles larger than this is read again, not held
+
+Summarise = Callable[[Any, np.ndarray], Any]
+"""From a tile (rows × columns) and its features' table, to something that adds up."""
+
+Fill = Callable[[Any, Any, np.ndarray], np.ndarray]
+"""From a tile, its samples' finished sums and its features' table, to an array like the tile."""
+
+
+@dataclass(frozen=True)
+class RowMap:
+    """Sums over each sample's features, and the arrays that follow from them.
+
+    A table has one row for each of the matrix's columns. Each tile is given its own rows.
+    """
+
+    matrix: TiledMatrix
+    table: np.ndarray
+    summarise: Summarise
+
+    def per_sample(self, finish: Callable[[Any], np.ndarray], shape: tuple[int, ...]) -> Any:
+        """`finish(sums)`, which gives `shape` numbers a sample, over the sample axes."""
+        if not self.matrix.lazy:
+            parts = self._eagerly(lambda tiles, _: finish(self._sum(tiles)))
+            return np.concatenate(parts).reshape(*self.matrix.fields[0].shape(ROWS), *shape)
+        sums, first = self._lazy_sums(self._arrays(join=True))
+        axes = tuple(range(sums.ndim + len(shape)))
+        return da.blockwise(
+            partial(_finish_samples, finish, shape),
+            axes,
+            sums,
+            axes[: sums.ndim],
+            new_axes=dict(zip(axes[sums.ndim :], shape, strict=True)),
+            adjust_chunks=dict(enumerate(first)),
+            name=f"per-sample-{uuid4().hex}",
+            meta=np.empty((0,) * len(axes)),
+        )
+
+    def per_entry(
+        self,
+        finish: Callable[[Any], Any],
+        outputs: Sequence[tuple[Fill, np.ndarray]],
+        dtypes: Sequence[np.dtype],
+    ) -> list[list[Any]]:
+        """For each output, `fill(tile, finish(sums), table)`: one array like each field."""
+        if not self.matrix.lazy:
+            return self._entries_now(finish, outputs, dtypes)
+        arrays = self._arrays(join=False)
+        sums, _ = self._lazy_sums(arrays)
+        finished = sums.map_blocks(
+            partial(_finish_boxed, finish), name=f"finish-{uuid4().hex}", meta=sums._meta
+        )
+        again = self._too_wide_to_hold(arrays)
+        return [
+            [
+                _over_tiles(
+                    partial(_fill_tile, fill, field.sample_axes, dtype),
+                    field,
+                    clone(array) if again else array,
+                    part,
+                    finished,
+                    dtype,
+                )
+                for field, array, part, dtype in zip(
+                    self.matrix.fields, arrays, self._split(table), dtypes, strict=True
+                )
+            ]
+            for fill, table in outputs
+        ]
+
+    def _entries_now(
+        self,
+        finish: Callable[[Any], Any],
+        outputs: Sequence[tuple[Fill, np.ndarray]],
+        dtypes: Sequence[np.dtype],
+    ) -> list[list[Any]]:
+        fields, n_rows = self.matrix.fields, self.matrix.shape[0]
+        results = [
+            [np.empty((n_rows, f.width), dtype) for f, dtype in zip(fields, dtypes, strict=True)]
+            for _ in outputs
+        ]
+
+        def write(tiles: list[Any], rows: slice) -> None:
+            finished = finish(self._sum(tiles))
+            for (fill, table), arrays in zip(outputs, results, strict=True):
+                for tile, part, array in zip(tiles, self._split(table), arrays, strict=True):
+                    array[rows] = fill(tile, finished, part)
+
+        self._eagerly(write)
+        return [
+            [unflatten(x, f.data.shape, f.sample_axes) for x, f in zip(arrays, fields, strict=True)]
+            for arrays in results
+        ]
+
+    def _split(self, table: np.ndarray) -> list[np.ndarray]:
+        return np.split(table, self.matrix.starts[1:])
+
+    def _sum(self, tiles: list[Any]) -> Any:
+        return reduce(add, map(self.summarise, tiles, self._split(self.table)))
+
+    def _eagerly(self, work: Callable[[list[Any], slice], Any]) -> list[Any]:
+        flat = [flatten(field.data, field.sample_axes) for field in self.matrix.fields]
+        n_rows, width = self.matrix.shape
+        step = max(256, int(_SLAB / (self.matrix.density or 1)) // width)
+
+        def run(rows: slice) -> Any:
+            return work([read_only(values[rows]) for values in flat], rows)
+
+        calls = [partial(run, slice(top, top + step)) for top in range(0, max(n_rows, 1), step)]
+        if len(calls) == 1:
+            return [calls[0]()]
+        with blas_threads(1):
+            return list(in_order(calls, local_threads(), len(calls)))
+
+    def _arrays(self, join: bool) -> list[da.Array]:
+        """The fields as Dask arrays that are cut at the same samples."""
+        fields = self.matrix.fields
+        arrays = [_as_dask(field, join) for field in fields]
+        if len(fields) == 1:
+            return arrays
+        leader = next(i for i, field in enumerate(fields) if field.lazy)
+        rows = replace(fields[leader], data=arrays[leader]).chunks(ROWS)
+        return [
+            array.rechunk(dict(zip(field.sample_axes, rows, strict=True)))
+            for array, field in zip(arrays, fields, strict=True)
+        ]
+
+    def _lazy_sums(self, arrays: list[da.Array]) -> tuple[da.Array, list[tuple[int, ...]]]:
+        """One object for each block of samples, and those blocks' sizes."""
+        totals = []
+        for field, array, table in zip(
+            self.matrix.fields, arrays, self._split(self.table), strict=True
+        ):
+            work = partial(_summarise_tile, self.summarise, field.sample_axes)
+            boxes = _over_tiles(work, field, array, table, None, np.dtype(object))
+            order = np.argsort(np.argsort(field.sample_axes))
+            totals.append(boxes.sum(field.feature_axes, split_every=4).transpose(*order))
+        first = self.matrix.fields[0]
+        return reduce(add, totals), [arrays[0].chunks[axis] for axis in first.sample_axes]
+
+    def _too_wide_to_hold(self, arrays: list[da.Array]) -> bool:
+        rows = prod(arrays[0].chunksize[axis] for axis in self.matrix.fields[0].sample_axes)
+        pairs = zip(arrays, self.matrix.fields, strict=True)
+        tiles = sum(prod(x.numblocks[axis] for axis in f.feature_axes) for x, f in pairs)
+        return tiles > 1 and 4 * rows * self.matrix.shape[1] > _HELD_BYTES
+
+
+@dataclass(frozen=True)
+class _Box:
+    """The sums for one block of samples, with the shape of that block."""
+
+    sums: Any
+    shape: tuple[int, ...]
+
+    def __add__(self, other: "_Box") -> "_Box":
+        return _Box(self.sums + other.sums, self.shape)
+
+
+def _boxed(box: _Box, ndim: int) -> np.ndarray:
+    return np.full((1,) * ndim, box, object)
+
+
+def _as_dask(field: Field, join: bool) -> da.Array:
+    if isinstance(field.data, Reader):
+        return field.data.lazy(native=True, chunks=_joined_chunks(field) if join else None)
+    return field.data if field.in_graph else da.from_array(field.data, chunks=-1, name=False)
+
+
+def _joined_chunks(field: Field) -> tuple[tuple[int, ...], ...]:
+    """A reader's chunks, with small ones joined: each tile has a fixed cost."""
+    chunks = list(field.data.chunks)
+    room = TARGET_CHUNK_BYTES // max(field.chunk_bytes, 1)
+    for axis in (*reversed(field.feature_axes), *reversed(field.sample_axes)):
+        sizes = chunks[axis]
+        step = max(1, min(room, len(sizes)))
+        chunks[axis] = tuple(sum(sizes[i : i + step]) for i in range(0, len(sizes), step))
+        room //= step
+    return tuple(chunks)
+
+
+def _over_tiles(
+    work: Callable[..., Any],
+    field: Field,
+    array: da.Array,
+    table: np.ndarray,
+    boxes: da.Array | None,
+    dtype: np.dtype,
+) -> da.Array:
+    """Call `work(tile, its table[, its samples' box])`, for a box or for an array like it."""
+    axes = tuple(range(array.ndim))
+    table = da.from_array(
+        table.reshape(*field.shape(COLUMNS), -1),
+        chunks=(*(array.chunks[axis] for axis in field.feature_axes), -1),
+        name=f"parameters-{uuid4().hex}",
+    )
+    inputs = [array, axes, table, (*field.feature_axes, array.ndim)]
+    return da.blockwise(
+        work,
+        axes,
+        *(inputs if boxes is None else [*inputs, boxes, field.sample_axes]),
+        adjust_chunks=dict.fromkeys(axes, 1) if boxes is None else None,
+        align_arrays=False,
+        concatenate=True,
+        name=f"{'sum' if boxes is None else 'fill'}-tile-{uuid4().hex}",
+        meta=np.empty((0,) * array.ndim, dtype),
+    )
+
+
+def _summarise_tile(
+    summarise: Summarise, sample_axes: tuple[int, ...], tile: Any, table: np.ndarray
+) -> np.ndarray:
+    with blas_threads(1):
+        sums = summarise(read_only(flatten(tile, sample_axes)), table.reshape(-1, table.shape[-1]))
+    return _boxed(_Box(sums, tuple(tile.shape[axis] for axis in sample_axes)), tile.ndim)
+
+
+def _finish_samples(
+    finish: Callable[[Any], np.ndarray], shape: tuple[int, ...], boxed: np.ndarray
+) -> np.ndarray:
+    with blas_threads(1):
+        return finish(boxed.item().sums).reshape(*boxed.item().shape, *shape)
+
+
+def _finish_boxed(finish: Callable[[Any], Any], boxed: np.ndarray) -> np.ndarray:
+    with blas_threads(1):
+        return _boxed(replace(boxed.item(), sums=finish(boxed.item().sums)), boxed.ndim)
+
+
+def _fill_tile(
+    fill: Callable[..., np.ndarray],
+    sample_axes: tuple[int, ...],
+    dtype: np.dtype,
+    tile: Any,
+    table: np.ndarray,
+    boxed: np.ndarray,
+) -> np.ndarray:
+    table = table.reshape(-1, table.shape[-1])
+    with blas_threads(1):
+        filled = fill(flatten(tile, sample_axes), boxed.item().sums, table)
+    return unflatten(filled.astype(dtype, copy=False), tile.shape, sample_axes)

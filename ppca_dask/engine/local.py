@@ -1,0 +1,113 @@
+"""Run jobs on this process's threads."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+import dask.threaded
+from dask.task_spec import Task, TaskRef
+from dask.typing import Key
+
+from ppca_dask.blocks.block import Block
+from ppca_dask.engine.graphs import Graph
+from ppca_dask.engine.job import Job, Schedule, load_block, merge
+from ppca_dask.engine.loading import Place, gather
+from ppca_dask.engine.progress import Progress
+from ppca_dask.engine.threads import blas_threads
+
+
+class LocalExecutor:
+    """Strips that need no Dask graph go straight to a thread pool, with no scheduler."""
+
+    def __init__(self, threads: int, progress: Progress) -> None:
+        self._threads, self._progress = threads, progress
+        self._cache: dict[int, Block] = {}
+        self._cached_bytes = 0
+        self._lock = threading.Lock()
+
+    def holds(self, index: int) -> bool:
+        return index in self._cache
+
+    def trim(self, limit: float) -> None:
+        while self._cache and self._cached_bytes > limit:
+            self._cached_bytes -= self._cache.popitem()[1].__sizeof__()
+
+    def compute(self, graph: Graph, keys: list[Key]) -> Sequence[Any]:
+        return dask.threaded.get(graph, keys, num_workers=self._threads)
+
+    def run(self, job: Job, schedule: Schedule) -> Any:
+        graph: Graph = {}
+        token = uuid4().hex
+        calls = []
+        for index, strip in job.strips:
+            cached = self.holds(index) and not job.raw
+            arguments = [] if cached else job.loader.arguments(strip, graph, token)
+            place = job.loader.place(strip)
+            calls.append((partial(self._apply, job, schedule, index, place), arguments))
+        in_flight = min(schedule.in_flight, len(calls))
+        if len(calls) == 1 and not graph:
+            return calls[0][0](*calls[0][1])
+        with blas_threads(max(1, self._threads // in_flight)):
+            if graph:
+                return _run_graph(graph, calls, job.label, in_flight)
+            ahead = in_flight if schedule.large_results else 2 * in_flight
+            results = in_order((partial(call, *args) for call, args in calls), in_flight, ahead)
+            total = next(results)
+            for result in results:
+                total = merge(total, result)
+                del result
+            return total
+
+    def _apply(self, job: Job, schedule: Schedule, index: int, place: Place, *source: Any) -> Any:
+        if job.raw:
+            result = job.function(gather(*source), place)
+        else:
+            block = self._cache.get(index) or self._load(schedule, index, place, source)
+            result = job.function(block, job.parameters)
+        self._progress.advance()
+        return result
+
+    def _load(self, schedule: Schedule, index: int, place: Place, source: Sequence[Any]) -> Block:
+        block = load_block(place, schedule.dtype, *source)
+        if not (schedule.single_pass and block.mask.complete):
+            with self._lock:
+                if self._cached_bytes + block.__sizeof__() <= schedule.cache_bytes:
+                    self._cache[index] = block
+                    self._cached_bytes += block.__sizeof__()
+        return block
+
+
+def in_order(calls: Iterable[Callable[[], Any]], threads: int, ahead: int) -> Iterator[Any]:
+    """Run calls on threads and yield their results in order, holding at most `ahead` of them."""
+    if threads == 1:
+        yield from (call() for call in calls)
+        return
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="ppca-dask")
+    pending: deque[Future[Any]] = deque()
+    try:
+        for call in calls:
+            pending.append(pool.submit(call))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _run_graph(graph: Graph, calls: list[tuple[Any, list[Any]]], label: str, in_flight: int) -> Any:
+    """Merge in a chain, which holds one running total where a tree would hold several."""
+    total: Key | None = None
+    for number, (call, arguments) in enumerate(calls):
+        key: Key = (label, number)
+        graph[key] = Task(key, call, *arguments)
+        if total is not None:
+            key, result = ("merge", number), key
+            graph[key] = Task(key, merge, TaskRef(total), TaskRef(result))
+        total = key
+    with ThreadPoolExecutor(in_flight, thread_name_prefix="ppca-dask") as pool:
+        return dask.threaded.get(graph, total, pool=pool)

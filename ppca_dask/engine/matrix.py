@@ -1,0 +1,173 @@
+"""N-dimensional arrays seen, side by side, as one matrix of samples × features."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import zarr
+from scipy import sparse
+
+from ppca_dask.engine.adapters import direct_reader
+from ppca_dask.engine.limits import MAX_FEATURES, check_geometry
+from ppca_dask.engine.reader import Box, Chunks, Reader
+from ppca_dask.engine.zarr_reader import ZarrReader
+
+ROWS, COLUMNS = 0, 1
+_UNKNOWN_DENSITY = 0.1  # Dask does not record how full its sparse blocks are
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """One array: in memory, behind a Reader or in a Dask graph.
+
+    Its samples, and its features, are numbered in C order over their axes, however it is
+    chunked. Only blocks are ever flattened, each inside its own task.
+    """
+
+    data: Any
+    sample_axes: tuple[int, ...] = (0,)
+
+    @classmethod
+    def of(cls, data: Any, sample_axes: tuple[int, ...] = (0,)) -> "Field":
+        if isinstance(data, zarr.Array):
+            data = ZarrReader(data)
+        elif isinstance(data, da.Array):
+            data = direct_reader(data) or data
+        return cls(data, sample_axes)
+
+    @property
+    def feature_axes(self) -> tuple[int, ...]:
+        return tuple(axis for axis in range(self.data.ndim) if axis not in self.sample_axes)
+
+    def axes(self, side: int) -> tuple[int, ...]:
+        return self.feature_axes if side == COLUMNS else self.sample_axes
+
+    def shape(self, side: int) -> tuple[int, ...]:
+        return tuple(self.data.shape[axis] for axis in self.axes(side))
+
+    @property
+    def width(self) -> int:
+        return prod(self.shape(COLUMNS))
+
+    @property
+    def in_graph(self) -> bool:
+        return isinstance(self.data, da.Array)
+
+    @property
+    def lazy(self) -> bool:
+        return isinstance(self.data, da.Array | Reader)
+
+    def chunks(self, side: int) -> Chunks:
+        return tuple(self.data.chunks[axis] for axis in self.axes(side))
+
+    @property
+    def chunk_bytes(self) -> int:
+        if not self.lazy:
+            return 0
+        entries = prod(max(sizes) for sizes in self.data.chunks)
+        return int(entries * (12 * self.density if self.density else self.data.dtype.itemsize))
+
+    @property
+    def density(self) -> float | None:
+        """The fraction of entries stored, if the blocks are sparse."""
+        if sparse.issparse(self.data):
+            return max(self.data.nnz, 1) / prod(self.data.shape)
+        if self.in_graph:
+            return _UNKNOWN_DENSITY if sparse.issparse(self.data._meta) else None
+        return self.data.density if self.lazy else None
+
+    def box(self, side: int, part: Box) -> Box:
+        """The box that takes `part` of one side's axes, and all of the other's."""
+        chosen = dict(zip(self.axes(side), part, strict=True))
+        return tuple(chosen.get(axis, slice(0, size)) for axis, size in enumerate(self.data.shape))
+
+
+@dataclass(frozen=True, eq=False)
+class TiledMatrix:
+    """Fields that share their samples."""
+
+    fields: tuple[Field, ...]
+
+    @cached_property
+    def shape(self) -> tuple[int, int]:
+        return prod(self.fields[0].shape(ROWS)), sum(field.width for field in self.fields)
+
+    @property
+    def starts(self) -> list[int]:
+        """The first column of each field."""
+        return np.cumsum([0] + [field.width for field in self.fields])[:-1].tolist()
+
+    @property
+    def lazy(self) -> bool:
+        return any(field.lazy for field in self.fields)
+
+    @property
+    def single_precision(self) -> bool:
+        """Whether float32 holds every value exactly."""
+        return self.density is None and all(fits_float32(f.data.dtype) for f in self.fields)
+
+    @property
+    def density(self) -> float | None:
+        return self.fields[0].density if len(self.fields) == 1 else None
+
+    @property
+    def sizes_known(self) -> bool:
+        return not any(np.isnan(size) for field in self.fields for size in field.data.shape)
+
+    def with_known_sizes(self) -> "TiledMatrix":
+        """With the chunk sizes that a boolean filter left unknown, at the cost of a pass."""
+        return TiledMatrix(
+            tuple(
+                replace(field, data=field.data.copy().compute_chunk_sizes())
+                if np.isnan(field.data.shape).any()
+                else field
+                for field in self.fields
+            )
+        )
+
+    def check(self) -> None:
+        """Refuse an array that is empty, or beyond the limits."""
+        if (width := sum(field.width for field in self.fields)) > MAX_FEATURES:
+            raise ValueError(
+                f"The data has {width:,} features, but the limit is {MAX_FEATURES:,}: the model "
+                "holds several numbers for each. Check sample_dims, or select fewer features."
+            )
+        for field in self.fields:
+            shape = field.data.shape
+            if not all(shape):
+                raise ValueError(f"The data has shape {shape}, and so holds nothing to fit.")
+            if field.in_graph and not field.density and self.sizes_known:
+                check_geometry(shape, field.data.chunksize, field.data.dtype.itemsize, "The data")
+
+
+def fits_float32(dtype: np.dtype) -> bool:
+    return np.can_cast(dtype, np.float32)
+
+
+def flatten(values: Any, sample_axes: tuple[int, ...]) -> Any:
+    """A block as samples × features, with NaN for whatever is masked."""
+    if sparse.issparse(values):
+        return values if sample_axes == (0,) else values.T
+    if np.ma.isMaskedArray(values):
+        values = values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
+    values = np.moveaxis(np.asarray(values), sample_axes, range(len(sample_axes)))
+    return values.reshape(
+        prod(values.shape[: len(sample_axes)]), prod(values.shape[len(sample_axes) :])
+    )
+
+
+def unflatten(matrix: np.ndarray, shape: tuple[int, ...], sample_axes: tuple[int, ...]) -> Any:
+    """The inverse of `flatten`, for a block of the given shape."""
+    order = [*sample_axes, *(axis for axis in range(len(shape)) if axis not in sample_axes)]
+    return matrix.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
+
+
+def positions(part: Box, shape: tuple[int, ...]) -> np.ndarray:
+    """The numbers, in C order, of the entries of an array that a box takes."""
+    numbers = np.zeros(1, np.int64)
+    for taken, size in zip(part, shape, strict=True):
+        numbers = (numbers[:, None] * size + np.arange(taken.start, taken.stop)).ravel()
+    return numbers

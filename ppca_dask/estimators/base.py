@@ -1,0 +1,176 @@
+"""The parameters, and the order of steps, that PPCA and factor analysis share."""
+
+import os
+import warnings
+from dataclasses import asdict, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+
+from ppca_dask.engine.resources import Resources, find_resources
+from ppca_dask.estimators.methods import Methods
+from ppca_dask.estimators.parameters import make_request
+from ppca_dask.io import model_store
+from ppca_dask.io.layout import Layout
+from ppca_dask.io.samples import Samples
+from ppca_dask.io.stores import write_store
+from ppca_dask.io.weights import feature_weights
+from ppca_dask.maths.noise import Noise
+from ppca_dask.solvers import fit as fitting
+from ppca_dask.solvers.fit import Fit
+from ppca_dask.solvers.plan import Plan
+from ppca_dask.solvers.request import Request
+
+
+class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """A scikit-learn transformer for `x = W z + μ + ε`. `PPCA` describes the parameters."""
+
+    _noise: ClassVar[Noise]
+
+    def __init__(
+        self,
+        n_components: int | float | str | None = None,
+        *,
+        solver: str = "auto",
+        sample_dims: Any = None,
+        weights: Any = None,
+        scale: str | None = None,
+        rotation: str | None = None,
+        prior: str | None = "auto",
+        memory_limit: int | str | None = None,
+        tol: float | None = None,
+        max_iter: int | None = None,
+        random_state: Any = 0,
+        checkpoint: str | os.PathLike[str] | None = None,
+        progress: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.solver = solver
+        self.sample_dims = sample_dims
+        self.weights = weights
+        self.scale = scale
+        self.rotation = rotation
+        self.prior = prior
+        self.memory_limit = memory_limit
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.checkpoint = checkpoint
+        self.progress = progress
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def plan(self, X: Any) -> Plan:
+        """The solver, passes and memory that `fit` would use, from metadata alone."""
+        samples = Samples.to_fit(X, self.sample_dims)
+        samples.matrix.check()
+        request = self._request(samples, feature_weights(self.weights, samples.layout))
+        return fitting.plan(samples.matrix, request, self._resources(samples))
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the model to X, in which NaN means missing. `y` is ignored."""
+        samples = Samples.to_fit(X, self.sample_dims)
+        samples.matrix.check()
+        weights = feature_weights(self.weights, samples.layout)
+        request = self._request(samples, weights)
+        resources = self._resources(samples)
+        fit = fitting.fit(samples.matrix, request, resources, self.checkpoint, self.progress)
+        self._finish(fit, weights)
+        self._remember(samples.layout, column_names(X), samples.sources)
+        if not fit.report.converged:
+            warnings.warn(
+                f"The {fit.report.solver} solver did not converge in {self.n_iter_} iterations: "
+                f"its residual is {fit.report.residual:.1e}. Raise max_iter, or fit fewer "
+                "components.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """The posterior mean of each sample's z: (samples..., component)."""
+        return self._transform(X)
+
+    def to_dataset(self) -> xr.Dataset:
+        """The whole model as the Dataset that `save` writes."""
+        parameters = self.get_params()
+        weights = None
+        if not isinstance(self.weights, str | None):
+            weights, parameters["weights"] = feature_weights(self.weights, self._layout), None
+        if not isinstance(self.random_state, int | np.integer):
+            parameters["random_state"] = None
+        del parameters["checkpoint"]  # It belongs to the run, and to that machine.
+        names = getattr(self, "feature_names_in_", None)
+        saved = model_store.SavedModel(
+            model=self._model,
+            layout=self._layout,
+            estimator=type(self).__name__,
+            parameters=parameters,
+            report=asdict(self.report_),
+            moments=self._fit.moments,
+            weights=weights,
+            feature_names=None if names is None else list(names),
+        )
+        return model_store.to_dataset(saved)
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        overwrite: bool = False,
+        storage_options: dict[str, Any] | None = None,
+    ) -> None:
+        """Write the model as a Zarr store that `load`, and plain xarray, can open.
+
+        `overwrite` replaces only another saved model, and a failed write leaves that whole.
+        """
+        write_store(
+            self.to_dataset(),
+            path,
+            "model",
+            overwrite=overwrite,
+            storage_options=storage_options,
+            inputs=self._sources,
+        )
+
+    def _request(self, samples: Samples, weights: np.ndarray) -> Request:
+        return make_request(vars(self), self._noise, samples, weights)
+
+    def _resources(self, samples: Samples) -> Resources:
+        return find_resources(self.memory_limit, samples.matrix.lazy)
+
+    def _finish(self, fit: Fit, weights: np.ndarray) -> None:
+        if unweighted := int(np.sum(np.isnan(weights) & ~np.isnan(fit.model.mean))):
+            raise ValueError(
+                f"weights is NaN at {unweighted} features that hold data. Give them a weight, "
+                "or 0 to leave them out."
+            )
+        self._fit = replace(fit, model=fit.model.rotated()) if self.rotation else fit
+
+    def _remember(self, layout: Layout, names: list[str] | None, sources: list[str]) -> None:
+        self._layout, self._sources = layout, sources
+        self.n_features_in_ = layout.width
+        vars(self).pop("feature_names_in_", None)
+        if names is not None:
+            self.feature_names_in_ = np.asarray(names, object)
+
+    @property
+    def _repr_html_(self) -> Any:
+        return self._fitted_html if self.__sklearn_is_fitted__() else super()._repr_html_
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
+        if not self.__sklearn_is_fitted__():
+            return super()._repr_mimebundle_(**kwargs)
+        return {"text/plain": repr(self), "text/html": self._fitted_html()}
+
+
+def column_names(x: Any) -> list[str] | None:
+    named = isinstance(x, pd.DataFrame) and all(isinstance(name, str) for name in x.columns)
+    return list(x.columns) if named else None

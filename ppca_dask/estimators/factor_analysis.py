@@ -1,0 +1,35 @@
+"""Factor analysis."""
+
+from typing import Any
+
+import numpy as np
+
+from ppca_dask.estimators.base import LatentEstimator
+from ppca_dask.maths.noise import Diagonal
+
+
+class FactorAnalysis(LatentEstimator):
+    """Factor analysis by maximum likelihood: PPCA with one noise variance per feature.
+
+    The parameters are those of `PPCA`, except that `n_components` is a count and `solver`
+    is "auto", "covariance" (iterate on the covariance from one pass) or "em" (stream the
+    data on each iteration). The loadings do not depend on `weights` or `scale`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.normal(size=(20000, 1)) + rng.normal(size=(20000, 4)) * [0.5, 1, 1, 2]
+    >>> np.sqrt(FactorAnalysis(n_components=1).fit(x).noise_variance_).round(1)
+    array([0.5, 1. , 1. , 2. ])
+    """
+
+    _noise = Diagonal()
+
+    @property
+    def noise_variance_(self) -> Any:
+        """Each feature's noise variance, in the analysed data."""
+        return self._per_feature(self._model.analysed_noise, "noise_variance")
+
+    def _regressions(self) -> np.ndarray:
+        return self._model.loadings

@@ -1,0 +1,189 @@
+"""A fitted estimator's attributes and views, labelled as its input was."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+
+from ppca_dask.io.layout import Layout
+from ppca_dask.maths.model import LatentModel, reciprocal
+from ppca_dask.solvers.fit import Fit
+from ppca_dask.solvers.request import Report
+from ppca_dask.text import Rows, html_table, text_table
+
+_LISTED_COMPONENTS = 20
+
+
+class FittedAttributes:
+    """All of them are read from one frozen fit and one layout."""
+
+    _fit: Fit
+    _layout: Layout
+    noise_variance_: Any
+    rotation: str | None
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_fit" in vars(self)
+
+    def _require_fit(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(
+                f"This {type(self).__name__} is not fitted yet. Call fit first, or give "
+                "partial_fit more samples than components."
+            )
+
+    @property
+    def _model(self) -> LatentModel:
+        self._require_fit()
+        return self._fit.model
+
+    def _per_feature(self, values: np.ndarray, name: str, in_units: bool = False) -> Any:
+        masked = np.isnan(self._model.mean)
+        values = np.where(masked, np.nan, values) if masked.any() else values
+        return self._layout.per_feature(values, name, in_units)
+
+    @property
+    def components_(self) -> Any:
+        """The orthonormal principal axes of the analysed data: (component, features...)."""
+        return self._per_feature(self._model.components, "components")
+
+    @property
+    def loadings_(self) -> Any:
+        """`(W R)ᵀ` in the input's units, so that `x ≈ mean_ + z @ loadings_`."""
+        return self._per_feature(self._model.loadings, "loadings", in_units=True)
+
+    @property
+    def mean_(self) -> Any:
+        return self._per_feature(self._model.mean, "mean", in_units=True)
+
+    @property
+    def explained_variance_(self) -> np.ndarray:
+        """The eigenvalues of the analysed data's covariance, with divisor n."""
+        return self._model.eigenvalues
+
+    @property
+    def explained_variance_ratio_(self) -> np.ndarray:
+        return self._model.eigenvalues / self._model.total_variance
+
+    @property
+    def rotated_variance_(self) -> np.ndarray:
+        """The variance that each rotated component accounts for."""
+        if self.rotation is None:
+            raise AttributeError('rotated_variance_ needs a model with rotation="varimax".')
+        return self._model.rotated_variance
+
+    @property
+    def rotated_variance_ratio_(self) -> np.ndarray:
+        return self.rotated_variance_ / self._model.total_variance
+
+    @property
+    def log_likelihood_(self) -> float:
+        """Of the observed training entries, in total, in the input's units."""
+        return self._model.log_likelihood
+
+    @property
+    def n_components_(self) -> int:
+        return self._model.q
+
+    @property
+    def _n_features_out(self) -> int:
+        return self._model.q
+
+    @property
+    def n_samples_(self) -> int:
+        """n: the samples that hold any data."""
+        return self._model.n_samples
+
+    @property
+    def n_features_fitted_(self) -> int:
+        """d: the features that are neither masked nor left out."""
+        return int(self._model.fitted.sum())
+
+    @property
+    def n_iter_(self) -> int:
+        return len(self.report_.objective)
+
+    @property
+    def report_(self) -> Report:
+        self._require_fit()
+        return self._fit.report
+
+    @property
+    def sample_dims_(self) -> tuple[Hashable, ...]:
+        self._require_fit()
+        return self._layout.sample_dims
+
+    @property
+    def variables_(self) -> tuple[Hashable, ...]:
+        """The names of the fitted variables, if they had any."""
+        self._require_fit()
+        return tuple(g.name for g in self._layout.grids if g.name is not None)
+
+    def eigenvalue_errors(self, n_effective: float | None = None) -> np.ndarray:
+        """The sampling error of each eigenvalue by North's rule, `λ √(2 / n)`.
+
+        Parameters
+        ----------
+        n_effective : float, optional
+            The number of independent samples, where that is less than `n_samples_`.
+        """
+        if n_effective is not None and not n_effective > 0:
+            raise ValueError(f"n_effective={n_effective!r} must be positive.")
+        return self._model.eigenvalue_errors(n_effective or self.n_samples_)
+
+    def _regressions(self) -> np.ndarray:
+        raise NotImplementedError
+
+    def regression_maps(self) -> Any:
+        """Each feature's change, in its own units, per standard deviation of each component."""
+        return self._per_feature(self._regressions(), "regression", in_units=True)
+
+    def correlation_maps(self) -> Any:
+        """Each feature's correlation with each component."""
+        correlations = self._regressions() * reciprocal(self._model.deviation)
+        return self._per_feature(correlations.clip(-1, 1), "correlation")
+
+    def summary(self) -> str:
+        """A readable account of the fit."""
+        facts = text_table(type(self).__name__, self._facts())
+        return f"{facts}\n{text_table('Components', self._variances())}"
+
+    def _fitted_html(self) -> str:
+        facts = html_table(type(self).__name__, self._facts())
+        return f"<div>{facts}{html_table('Components', self._variances(), header=True)}</div>"
+
+    def _facts(self) -> Rows:
+        model, report = self._model, self.report_
+        noise = model.analysed_noise[model.fitted]
+        low, high = f"{noise.min():.6g}", f"{noise.max():.6g}"
+        state = "converged" if report.converged else "NOT converged"
+        effort = f", {self.n_iter_} iteration(s), {state} (residual {report.residual:.1e})"
+        left_out = len(model.mean) - self.n_features_fitted_
+        return [
+            *(("variable", f"{g.name} ({g.describe()})") for g in self._layout.grids if g.name),
+            ("samples", f"{model.n_samples:,}"),
+            (
+                "features",
+                f"{self.n_features_fitted_:,}" + f" ({left_out:,} left out)" * (left_out > 0),
+            ),
+            ("noise variance", low if low == high else f"{low} to {high}"),
+            ("log-likelihood", f"{model.log_likelihood:.10g}"),
+            ("solver", report.solver + effort * (self.n_iter_ > 1 or report.residual > 0)),
+            ("passes", str(report.passes)),
+        ]
+
+    def _variances(self) -> Rows:
+        ratio = self.explained_variance_ratio_
+        columns = {
+            "component": [str(index) for index in range(len(ratio))],
+            "variance": [f"{value:.6g}" for value in self.explained_variance_],
+            "share": [f"{value:.2%}" for value in ratio],
+            "cumulative": [f"{value:.2%}" for value in ratio.cumsum()],
+        }
+        if self.rotation is not None:
+            columns["rotated share"] = [f"{value:.2%}" for value in self.rotated_variance_ratio_]
+        rows = list(zip(*columns.values(), strict=True))
+        if len(rows) > _LISTED_COMPONENTS:
+            rows[_LISTED_COMPONENTS - 2 : -1] = [("...",) * len(columns)]
+        return [tuple(columns), *rows]

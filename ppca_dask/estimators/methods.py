@@ -1,0 +1,138 @@
+"""What a fitted estimator says about data, and the data that it makes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn import get_config
+from sklearn.utils.validation import validate_data
+
+from ppca_dask.engine.expanding import expand, lazy_normal
+from ppca_dask.estimators.fitted import FittedAttributes
+from ppca_dask.estimators.parameters import is_count, seed_of
+from ppca_dask.inference import entries
+from ppca_dask.inference import samples as per_sample
+from ppca_dask.inference.features import Matched
+from ppca_dask.io.layout import COMPONENT, SAMPLE
+from ppca_dask.io.matching import match
+from ppca_dask.io.samples import Samples
+from ppca_dask.io.scores import Scores
+
+
+class Methods(FittedAttributes):
+    """Each uses a sample's observed entries alone, and is lazy if its input is."""
+
+    def _open(self, x: Any) -> tuple[Samples, Matched]:
+        model = self._model
+        samples = Samples.like(x, self._layout)
+        if isinstance(x, pd.DataFrame) and hasattr(self, "feature_names_in_"):
+            validate_data(self, x, reset=False, skip_check_array=True)
+        return samples, Matched(model, match(self._layout, samples.layout, type(self).__name__))
+
+    def _framed(self, result: Any, x: Any, like_input: bool) -> Any:
+        """A DataFrame for a DataFrame, if `set_output` has asked for pandas."""
+        config = getattr(self, "_sklearn_output_config", {})
+        wanted = config.get("transform", get_config()["transform_output"])
+        if wanted != "pandas" or not isinstance(x, pd.DataFrame):
+            return result
+        columns = x.columns if like_input else self.get_feature_names_out()  # type: ignore[attr-defined]
+        return pd.DataFrame(result, x.index, columns)
+
+    def _transform(self, x: Any) -> Any:
+        samples, matched = self._open(x)
+        return samples.per_sample(per_sample.posterior_mean(samples.matrix, matched), "scores")
+
+    def posterior(self, X: Any) -> tuple[Any, Any]:
+        """The posterior of each sample's z.
+
+        Returns
+        -------
+        mean : (samples..., component)
+        covariance : (samples..., component, component_2)
+        """
+        samples, matched = self._open(X)
+        mean, covariance = per_sample.posterior(samples.matrix, matched)
+        pair = (COMPONENT, f"{COMPONENT}_2")
+        return samples.per_sample(mean, "scores"), samples.per_sample(
+            covariance, "covariance", pair
+        )
+
+    def project(self, X: Any) -> Any:
+        """Classical PC scores on `components_`, by least squares where there are gaps."""
+        samples, matched = self._open(X)
+        scores = samples.per_sample(per_sample.projection(samples.matrix, matched), "scores")
+        return self._framed(scores, X, like_input=False)
+
+    def score_samples(self, X: Any) -> Any:
+        """The log-density of each sample's observed entries; NaN if it has none."""
+        samples, matched = self._open(X)
+        return samples.per_sample(
+            per_sample.log_density(samples.matrix, matched), "log_density", ()
+        )
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean of `score_samples` over the samples that hold data, computed at once."""
+        samples, matched = self._open(X)
+        return float(np.nanmean(per_sample.log_density(samples.matrix, matched)))
+
+    def reconstruct(self, X: Any, components: int | Sequence[int] | None = None) -> Any:
+        """The classical reconstruction of X, in its own units.
+
+        Parameters
+        ----------
+        components : int or sequence of int, optional
+            The components to use, counting from 0, as rotated. By default, all.
+        """
+        samples, matched = self._open(X)
+        q = self.n_components_
+        chosen = np.arange(q) if components is None else np.unique(components)
+        if len(chosen) and (chosen.dtype.kind not in "iu" or chosen[0] < 0 or chosen[-1] >= q):
+            raise ValueError(f"components={components!r} must be whole numbers from 0 to {q - 1}.")
+        arrays = entries.reconstruction(samples.matrix, matched, chosen.tolist())
+        return self._framed(samples.per_entry(arrays), X, like_input=True)
+
+    def impute(self, X: Any, return_std: bool = False) -> Any:
+        """X with each gap filled by its posterior mean. Observed entries are untouched.
+
+        Parameters
+        ----------
+        return_std : bool
+            Also return the predictive standard deviation, which is 0 where X is observed.
+        """
+        samples, matched = self._open(X)
+        outputs = entries.imputation(samples.matrix, matched, return_std)
+        results = tuple(
+            self._framed(samples.per_entry(arrays, deviation=index > 0), X, like_input=True)
+            for index, arrays in enumerate(outputs)
+        )
+        return results if return_std else results[0]
+
+    def inverse_transform(self, X: Any) -> Any:
+        """`mean_ + z @ loadings_`. Labelled scores may hold only some of the components."""
+        model = self._model
+        scores = Scores.of(X, model.q, self._layout)
+        table = entries.linear_table(model.mean, model.loadings[scores.components])
+        arrays = [expand(entries.predict, scores.values, t) for t in self._layout.tables(table)]
+        return self._layout.label(arrays, scores.dims, scores.coords)
+
+    def sample(self, n_samples: int = 1, random_state: Any = None, chunks: Any = None) -> Any:
+        """Draw samples from the model, noise included.
+
+        Parameters
+        ----------
+        chunks : int, "auto" or tuple, optional
+            Samples per chunk, then the features' chunks. If given, the result is lazy.
+        """
+        model = self._model
+        if not is_count(n_samples):
+            raise ValueError(f"n_samples={n_samples!r} must be a whole number from 1.")
+        rng = np.random.default_rng(seed_of(random_state))
+        rows, *features = chunks if isinstance(chunks, tuple | list) else (chunks,)
+        if rows is None:
+            normal = rng.standard_normal((n_samples, model.q + 1))
+        else:
+            normal = lazy_normal(rng, n_samples, model.q + 1, rows, 8 * self._layout.width)
+        tables = self._layout.tables(entries.draw_table(model))
+        arrays = [expand(entries.draw, normal, table, tuple(features) or -1) for table in tables]
+        return self._layout.label(arrays, (SAMPLE,), {})

@@ -1,0 +1,89 @@
+"""Check an estimator's parameters, and turn them into a solver's request."""
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from ppca_dask.io.samples import Samples
+from ppca_dask.maths.noise import Noise
+from ppca_dask.maths.rank import Rank
+from ppca_dask.maths.scaling import Scaling
+from ppca_dask.solvers.request import SOLVERS, Request
+
+DEFAULT_MAX_ITER = 1000
+
+
+def make_request(
+    parameters: dict[str, Any], noise: Noise, samples: Samples, weights: np.ndarray
+) -> Request:
+    def choice(name: str, allowed: Sequence[str | None]) -> Any:
+        value = parameters[name]
+        if not (value is None or isinstance(value, str)) or value not in allowed:
+            options = ", ".join(map(repr, allowed))
+            raise ValueError(f"{name}={value!r} is not known. Use one of {options}.")
+        return value
+
+    choice("rotation", (None, "varimax"))
+    scale = choice("scale", (None, "std", "binomial"))
+    ploidy = float(samples.layout.grids[0].attrs.get("ploidy", 2))
+    return Request(
+        rank=_rank(parameters["n_components"], noise.closed_form),
+        solver=choice("solver", SOLVERS if noise.closed_form else ("auto", "covariance", "em")),
+        noise=noise,
+        scaling=Scaling(np.nan_to_num(weights), scale, ploidy),
+        prior=choice("prior", ("auto", None)) is not None,
+        tol=_tolerance(parameters["tol"]),
+        max_iter=_iterations(parameters["max_iter"]),
+        seed=seed_of(parameters["random_state"]),
+        gaps_objection=samples.gaps_objection,
+    )
+
+
+def is_count(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
+
+
+def seed_of(random_state: Any) -> int:
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(2**63))
+    if not isinstance(random_state, Integral) or int(random_state) < 0:
+        raise ValueError(
+            f"random_state={random_state!r} must be a whole number from 0, a NumPy generator, "
+            "or None."
+        )
+    return int(random_state)
+
+
+def _rank(value: Any, closed_form: bool) -> Rank:
+    if value is None:
+        return None
+    if is_count(value):
+        return int(value)
+    fraction = isinstance(value, Real) and 0 < float(value) < 1
+    if not (fraction or (isinstance(value, str) and value == "mle")):
+        raise ValueError(
+            f"n_components={value!r} must be a whole number from 1, a fraction of the variance "
+            'between 0 and 1, "mle" or None.'
+        )
+    if not closed_form:
+        raise ValueError(
+            f"n_components={value!r} is defined only for PPCA. For factor analysis give a count, "
+            "and choose it by `score` on held-out samples."
+        )
+    return float(value) if fraction else value
+
+
+def _tolerance(value: Any) -> float | None:
+    if value is not None and not (isinstance(value, Real) and 0 <= float(value) < np.inf):
+        raise ValueError(f"tol={value!r} must be a number from 0, or None.")
+    return None if value is None else float(value)
+
+
+def _iterations(value: Any) -> int:
+    if value is not None and not is_count(value):
+        raise ValueError(f"max_iter={value!r} must be a whole number from 1, or None.")
+    return DEFAULT_MAX_ITER if value is None else int(value)

@@ -1,0 +1,76 @@
+"""What a tile's observed entries say about each of its samples."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ppca_dask.blocks.block import Block
+from ppca_dask.blocks.prepare import prepare
+from ppca_dask.engine.matrix import fits_float32
+from ppca_dask.maths import packed
+from ppca_dask.maths.posterior import FeatureTerms, Gaussian, RowSums
+
+_FLOAT32_ENTRIES = 2**18  # smaller tiles cost too little for float32 to matter
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Sums over each sample's observed features."""
+
+    sums: RowSums
+    count: np.ndarray
+    misfit: np.ndarray
+    """`Σ (x − μ)² / ψ + ln 2πψ`, if asked for."""
+
+    def __add__(self, other: "Evidence") -> "Evidence":
+        return Evidence(
+            self.sums + other.sums, self.count + other.count, self.misfit + other.misfit
+        )
+
+    def solve(self, prior_weight: float = 1.0, invert: bool = False) -> packed.Solution:
+        """The posterior, under a standard normal prior of this weight."""
+        q = len(self.sums.linear)
+        natural = self.sums.with_prior(Gaussian(np.zeros(q), np.eye(q) / prior_weight))
+        return packed.solve(natural.precision, natural.linear, invert)
+
+    def unless_masked(self, per_sample: np.ndarray) -> np.ndarray:
+        """With the samples' axis moved first, and NaN for a sample that has nothing observed."""
+        result = np.moveaxis(np.where(self.count > 0, per_sample, np.nan), -1, 0)
+        shape = (self.sums.linear.shape[1], *result.shape[1:])
+        return np.ascontiguousarray(np.broadcast_to(result, shape))
+
+
+def evidence_table(mean: np.ndarray, precision: np.ndarray, loadings: np.ndarray) -> np.ndarray:
+    """For each feature: μ, 1/ψ (zero to ignore the feature) and w."""
+    return np.column_stack([np.nan_to_num(mean), precision, loadings.T])
+
+
+def weigh(
+    tile: Any, table: np.ndarray, misfit: bool = False, exact: bool = False, bare: bool = False
+) -> Evidence:
+    """Sum over a tile, given its features' rows of an `evidence_table`.
+
+    `exact` asks for float64. So does `bare`, if there are gaps: with no prior to steady it,
+    a sample with few entries would magnify float32's rounding.
+    """
+    single = fits_float32(tile.dtype) and np.prod(tile.shape) > _FLOAT32_ENTRIES
+    dtype = np.dtype(np.float32 if single and not (misfit or exact) else np.float64)
+    block = prepare(tile, np.arange(len(table)), dtype, origin=table[:, 0])
+    if bare and not block.mask.complete:
+        block = replace(block, values=block.values.astype(np.float64, copy=False))
+    mine = block.pick(table.T)
+    centre, precision, loadings = mine[0], mine[1], mine[2:]
+    slope = loadings * precision
+    sums = RowSums.of(
+        block, FeatureTerms(centre, slope, packed.outer(loadings * np.sqrt(precision)), 0 * slope)
+    )
+    (count,) = block.mask.times((precision > 0)[None].astype(np.float64))
+    return Evidence(sums, count[0], _misfit(block, centre, precision) if misfit else np.zeros(1))
+
+
+def _misfit(block: Block, centre: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    shift = block.origin - centre
+    constant = precision * shift**2 + np.log(2 * np.pi / np.where(precision, precision, 2 * np.pi))
+    linear = block.times((2 * precision * shift)[None])[0]
+    return block.squares_times(precision) + linear + block.mask.times(constant[None])[0][0]

@@ -1,0 +1,47 @@
+"""A model's parameters, put in the order of the data at hand."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppca_dask.maths.model import LatentModel
+
+
+@dataclass(frozen=True)
+class Match:
+    """For each of the data's features: the model's feature, or −1 if it has none."""
+
+    index: np.ndarray
+    flipped: np.ndarray | None = None
+    """Which features hold `pivot − x` where the model has x."""
+    pivot: float = 0.0
+
+    def take(self, per_feature: np.ndarray, absent: float = 0.0) -> np.ndarray:
+        return np.where(self.index >= 0, per_feature[..., self.index], absent)
+
+
+@dataclass(frozen=True)
+class Matched:
+    """The model seen from the data. Moving the few parameters spares moving the data."""
+
+    model: LatentModel
+    match: Match | None
+
+    def unsigned(self, per_feature: np.ndarray) -> np.ndarray:
+        return per_feature if self.match is None else self.match.take(per_feature)
+
+    def signed(self, per_feature: np.ndarray) -> np.ndarray:
+        values = self.unsigned(per_feature)
+        if self.match is None or self.match.flipped is None:
+            return values
+        return np.where(self.match.flipped, -values, values)
+
+    @property
+    def mean(self) -> np.ndarray:
+        """NaN for a feature that the model has never seen."""
+        if self.match is None:
+            return self.model.mean
+        mean = self.match.take(self.model.mean, np.nan)
+        if self.match.flipped is None:
+            return mean
+        return np.where(self.match.flipped, self.match.pivot - mean, mean)

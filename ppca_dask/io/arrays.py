@@ -1,0 +1,81 @@
+"""Check one array of any accepted type, without reading it if it is lazy."""
+
+import os
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+import zarr
+from scipy import sparse
+from sklearn.utils import check_array
+
+_LOAD_BYTES = 2**26  # a variable that xarray has not yet read is loaded if it is this small
+
+
+def unlabelled(x: Any) -> Any:
+    """A NumPy, SciPy sparse, Dask or Zarr array of real numbers, with NaN for missing."""
+    if isinstance(x, str | os.PathLike | zarr.Group):
+        raise TypeError(
+            f"Expected an array, but received a {type(x).__name__}. Open a store with "
+            "ppca_dask.open_data(path, variable) first."
+        )
+    if hasattr(x, "to_dask_array"):
+        x = x.astype(np.float64).to_dask_array()
+    elif hasattr(x, "chunks") and hasattr(x, "dtype") and not isinstance(x, da.Array | zarr.Array):
+        x = da.from_array(x, name=False)  # HDF5 and the like, which must not be read whole.
+    if isinstance(x, da.Array | zarr.Array):
+        if x.ndim < 2:
+            raise ValueError(
+                f"Expected samples × features, but received an array of shape {x.shape}. "
+                "Reshape your data with x[:, None] if it is a single feature."
+            )
+    else:
+        x = _in_memory(x)
+    require_real(x.dtype, "The data")
+    return x
+
+
+def values_of(array: xr.DataArray) -> Any:
+    """A DataArray's values, in chunks if they are large and still in their file."""
+    what = "The data" if array.name is None else f"The variable {array.name!r}"
+    require_real(array.dtype, what)
+    if array.chunks is None and not array.variable._in_memory and array.nbytes > _LOAD_BYTES:
+        stored = array.encoding.get("preferred_chunks") or {}
+        chunks = {
+            dim: stored.get(dim, "auto" if dim == array.dims[0] else -1) for dim in array.dims
+        }
+        with dask.config.set({"array.chunk-size": "32MiB"}):
+            array = array.chunk(chunks)
+    return array.data if array.chunks is not None else array.to_numpy()
+
+
+def require_real(dtype: Any, what: str) -> None:
+    if getattr(dtype, "kind", None) not in tuple("biuf"):
+        raise ValueError(
+            f"{what} holds values of type {dtype}, but must hold real numbers. "
+            "Convert it, or leave it out."
+        )
+
+
+def _in_memory(x: Any) -> Any:
+    if isinstance(x, pd.DataFrame):
+        kinds = {name: x.dtypes.iloc[i].kind for i, name in enumerate(x.columns)}
+        text = [name for name, kind in kinds.items() if kind not in "biuf"]
+        try:
+            x = x.astype({name: "Float64" for name in text if kinds[name] == "O"}) if text else x
+        except (ValueError, TypeError):
+            kinds = dict.fromkeys(text, "text")
+        if wrong := [name for name in text if kinds[name] != "O"]:
+            raise ValueError(
+                f"The columns {wrong[:10]} must hold real numbers, but do not. Drop them, or "
+                "move them to the index."
+            )
+    elif isinstance(x, np.ma.MaskedArray) and x.dtype.kind in "biuf":
+        return x if x.ndim > 1 else check_array(x.data)
+    elif isinstance(x, np.matrix):
+        x = np.asarray(x)
+    formats = ("csr", "csc") if sparse.issparse(x) else False
+    return check_array(x, accept_sparse=formats, ensure_all_finite=False, allow_nd=True)

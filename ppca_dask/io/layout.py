@@ -1,0 +1,105 @@
+"""How labels map to a matrix's columns, and back."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+
+COMPONENT = "component"
+SAMPLE = "sample"
+
+Kind = Literal["array", "dataarray", "dataset"]
+
+# Attributes that say what a quantity is. Others, such as a valid range, do not carry over.
+_DESCRIPTIVE = ("units", "long_name", "standard_name", "ploidy")
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The features of one variable, numbered in C order. An unlabelled array has no dims."""
+
+    shape: tuple[int, ...]
+    dims: tuple[Hashable, ...] = ()
+    coords: Mapping[Hashable, Any] = field(default_factory=dict)
+    name: Hashable | None = None
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, array: xr.DataArray, sample_dims: Sequence[Hashable]) -> "Grid":
+        dims = tuple(dim for dim in array.dims if dim not in sample_dims)
+        coords = coords_over(array, dims).to_dataset().compute().coords
+        attrs = {key: array.attrs[key] for key in _DESCRIPTIVE if key in array.attrs}
+        return cls(tuple(array.sizes[dim] for dim in dims), dims, coords, array.name, attrs)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def describe(self) -> str:
+        sizes = zip(self.dims, self.shape, strict=True) if self.dims else ()
+        return ", ".join(f"{dim}: {size}" for dim, size in sizes) or str(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The variables whose features stand side by side as a matrix's columns."""
+
+    kind: Kind
+    grids: tuple[Grid, ...]
+    sample_dims: tuple[Hashable, ...]
+
+    @property
+    def width(self) -> int:
+        return sum(grid.size for grid in self.grids)
+
+    def split(self, per_feature: np.ndarray) -> list[np.ndarray]:
+        """From (..., d) to one array (..., *shape) for each grid."""
+        ends = np.cumsum([grid.size for grid in self.grids])[:-1]
+        parts = zip(np.split(per_feature, ends, axis=-1), self.grids, strict=True)
+        return [part.reshape((*part.shape[:-1], *grid.shape)) for part, grid in parts]
+
+    def tables(self, table: np.ndarray) -> list[np.ndarray]:
+        """From (d, m) to one array (*shape, m) for each grid."""
+        return [np.moveaxis(part, 0, -1) for part in self.split(table.T)]
+
+    def per_feature(self, values: np.ndarray, name: str, in_units: bool = False) -> Any:
+        """Label (d,) or (q, d) numbers as the input was labelled."""
+        leading = {COMPONENT: np.arange(len(values))} if values.ndim == 2 else {}
+        return self.label(self.split(values), tuple(leading), leading, name, in_units)
+
+    def label(
+        self,
+        arrays: Sequence[Any],
+        leading: tuple[Hashable, ...],
+        coords: Mapping[Any, Any],
+        name: str | None = None,
+        in_units: bool = True,
+    ) -> Any:
+        """Label one array for each grid. With no `name`, they are the variables themselves."""
+        if self.kind == "array":
+            return arrays[0]
+        labelled = []
+        for array, grid in zip(arrays, self.grids, strict=True):
+            attrs = dict(grid.attrs) if name is None else _derived(grid, name, in_units)
+            result = xr.DataArray(array, grid.coords, (*leading, *grid.dims), attrs=attrs)
+            labelled.append(result.assign_coords(coords))
+        if self.kind == "dataset":
+            return xr.Dataset({g.name: x for g, x in zip(self.grids, labelled, strict=True)})
+        return labelled[0].rename(name or self.grids[0].name)
+
+
+def coords_over(array: xr.DataArray, dims: Sequence[Hashable]) -> xr.Coordinates:
+    """The coordinates that lie along some of these dimensions, and along no others."""
+    others = [name for name, c in array.coords.items() if not c.dims or set(c.dims) - set(dims)]
+    return array.coords.to_dataset().drop_vars(others).coords
+
+
+def _derived(grid: Grid, name: str, in_units: bool) -> dict[str, Any]:
+    subject = grid.attrs.get("long_name", grid.name)
+    attrs = {"long_name": name.replace("_", " ") + (f" of {subject}" if subject else "")}
+    if in_units and "units" in grid.attrs:
+        attrs["units"] = grid.attrs["units"]
+    return attrs

@@ -1,0 +1,120 @@
+"""Match new data's features to a fitted model's, by label."""
+
+import warnings
+from collections.abc import Hashable
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ppca_dask.inference.features import Match
+from ppca_dask.io.geography import geographic
+from ppca_dask.io.layout import Grid, Layout
+from ppca_dask.io.variants import has_variants, match_variants
+
+_TOLERANCE = 1e-6  # of a coordinate's magnitude: the same grid in float32 and in float64
+
+
+def match(fitted: Layout, new: Layout, estimator: str) -> Match | None:
+    """Where each of the new features stands among the fitted ones; None if in the same place."""
+    if "array" in (fitted.kind, new.kind):
+        _check_shapes(fitted, new, estimator)
+        return None
+    if len(fitted.grids) == 1 and has_variants(fitted.grids[0]) and has_variants(new.grids[0]):
+        return match_variants(fitted.grids[0], new.grids[0])
+    parts, start = [], 0
+    for mine, theirs in zip(fitted.grids, new.grids, strict=True):
+        parts.append(start + _match_grid(mine, theirs))
+        start += mine.size
+    index = np.concatenate(parts)
+    return None if np.array_equal(index, np.arange(start)) else Match(index)
+
+
+def locate(wanted: pd.Index, among: pd.Index, dim: Hashable, whose: str) -> np.ndarray:
+    """The position in `among` of each wanted label."""
+    if wanted.equals(among):
+        return np.arange(len(wanted))
+    if not among.is_unique:
+        raise ValueError(
+            f"The labels of {dim!r} differ from {whose}, and cannot be matched because "
+            f"{_some(among[among.duplicated()])} occur twice. Put them in the same order."
+        )
+    if {wanted.dtype.kind, among.dtype.kind} <= set(
+        "iuf"
+    ) and "f" in wanted.dtype.kind + among.dtype.kind:
+        order = among.argsort()
+        known = among[order].astype(np.float64)
+        tolerance = _TOLERANCE * np.abs(known).max()
+        found = known.get_indexer(wanted.astype(np.float64), "nearest", tolerance=tolerance)
+        found = np.where(found < 0, -1, order[found])
+    else:
+        found = among.get_indexer(wanted)
+    if (found < 0).any():
+        raise ValueError(
+            f"{int((found < 0).sum())} of the data's {len(wanted)} labels along {dim!r} are not "
+            f"among {whose}: the data has {_some(wanted[found < 0])}, against {_some(among)}. "
+            "Select or regrid so that they agree."
+        )
+    return found
+
+
+def _check_shapes(fitted: Layout, new: Layout, estimator: str) -> None:
+    if new.width != fitted.width:
+        raise ValueError(
+            f"X has {new.width} features, but {estimator} is expecting {fitted.width} features "
+            "as input."
+        )
+    shapes = [[grid.shape for grid in layout.grids] for layout in (fitted, new)]
+    if shapes[0] != shapes[1] and [(new.width,)] not in shapes:
+        raise ValueError(
+            f"The data's features have the shape {shapes[1]}, but the model's have {shapes[0]}. "
+            "Transpose the data, or label it so that it can be matched."
+        )
+
+
+def _match_grid(fitted: Grid, new: Grid) -> np.ndarray:
+    numbers = xr.Variable(fitted.dims, np.arange(fitted.size).reshape(fitted.shape))
+    numbers = numbers.transpose(*new.dims)
+    for dim, size in zip(new.dims, new.shape, strict=True):
+        if size != numbers.sizes[dim]:
+            raise ValueError(
+                f"The data has {size} points along {dim!r}, but the model was fitted on "
+                f"{numbers.sizes[dim]} ({fitted.describe()}). Select or regrid so that they "
+                "agree; reindex marks the points that the data lacks as missing."
+            )
+        if dim in fitted.coords and dim in new.coords:
+            wanted, among = new.coords[dim].to_index(), fitted.coords[dim].to_index()
+            found = locate(wanted, among, dim, "the model's")
+            if len(np.unique(found)) < size:
+                raise ValueError(f"The data repeats labels along {dim!r}, and the model does not.")
+            numbers = numbers.isel({dim: found})
+    index = numbers.values.ravel()
+    for name in geographic(fitted, "latitude") + geographic(fitted, "longitude"):
+        if name in new.coords and name not in fitted.dims:
+            _check_positions(name, _flat(fitted, name)[index], _flat(new, name))
+    units = [grid.attrs.get("units") for grid in (fitted, new)]
+    if all(units) and units[0] != units[1]:
+        warnings.warn(
+            f"The data is in {units[1]!r}, but the model was fitted on data in {units[0]!r}.",
+            stacklevel=2,
+        )
+    return index
+
+
+def _flat(grid: Grid, name: Hashable) -> np.ndarray:
+    sizes = dict(zip(grid.dims, grid.shape, strict=True))
+    return grid.coords[name].variable.set_dims(sizes).values.ravel()
+
+
+def _check_positions(name: Hashable, fitted: np.ndarray, new: np.ndarray) -> None:
+    differ = ~np.isclose(fitted, new, rtol=0, atol=360 * _TOLERANCE, equal_nan=True)
+    if differ.any():
+        raise ValueError(
+            f"The coordinate {name!r} differs from the model's at {int(differ.sum())} points, "
+            f"such as {new[differ][0]:g} against {fitted[differ][0]:g}. Reorder or regrid the "
+            "data so that they agree."
+        )
+
+
+def _some(labels: pd.Index) -> str:
+    return ", ".join(map(repr, labels[:3].tolist())) + (", ..." if len(labels) > 3 else "")

@@ -1,0 +1,70 @@
+"""The `weights` parameter as one number for each column of the matrix."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ppca_dask.io.geography import root_cosine
+from ppca_dask.io.layout import Grid, Layout
+from ppca_dask.io.matching import locate
+
+
+def feature_weights(weights: Any, layout: Layout) -> np.ndarray:
+    """NaN is kept: it is fine over a mask, which only the fit can tell."""
+    if weights is None:
+        return np.ones(layout.width)
+    parts = [_on_grid(_for_variable(weights, grid), grid).ravel() for grid in layout.grids]
+    flat = np.concatenate(parts)
+    if (flat < 0).any() or np.isinf(flat).any():
+        raise ValueError(
+            f"weights must be finite and not negative, but run from {np.nanmin(flat):g} to "
+            f'{np.nanmax(flat):g}. For area weighting by latitude, use weights="coslat".'
+        )
+    return flat
+
+
+def _for_variable(weights: Any, grid: Grid) -> Any:
+    if not isinstance(weights, Mapping):
+        return weights
+    if grid.name not in weights:
+        raise ValueError(
+            f"weights has entries for {list(weights)}, but none for the variable {grid.name!r}."
+        )
+    return weights[grid.name]
+
+
+def _on_grid(weights: Any, grid: Grid) -> np.ndarray:
+    sizes = dict(zip(grid.dims, grid.shape, strict=False))
+    if isinstance(weights, str):
+        if weights != "coslat":
+            raise ValueError(f'weights={weights!r} is not known. Use None, "coslat" or an array.')
+        return root_cosine(grid).set_dims(sizes).values
+    if isinstance(weights, xr.DataArray) and grid.dims:
+        return _by_label(weights, grid).set_dims(sizes).values.astype(np.float64)
+    values = np.ma.filled(np.ma.asarray(weights, np.float64), np.nan)
+    try:
+        return np.broadcast_to(values, grid.shape)
+    except ValueError:
+        raise ValueError(
+            f"weights of shape {values.shape} do not broadcast over the features, which have the "
+            f"shape {grid.shape}."
+        ) from None
+
+
+def _by_label(weights: xr.DataArray, grid: Grid) -> xr.Variable:
+    if not set(weights.dims) <= set(grid.dims):
+        raise ValueError(
+            f"weights has the dimensions {weights.dims}, but the features have only {grid.dims}. "
+            "Weights apply to features, not to samples."
+        )
+    for dim, size in zip(grid.dims, grid.shape, strict=True):
+        if dim in weights.indexes and dim in grid.coords:
+            wanted = grid.coords[dim].to_index()
+            weights = weights.isel({dim: locate(wanted, weights.indexes[dim], dim, "the weights'")})
+        if weights.sizes.get(dim, size) != size:
+            raise ValueError(
+                f"weights has {weights.sizes[dim]} points along {dim!r}, but the data has {size}."
+            )
+    return weights.variable.to_base_variable()

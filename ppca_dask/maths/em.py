@@ -1,0 +1,295 @@
+"""One iteration of EM, in pieces that can run wherever the data's chunks put them.
+
+The data is centred on each feature's observed mean, and scaled to a mean variance of 1.
+z has a free normal prior (parameter expansion), which is undone only at the end.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppca_dask.blocks.block import as_slice
+from ppca_dask.maths import packed
+from ppca_dask.maths.model import Uncertainty
+from ppca_dask.maths.noise import Noise
+from ppca_dask.maths.posterior import FeatureTerms, Gaussian, LatentTotals
+from ppca_dask.maths.regression import Regression, Spread, regress
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What stays the same in every iteration. Arrays have one entry per feature."""
+
+    noise: Noise
+    typical_noise: float
+    centre: np.ndarray
+    factor: np.ndarray
+    """From the input's units to EM's; zero for a feature that is left out."""
+    count: np.ndarray
+    squares: np.ndarray
+    fade: np.ndarray
+    """The prior's weight; all zero for maximum likelihood."""
+    rare: np.ndarray
+    """Which features keep their own spread in the model."""
+    has_prior: bool
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Sums over features, from which the shared parameters and the objective follow."""
+
+    residual: float
+    misfit: float
+    """`Σ E[(y − μ)²] / own`: the part of the squared error that does not involve z."""
+    log_density: float
+    """All of the objective that depends on neither z, the common noise nor V."""
+    first: np.ndarray
+    second: np.ndarray
+    """Of the loadings, weighted by the prior's weight."""
+    products: np.ndarray
+    """Of the coefficients, new stacked on old: enough to tell how far the fit has moved."""
+    alignment: float
+    """Negative when momentum has carried the estimate past the optimum."""
+
+    def __add__(self, other: "Totals") -> "Totals":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Totals(*(mine + theirs for mine, theirs in pairs))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """For each feature, the rows (w, μ, own noise): as in use, and as plain EM would have them."""
+
+    used: np.ndarray
+    plain: np.ndarray
+
+    @classmethod
+    def empty(cls, q: int, width: int, dtype: np.dtype) -> "Estimate":
+        used, plain = np.zeros((2, q + 2, width), dtype)
+        used[-1] = plain[-1] = 1
+        return cls(used, plain)
+
+
+@dataclass(frozen=True)
+class State:
+    """The parameters after an M-step, and what the E-step made of them."""
+
+    estimate: Estimate
+    common: float
+    plain_common: float
+    loadings_prior: Gaussian | None
+    latent_prior: Gaussian
+    """As the E-step used it."""
+    next_latent_prior: Gaussian
+    carried: np.ndarray | None
+    """From the E-step to the next M-step: sums by column, or moments by row."""
+    objective: float
+
+    @property
+    def noise(self) -> np.ndarray:
+        return self.common * self.estimate.used[-1].astype(np.float64)
+
+    @property
+    def reduction(self) -> np.ndarray:
+        """The matrix that takes (w, μ) to their values for a standard normal z."""
+        q = len(self.latent_prior.mean)
+        matrix = np.eye(q + 1)
+        matrix[:q, :q] = np.linalg.cholesky(self.latent_prior.covariance).T
+        matrix[q, :q] = self.latent_prior.mean
+        return matrix
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The outcome of an M-step for some features."""
+
+    columns: np.ndarray
+    estimate: Estimate
+    uncertainty: Uncertainty | None
+
+
+@dataclass(frozen=True)
+class Step:
+    """An M-step from `state`, carried further by `momentum`.
+
+    With no sums yet, it takes the state's estimate as it is. The `last` step drops the spread
+    from the E-step that follows, which then measures the likelihood itself.
+    """
+
+    problem: Problem
+    state: State
+    momentum: float = 0.0
+    last: bool = False
+
+    @property
+    def q(self) -> int:
+        return len(self.state.latent_prior.mean)
+
+    def apply(
+        self, columns: np.ndarray, sums: np.ndarray | None
+    ) -> tuple[list[Piece], FeatureTerms, Totals]:
+        """Update the features at `columns`, given their `column_sums`."""
+        q, dtype = self.q, self.state.estimate.used.dtype
+        slope, intercept = np.zeros((2, q, len(columns)), dtype)
+        quadratic = np.zeros((packed.size(q), len(columns)), dtype)
+        pieces = []
+        totals = Totals(0, 0, 0, np.zeros(q), np.zeros((q, q)), np.zeros((2 * q + 2,) * 2), 0)
+        fitted = np.flatnonzero(self.problem.factor[columns])
+        for batch in packed.batches(len(fitted), q):
+            local = as_slice(fitted[batch])
+            where = as_slice(columns[local])
+            best = self._regress(where, None if sums is None else sums[:, local])
+            estimate = self._estimate(where, best)
+            terms, part = self._summarise(where, estimate, best)
+            slope[:, local], quadratic[:, local], intercept[:, local] = terms
+            pieces.append(Piece(columns[local], estimate, self._uncertainty(where, best.spread)))
+            totals += part
+        terms = FeatureTerms(self.problem.centre[columns], slope, quadratic, intercept)
+        return pieces, terms, totals
+
+    def _regress(self, where: slice | np.ndarray, sums: np.ndarray | None) -> Regression:
+        problem, state, q = self.problem, self.state, self.q
+        count = problem.count[where]
+        noise = state.common * state.estimate.used[-1, where].astype(np.float64)
+        if sums is None:
+            variance = noise / count
+            identity = packed.pack(np.eye(q))[:, None]
+            centre = np.zeros((q, len(count)))
+            spread = Spread(identity * variance, q * np.log(variance), centre, variance)
+            coefficients = state.estimate.used[:-1, where]
+            return Regression(coefficients, noise * count, spread if problem.has_prior else None)
+        sums = sums.astype(np.float64)
+        sums[-q:] *= problem.factor[where]
+        squares, weight = problem.squares[where], problem.fade[where]
+        return regress(sums, count, squares, noise, weight, state.loadings_prior, q)
+
+    def _estimate(self, where: slice | np.ndarray, best: Regression) -> Estimate:
+        problem, before = self.problem, self.state.estimate.plain[:, where]
+        own = problem.noise.own(
+            best.residual, problem.count[where], problem.fade[where], problem.typical_noise
+        )
+        plain = np.vstack([best.coefficients, own], dtype=before.dtype)
+        if not self.momentum:
+            return Estimate(plain, plain)
+        used = plain + before.dtype.type(self.momentum) * (plain - before)
+        used[-1] = self._carry(plain[-1], before[-1], problem.noise.own_floor)
+        return Estimate(used, plain)
+
+    def _carry(
+        self, variance: np.ndarray | float, before: np.ndarray | float, floor: float
+    ) -> np.ndarray:
+        """Momentum for a variance acts on its logarithm."""
+        return np.maximum(variance * (variance / before) ** self.momentum, floor)
+
+    def _summarise(
+        self, where: slice | np.ndarray, estimate: Estimate, best: Regression
+    ) -> tuple[tuple[np.ndarray, np.ndarray, np.ndarray], Totals]:
+        problem, old = self.problem, self.state.estimate
+        count, weight = problem.count[where], problem.fade[where]
+        used = estimate.used.astype(np.float64, copy=False)
+        loadings, mean, own = used[:-2], used[-2], used[-1]
+        quadratic, intercept, constant = packed.outer(loadings), loadings * mean, mean**2
+        log_density = -count @ np.log(2 * np.pi * own) / 2
+        second = (loadings * weight) @ loadings.T
+        if (spread := best.spread) and not self.last:
+            lever = packed.times(spread.loadings, spread.centre)
+            quadratic += spread.loadings * weight
+            intercept -= lever * weight
+            constant += weight * (spread.variance + np.einsum("qb,qb->b", lever, spread.centre))
+            second += packed.unpack(spread.loadings @ weight)
+            entropy = spread.log_det + np.log(2 * np.pi * np.e * spread.variance)
+            log_density += weight @ entropy / 2
+            log_density += problem.noise.log_prior(own, weight, problem.typical_noise)
+        both = np.concatenate([used[:-1], old.used[:-1, where]])
+        step, stride = (estimate.plain - before[:, where] for before in (old.used, old.plain))
+        totals = Totals(
+            residual=best.residual.sum(),
+            misfit=np.sum((problem.squares[where] + count * constant) / own),
+            log_density=log_density,
+            first=loadings @ weight,
+            second=second,
+            products=both @ both.T,
+            alignment=float(np.vdot(step, stride)),
+        )
+        inverse = 1 / own
+        slope = loadings * (problem.factor[where] * inverse)
+        return (slope, quadratic * inverse, intercept * inverse), totals
+
+    def _uncertainty(self, where: slice | np.ndarray, spread: Spread | None) -> Uncertainty | None:
+        if spread is None or not self.last:
+            return None
+        problem = self.problem
+        weight, rare = problem.fade[where] / problem.factor[where] ** 2, problem.rare[where]
+        latent = packed.doubled(packed.pack(self.state.next_latent_prior.covariance))
+        return Uncertainty(
+            variance=weight * spread.variance,
+            shared=weight * (latent @ spread.loadings) / self.q * ~rare,
+            features=np.flatnonzero(rare),
+            covariance=spread.loadings[:, rare] * weight[rare],
+            centre=spread.centre[:, rare],
+        )
+
+    def common(self, totals: Totals) -> tuple[float, float]:
+        """The common noise to use, and plain EM's."""
+        noise = self.problem.noise
+        plain = noise.common(totals.residual, self.problem.count.sum())
+        return float(self._carry(plain, self.state.plain_common, noise.common_floor)), plain
+
+    def assemble(self, pieces: list[Piece]) -> tuple[Estimate, Uncertainty | None]:
+        """Join the pieces, emptying the list so that they are freed as they are copied."""
+        width = len(self.problem.count)
+        whole = Estimate.empty(self.q, width, self.state.estimate.used.dtype)
+        doubts = []
+        while pieces:
+            piece = pieces.pop()
+            where = as_slice(piece.columns)
+            whole.used[:, where], whole.plain[:, where] = piece.estimate.used, piece.estimate.plain
+            if piece.uncertainty:
+                doubts.append((piece.columns, piece.uncertainty))
+        return whole, Uncertainty.joined(doubts, width) if doubts else None
+
+    def conclude(
+        self, estimate: Estimate, totals: Totals, latent: LatentTotals, carried: np.ndarray
+    ) -> State:
+        """The next state, once the E-step has run."""
+        problem = self.problem
+        common, plain_common = self.common(totals)
+        objective = latent.evidence + totals.log_density
+        objective -= (totals.misfit / common + problem.count.sum() * np.log(common)) / 2
+        prior = None
+        if problem.has_prior and not self.last:
+            # With m and V at their best, this is all that is left of Σ f KL.
+            prior = Gaussian.from_sums(problem.fade.sum(), totals.first, totals.second)
+            objective -= problem.fade.sum() * prior.log_det / 2
+        return State(
+            estimate=estimate,
+            common=common,
+            plain_common=plain_common,
+            loadings_prior=prior,
+            latent_prior=self.state.next_latent_prior,
+            next_latent_prior=Gaussian.from_sums(latent.count, latent.first, latent.second),
+            carried=carried,
+            objective=float(objective),
+        )
+
+
+def movement(old: State, new: State, products: np.ndarray, fitted: np.ndarray) -> float:
+    """How far the fit has moved, whatever z's rotation, and ignoring the prior's creep.
+
+    It is the largest of: the root-mean-square change in fitted values, against the noise;
+    the relative change in the noise; and the relative change in any eigenvalue.
+    """
+    k = len(products) // 2
+    now = new.reduction @ products[:k, :k] @ new.reduction.T
+    then = old.reduction @ products[k:, k:] @ old.reduction.T
+    cross = new.reduction @ products[:k, k:] @ old.reduction.T
+    matched = np.linalg.svd(cross[:-1, :-1], compute_uv=False).sum() + cross[-1, -1]
+    distance = np.trace(now) + np.trace(then) - 2 * matched - 1e-14 * np.trace(now)
+    noise, old_noise = new.noise[fitted], old.noise[fitted]
+    values = np.linalg.eigvalsh(now[:-1, :-1]) + noise.mean()
+    old_values = np.linalg.eigvalsh(then[:-1, :-1]) + old_noise.mean()
+    return max(
+        float(np.sqrt(max(distance, 0) / noise.sum())),
+        float(np.sqrt(np.mean((noise - old_noise) ** 2)) / noise.mean()),
+        float(np.max(np.abs(values - old_values) / (values + 1e-9 * values[-1]))),
+    )

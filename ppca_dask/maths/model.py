@@ -1,0 +1,193 @@
+"""The fitted latent model `x = W z + μ + ε`, and the ways of arriving at one."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ppca_dask.maths import packed
+from ppca_dask.maths.rotation import varimax
+from ppca_dask.maths.scaling import Census
+from ppca_dask.maths.subspace import singular_pairs
+
+NOISE_FLOOR = 1e-13
+"""The least noise variance, as a fraction of the mean variance: about rounding level."""
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """What is not known about each feature's loadings and mean, in the input's units.
+
+    It adds `variance + tr(covariance · E[(z − centre)(z − centre)ᵀ])` to a prediction's
+    variance. Only rarely seen features have their own covariance and centre. The others
+    share the identity, times their `shared` number, and the centre 0.
+    """
+
+    variance: np.ndarray  # (d,)
+    shared: np.ndarray  # (d,)
+    features: np.ndarray  # (r,): the rarely seen
+    covariance: np.ndarray  # (q (q + 1) / 2, r), packed
+    centre: np.ndarray  # (q, r)
+
+    @classmethod
+    def joined(cls, parts: list[tuple[np.ndarray, "Uncertainty"]], width: int) -> "Uncertainty":
+        """From parts that each cover the features listed beside them."""
+        variance, shared = np.zeros((2, width))
+        for columns, part in parts:
+            variance[columns], shared[columns] = part.variance, part.shared
+        features = np.concatenate([columns[part.features] for columns, part in parts])
+        order = np.argsort(features)
+        covariance = np.hstack([part.covariance for _, part in parts])[:, order]
+        centre = np.hstack([part.centre for _, part in parts])[:, order]
+        return cls(variance, shared, features[order], covariance, centre)
+
+    def turned(self, turn: np.ndarray, shift: np.ndarray | float = 0) -> "Uncertainty":
+        """For new loadings `turn @ W`, where the old z is `turnᵀ z + shift`."""
+        matrices = packed.unpack(self.covariance)
+        matrices = np.einsum("ai,ijr,bj->abr", turn, matrices, turn, optimize=True)
+        centre = np.linalg.solve(turn.T, (self.centre.T - shift).T)
+        return replace(self, covariance=packed.pack(matrices), centre=centre)
+
+
+@dataclass(frozen=True)
+class LatentModel:
+    """A fitted model over all d features of the input, masked ones included."""
+
+    mean: np.ndarray
+    """(d,), in the input's units; NaN marks a masked feature."""
+    loadings: np.ndarray
+    """(q, d), in the input's units."""
+    noise: np.ndarray
+    """(d,), in the input's units. A feature that is left out is all noise."""
+    factor: np.ndarray
+    """(d,): weights and scale together; zero for a feature that is left out."""
+    deviation: np.ndarray
+    """(d,): each feature's standard deviation, in the input's units."""
+    components: np.ndarray
+    """(q, d), orthonormal, of the analysed data."""
+    eigenvalues: np.ndarray
+    rotation: np.ndarray
+    """(q, q): what the loadings have been multiplied by."""
+    total_variance: float
+    n_samples: int
+    log_likelihood: float
+    uncertainty: Uncertainty | None = None
+
+    @property
+    def q(self) -> int:
+        return len(self.loadings)
+
+    @property
+    def fitted(self) -> np.ndarray:
+        return self.factor > 0
+
+    @property
+    def analysed_noise(self) -> np.ndarray:
+        return self.noise * self.factor**2
+
+    def eigenvalue_errors(self, n: float) -> np.ndarray:
+        """North et al. (1982): `λ √(2 / n)`."""
+        return self.eigenvalues * np.sqrt(2 / n)
+
+    @property
+    def rotated_variance(self) -> np.ndarray:
+        """The variance that each rotated component accounts for; the sum is unchanged."""
+        return self.rotation**2 @ self.eigenvalues
+
+    @property
+    def component_regressions(self) -> np.ndarray:
+        """The covariance of each feature with each standardised, rotated PC score."""
+        scaled = self.components * np.sqrt(self.eigenvalues)[:, None]
+        return self.rotation @ scaled * reciprocal(self.factor)
+
+    def rotated(self) -> "LatentModel":
+        """After varimax, in order of variance. The likelihood does not change."""
+        turn = varimax(self.loadings * self.factor)
+        turn = turn[np.argsort(-(turn**2 @ self.eigenvalues), kind="stable")]
+        turn = turn * _signs(turn @ self.loadings * self.factor)
+        uncertainty = self.uncertainty and self.uncertainty.turned(turn)
+        return replace(self, loadings=turn @ self.loadings, rotation=turn, uncertainty=uncertainty)
+
+
+def reciprocal(values: np.ndarray) -> np.ndarray:
+    """1 / x, with 0 for 0."""
+    return np.divide(1, values, out=np.zeros(values.shape), where=values > 0)
+
+
+def isotropic_fit(eigenvalues: np.ndarray, census: Census) -> tuple[float, float]:
+    """The maximum-likelihood σ² for these leading eigenvalues, and the log-likelihood."""
+    q, d, total = len(eigenvalues), census.n_features, census.total_variance
+    rest = max(total - eigenvalues.sum(), 0.0) if d > q else 0.0
+    noise = max(rest / max(d - q, 1), NOISE_FLOOR * total / d)
+    kept = np.maximum(eigenvalues, noise)
+    log_det = np.log(kept).sum() + (d - q) * np.log(noise)
+    trace = (eigenvalues / kept).sum() + rest / noise
+    log_likelihood = -census.n_samples / 2 * (d * np.log(2 * np.pi) + log_det + trace)
+    return noise, float(log_likelihood + census.log_jacobian)
+
+
+def from_spectrum(eigenvalues: np.ndarray, components: np.ndarray, census: Census) -> LatentModel:
+    """The closed form of Tipping and Bishop (1999): `W = U (Λ − σ² I)^½`."""
+    noise, log_likelihood = isotropic_fit(eigenvalues, census)
+    components = components * _signs(components)
+    inverse = reciprocal(census.factor)
+    loadings = components * np.sqrt(np.maximum(eigenvalues - noise, 0))[:, None]
+    loadings *= inverse
+    return LatentModel(
+        mean=np.where(census.stats.count > 0, census.stats.mean, np.nan),
+        loadings=loadings,
+        noise=np.where(census.fitted, noise * inverse**2, census.stats.variance),
+        factor=census.factor,
+        deviation=np.sqrt(census.stats.variance),
+        components=components,
+        eigenvalues=eigenvalues,
+        rotation=np.eye(len(eigenvalues)),
+        total_variance=census.total_variance,
+        n_samples=census.n_samples,
+        log_likelihood=log_likelihood,
+    )
+
+
+def from_parameters(
+    mean: np.ndarray,
+    loadings: np.ndarray,
+    noise: np.ndarray,
+    census: Census,
+    log_likelihood: float,
+    uncertainty: Uncertainty | None,
+) -> LatentModel:
+    """From an estimate in the input's units, turned so that `Wᵀ Ψ⁻¹ W` is diagonal.
+
+    The components are the principal axes of `C = W Wᵀ + Ψ` within the span of W.
+    """
+    fitted, factor = census.fitted, census.factor
+    noise = np.where(fitted, noise, census.stats.variance)
+    whitened = loadings * np.sqrt(reciprocal(noise))
+    turn = np.linalg.eigh(whitened @ whitened.T)[1].T[::-1]
+    turn = turn * _signs(turn @ loadings * factor)
+    loadings = turn @ loadings
+
+    analysed = (loadings * factor)[:, fitted]
+    signal, axes = singular_pairs(analysed)
+    values, mix = np.linalg.eigh(np.diag(signal) + (axes * (noise * factor**2)[fitted]) @ axes.T)
+    components = np.zeros_like(loadings)
+    components[:, fitted] = mix.T[::-1] @ axes
+    variance = np.einsum("qd,qd->d", loadings, loadings) + noise
+    return LatentModel(
+        mean=np.where(census.stats.count > 0, mean, np.nan),
+        loadings=loadings,
+        noise=noise,
+        factor=factor,
+        deviation=np.sqrt(variance),
+        components=components * _signs(components),
+        eigenvalues=values[::-1].copy(),
+        rotation=np.eye(len(turn)),
+        total_variance=float((variance if census.n_gaps else census.stats.variance) @ factor**2),
+        n_samples=census.n_samples,
+        log_likelihood=log_likelihood,
+        uncertainty=uncertainty and uncertainty.turned(turn),
+    )
+
+
+def _signs(vectors: np.ndarray) -> np.ndarray:
+    """The column of ±1 that makes each row's entry of largest magnitude positive."""
+    return np.where(vectors.max(axis=1) >= -vectors.min(axis=1), 1.0, -1.0)[:, None]

@@ -1,0 +1,125 @@
+"""The E-step: from each sample's observed entries to the posterior of its z."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppca_dask.blocks.block import Block
+from ppca_dask.maths import packed
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """A normal distribution over q numbers."""
+
+    mean: np.ndarray
+    covariance: np.ndarray
+
+    @classmethod
+    def standard(cls, q: int) -> "Gaussian":
+        return cls(np.zeros(q), np.eye(q))
+
+    @classmethod
+    def from_sums(cls, weight: float, first: np.ndarray, second: np.ndarray) -> "Gaussian":
+        mean = first / weight
+        covariance = second / weight - np.outer(mean, mean)
+        rounding = 1e-14 * np.trace(second) / weight + 1e-300
+        return cls(mean, covariance + rounding * np.eye(len(mean)))
+
+    @property
+    def precision(self) -> np.ndarray:
+        return np.linalg.inv(self.covariance)
+
+    @property
+    def log_det(self) -> float:
+        return float(np.linalg.slogdet(self.covariance)[1])
+
+
+@dataclass(frozen=True)
+class FeatureTerms:
+    """What one observed entry of each feature says about z; the last axis is the feature.
+
+    It adds `quadratic` to the posterior precision, and `slope (x − centre) − intercept`
+    to the precision times the mean.
+    """
+
+    centre: np.ndarray
+    slope: np.ndarray
+    quadratic: np.ndarray
+    intercept: np.ndarray
+
+    def of(self, block: Block) -> "FeatureTerms":
+        return FeatureTerms(*map(block.pick, vars(self).values()))
+
+
+@dataclass(frozen=True)
+class RowSums:
+    """For each sample, the terms summed over its observed features.
+
+    `precision` is packed, and has one column if all the samples observe the same features.
+    """
+
+    precision: np.ndarray
+    linear: np.ndarray
+
+    @classmethod
+    def of(cls, block: Block, terms: FeatureTerms) -> "RowSums":
+        """From terms for the block's own columns."""
+        intercept = terms.intercept - terms.slope * (block.origin - terms.centre)
+        precision, constant = block.mask.times(
+            terms.quadratic, intercept.astype(terms.quadratic.dtype)
+        )
+        return cls(precision, np.subtract(block.times(terms.slope), constant, dtype=np.float64))
+
+    def __add__(self, other: "RowSums") -> "RowSums":
+        precision = np.add(self.precision, other.precision, dtype=np.float64)
+        return RowSums(precision, self.linear + other.linear)
+
+    def with_prior(self, prior: Gaussian, divisor: float = 1.0) -> "RowSums":
+        """The posterior's natural parameters, if every noise variance is `divisor` times more."""
+        inverse = prior.precision
+        precision = np.multiply(self.precision, 1 / divisor, dtype=np.float64)
+        precision += packed.pack(inverse)[:, None]
+        return RowSums(precision, self.linear / divisor + (inverse @ prior.mean)[:, None])
+
+
+@dataclass(frozen=True)
+class LatentTotals:
+    """Sums over samples: their number, `E[z]`, `E[z zᵀ]`, and z's part of the log-evidence."""
+
+    count: float
+    first: np.ndarray
+    second: np.ndarray
+    evidence: float
+
+    def __add__(self, other: "LatentTotals") -> "LatentTotals":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return LatentTotals(*(mine + theirs for mine, theirs in pairs))
+
+
+def expect(
+    sums: RowSums, live: np.ndarray, prior: Gaussian, divisor: float, dtype: np.dtype
+) -> tuple[np.ndarray, LatentTotals]:
+    """Each sample's packed `E[z zᵀ]` stacked on its `E[z]`, and their totals."""
+    q, n = sums.linear.shape
+    moments = np.empty((packed.size(q) + q, n), dtype)
+    total, evidence = np.zeros(len(moments)), 0.0
+    empty = prior.mean @ prior.precision @ prior.mean + prior.log_det
+    for batch in packed.batches(n, q):
+        precision = sums.precision if sums.precision.shape[1] == 1 else sums.precision[:, batch]
+        natural = RowSums(precision, sums.linear[:, batch]).with_prior(prior, divisor)
+        mean, covariance, log_det = packed.solve(natural.precision, natural.linear, invert=True)
+        both = np.concatenate([packed.outer(mean) + covariance, mean])
+        moments[:, batch] = both
+        total += both @ live[batch]
+        fit = np.einsum("qb,qb->b", mean, natural.linear)
+        evidence += (fit - log_det - empty) @ live[batch] / 2
+    return moments, LatentTotals(live.sum(), total[-q:], packed.unpack(total[:-q]), evidence)
+
+
+def column_sums(block: Block, moments: np.ndarray, q: int, centre: np.ndarray) -> np.ndarray:
+    """Over each column's observed entries: `Σ E[z zᵀ]`, `Σ E[z]` and `Σ (x − centre) E[z]`."""
+    sums = np.empty((len(moments) + q, len(block.columns)), moments.dtype)
+    sums[:-q] = block.mask.t_times(moments)
+    sums[-q:] = block.t_times(moments[-q:]) + sums[-2 * q : -q] * (block.origin - centre)
+    return sums

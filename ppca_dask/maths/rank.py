@@ -1,0 +1,69 @@
+"""How many components: a count, a fraction of the variance, or Minka's evidence."""
+
+from numbers import Integral
+
+import numpy as np
+from scipy.special import gammaln
+
+Rank = int | float | str | None
+DEFAULT = 10
+
+
+def needs_spectrum(rank: Rank) -> bool:
+    return not (rank is None or isinstance(rank, Integral))
+
+
+def count(rank: Rank, n: int, d: int) -> int:
+    """The number of components, where the shape settles it, and else the default."""
+    if not isinstance(rank, Integral):
+        return max(1, min(DEFAULT, n - 2, d - 1))
+    if int(rank) > min(n - 1, d):
+        raise ValueError(
+            f"n_components={rank} is too many for n_samples={n} and n_features={d} "
+            f"(masks left out): the most is min(n_samples - 1, n_features) = {min(n - 1, d)}."
+        )
+    return int(rank)
+
+
+def choose(rank: Rank, matrix: np.ndarray, n: int, d: int) -> int:
+    """The number of components, given the covariance or the Gram matrix."""
+    if not needs_spectrum(rank):
+        return count(rank, n, d)
+    spectrum = np.maximum(np.linalg.eigvalsh(matrix)[::-1][: min(n - 1, d)], 0)
+    if isinstance(rank, float):
+        return reaching(rank, spectrum, spectrum.sum()) or len(spectrum)
+    # Minka's expansion holds as the long side grows, so wide data is judged transposed.
+    return by_evidence(spectrum, max(n, d))
+
+
+def reaching(fraction: float, eigenvalues: np.ndarray, total: float) -> int | None:
+    """The fewest of these eigenvalues that hold the fraction of the total, if they do."""
+    enough = np.flatnonzero(np.cumsum(eigenvalues) >= fraction * total)
+    return int(enough[0]) + 1 if len(enough) else None
+
+
+def by_evidence(spectrum: np.ndarray, n: int) -> int:
+    """Maximise the Laplace evidence of Minka (2000), given all d eigenvalues from n samples."""
+    d = len(spectrum)
+    nonzero = int(np.sum(spectrum > 1e-13 * spectrum[0]))
+    if nonzero < d or d == 1:
+        return nonzero  # With no noise at all, the evidence is unbounded at the exact rank.
+    spectrum = spectrum / spectrum[0]
+    best, best_evidence = 1, -np.inf
+    log_prior = log_gaps = log_inverse_gaps = 0.0
+    with np.errstate(divide="ignore", invalid="ignore"):
+        for q in range(1, d):
+            kept, last = spectrum[:q], spectrum[q - 1]
+            noise = spectrum[q:].mean()
+            half = (d - q + 1) / 2
+            log_prior += gammaln(half) - half * np.log(np.pi) - np.log(2)
+            log_gaps += np.log(last - spectrum[q:]).sum()
+            log_inverse_gaps += np.log(1 / last - 1 / kept[:-1]).sum()
+            angles = d * q - q * (q + 1) / 2
+            log_hessian = log_gaps + log_inverse_gaps + angles * np.log(n)
+            log_hessian += (d - q) * np.log(1 / noise - 1 / kept).sum()
+            evidence = log_prior - n / 2 * (np.log(kept).sum() + (d - q) * np.log(noise))
+            evidence += (angles + q) / 2 * np.log(2 * np.pi) - log_hessian / 2 - q / 2 * np.log(n)
+            if np.isfinite(evidence) and evidence > best_evidence:
+                best, best_evidence = q, evidence
+    return best

@@ -1,0 +1,124 @@
+"""An iterative solver's state in one file of plain arrays, replaced atomically."""
+
+import hashlib
+import json
+import os
+import time
+import zipfile
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any, TypeVar, get_args, get_type_hints
+from uuid import uuid4
+
+import numpy as np
+
+from ppca_dask.engine.stream import Stream
+from ppca_dask.solvers.request import Request
+
+T = TypeVar("T")
+
+_FORMAT = "ppca-dask checkpoint 1"
+
+
+class Checkpoint:
+    """Does nothing if it has no path."""
+
+    def __init__(self, path: str | os.PathLike[str] | None, request: Request) -> None:
+        self._path = None if path is None else Path(path).expanduser()
+        self._identity: dict[str, Any] = {} if path is None else _parameters(request)
+        self._saved: dict[str, np.ndarray] = {}
+        self._next_save = 0.0
+        if self._path is None:
+            return
+        if self._path.exists():
+            self._saved = _read(self._path)
+            self._compare()
+        elif not self._path.parent.is_dir():
+            raise FileNotFoundError(f"The folder for the checkpoint {self._path} does not exist.")
+
+    def verify(self, stream: Stream) -> None:
+        """Read the data once, to tie the checkpoint to every value in it."""
+        if self._path is not None and "data" not in self._identity:
+            self._identity["shape"] = list(stream.matrix.shape)
+            self._compare()
+            self._identity["data"] = stream.checksum()
+            self._compare()
+
+    def resume(self, kind: type[T]) -> T | None:
+        """The saved state if it is of this kind. It is given out only once."""
+        if self._saved.get("kind") != kind.__module__:
+            return None
+        saved, self._saved = self._saved, {}
+        return _restore(kind, saved, "state")
+
+    def save(self, state: Any) -> None:
+        started = time.monotonic()
+        if self._path is None or started < self._next_save:
+            return
+        header = {"format": _FORMAT, "identity": json.dumps(self._identity)}
+        arrays = {**header, "kind": type(state).__module__, **_flatten(state, "state")}
+        staged = self._path.with_name(f".{self._path.name}.{uuid4().hex}.partial")
+        try:
+            with staged.open("wb") as file:
+                np.savez(file, **arrays)
+                file.flush()
+                os.fsync(file.fileno())
+            staged.replace(self._path)
+        finally:
+            staged.unlink(missing_ok=True)
+        # When iterations are quick, saving must not become most of the work.
+        spent = time.monotonic() - started
+        self._next_save = started + 2 * spent
+
+    def _compare(self) -> None:
+        theirs = json.loads(str(self._saved.get("identity", "{}")))
+        differing = [k for k, mine in self._identity.items() if theirs.get(k, mine) != mine]
+        if differing:
+            raise ValueError(
+                f"The checkpoint {self._path} belongs to another fit: it differs in "
+                f"{', '.join(differing)}. Delete it to start again, or give another path."
+            )
+
+
+def _parameters(request: Request) -> dict[str, Any]:
+    return {
+        "model": type(request.noise).__name__,
+        "n_components": repr(request.rank),
+        "solver": request.solver,
+        "weights": hashlib.sha256(request.scaling.weights.tobytes()).hexdigest(),
+        "scale": [request.scaling.scale, request.scaling.ploidy],
+        "prior": request.prior,
+        "tol": request.tol,
+        "random_state": request.seed,
+    }
+
+
+def _read(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            if archive["format"] == _FORMAT:
+                return dict(archive)
+    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+        pass
+    raise ValueError(
+        f"{path} exists, but is not a whole checkpoint of this version of ppca-dask. "
+        "It has been left as it is: give another path."
+    )
+
+
+def _flatten(value: Any, name: str) -> dict[str, Any]:
+    if not is_dataclass(value):
+        return {} if value is None else {name: value}
+    parts = (_flatten(getattr(value, f.name), f"{name}.{f.name}") for f in fields(value))
+    return {key: array for part in parts for key, array in part.items()}
+
+
+def _restore(kind: Any, saved: dict[str, np.ndarray], name: str) -> Any:
+    """The inverse of `_flatten`. The types come from the annotations, never from the file."""
+    if name in saved:
+        return saved[name] if saved[name].ndim else saved[name].item()
+    if not any(key.startswith(f"{name}.") for key in saved):
+        return None
+    kind = next(option for option in (kind, *get_args(kind)) if is_dataclass(option))
+    hints = get_type_hints(kind)
+    return kind(**{key: _restore(hint, saved, f"{name}.{key}") for key, hint in hints.items()})

@@ -1,0 +1,40 @@
+"""One pass for the d × d scatter, then its leading eigenpairs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ppca_dask.engine.stream import Stream
+from ppca_dask.maths import rank
+from ppca_dask.maths.moments import Moments
+from ppca_dask.maths.scaling import Census
+from ppca_dask.maths.subspace import leading_eigenpairs
+from ppca_dask.solvers.request import Report, Request, Spectrum
+from ppca_dask.solvers.tally import widen
+
+
+def solve(stream: Stream, request: Request) -> Spectrum:
+    return from_moments(accumulate(stream), request)
+
+
+def accumulate(stream: Stream) -> Moments:
+    moments: Moments = stream.reduce("covariance", Moments.of, stream.width)
+    # σ² is the trace less the leading eigenvalues, so both must be rounded alike.
+    squares = np.where(moments.stats.squares > 0, moments.scatter.diagonal().clip(0), 0)
+    return replace(moments, stats=replace(moments.stats, squares=squares))
+
+
+def from_moments(moments: Moments, request: Request) -> Spectrum:
+    census = request.accept(Census.take(moments.n_samples, moments.stats, request.fitting_scale))
+    fitted, n = census.fitted, census.n_samples
+    factor = census.factor[fitted] / np.sqrt(n)
+    scatter = moments.scatter if fitted.all() else moments.scatter[np.ix_(fitted, fitted)]
+    covariance = scatter * factor
+    covariance *= factor[:, None]
+    if census.n_gaps:
+        # Filling a gap with the mean shrinks a covariance twice, but a variance only once.
+        covariance[np.diag_indices_from(covariance)] *= census.stats.count[fitted] / n
+    q = rank.choose(request.rank, covariance, n, census.n_features)
+    values, vectors = leading_eigenpairs(covariance, q)
+    kept = None if census.n_gaps else moments
+    return Spectrum(census, values, widen(vectors, fitted), Report("covariance"), kept)

@@ -1,0 +1,182 @@
+"""EM on the observed entries: for data with gaps, and for factor analysis."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ppca_dask.engine.matrix import ROWS
+from ppca_dask.engine.stream import Stream
+from ppca_dask.maths import packed
+from ppca_dask.maths.em import Estimate, Problem, State, Step, movement
+from ppca_dask.maths.model import LatentModel, Uncertainty, from_parameters, reciprocal
+from ppca_dask.maths.moments import Moments
+from ppca_dask.maths.posterior import Gaussian
+from ppca_dask.maths.regression import fade
+from ppca_dask.maths.scaling import Census
+from ppca_dask.solvers.checkpoint import Checkpoint
+from ppca_dask.solvers.request import NeedsDoublePrecision, Report, Request, Spectrum
+from ppca_dask.solvers.sweeps import ByColumns, ByRows, Outcome
+
+DEFAULT_TOL = 1e-3
+_SMALL_ENTRIES, _SMALL_TOL = 1e5, 1e-4  # iterations on a small table cost next to nothing
+_RARE = 20  # observations per coefficient, below which a feature keeps its own spread
+_RARE_NUMBERS = 2**22  # the most that those spreads may take
+_FLOAT32_NOISE = 1e-4  # float32 products cannot resolve a smaller share of noise
+_SLOW = 0.5  # once steps shrink by less than this, momentum pays
+_MOST_STEPS_AHEAD = 5
+
+
+@dataclass(frozen=True)
+class Iterate:
+    """All that the next iteration needs."""
+
+    side: int
+    census: Census
+    typical_noise: float
+    state: State
+    objective: np.ndarray
+    steps: np.ndarray
+    """How far each iteration moved the fit."""
+    run: int = 0
+    """How many iterations momentum has been building for."""
+    stalled: bool = False
+
+    @property
+    def residual(self) -> float:
+        """The distance still to go, if steps keep shrinking as they have."""
+        if len(self.steps) < 2:
+            return _MOST_STEPS_AHEAD * float(self.steps[0]) if len(self.steps) else np.inf
+        before, last = self.steps[-2:]
+        ahead = last / (before - last) if last < before else np.inf
+        return float(last * np.clip(ahead, 1, _MOST_STEPS_AHEAD))
+
+
+def begin(spectrum: Spectrum, request: Request, side: int, dtype: np.dtype) -> Iterate:
+    """Start from the fit with the gaps filled, undoing the shrinkage that filling causes."""
+    census, q = spectrum.census, len(spectrum.values)
+    fitted, d = census.fitted, census.n_features
+    unit = census.total_variance / d
+    seen = np.maximum(census.stats.count / census.n_samples, (1 - census.gap_fraction) / 2)
+    values, variance = spectrum.values / unit, census.variance / unit
+    # The covariance solver has already put its diagonal on the scale of the rest.
+    power = 2 if spectrum.report.solver == "covariance" else 1
+    floor = max(variance @ seen**power - values.sum(), 0) / max(d - q, 1)
+    length = np.sqrt(np.maximum(values - floor, 1e-3 * values + 1e-6))
+    estimate = Estimate.empty(q, len(fitted), dtype)
+    loadings = estimate.used[:q]
+    np.multiply(spectrum.vectors, length[:, None], out=loadings, casting="same_kind")
+    loadings /= seen.astype(dtype)
+    left = variance - np.einsum("qd,qd->d", loadings, loadings)
+    typical = max(float(left[fitted].mean()), 0.3 * floor, 1e-3)
+    ones = np.ones(len(left))
+    estimate.used[-1] = request.noise.own(np.maximum(left, 0.1), ones, 0 * ones, typical)
+    estimate.plain[:] = estimate.used
+    common, standard = request.noise.common(typical, 1), Gaussian.standard(q)
+    state = State(estimate, common, common, None, standard, standard, None, -np.inf)
+    return Iterate(side, census, typical, state, np.empty(0), np.empty(0))
+
+
+def solve(
+    stream: Stream, request: Request, now: Iterate, moments: Moments | None, checkpoint: Checkpoint
+) -> tuple[LatentModel, Report]:
+    """Iterate from `now`: on the moments if there are any, and else on the stream."""
+    census, problem = now.census, _problem(now, request)
+    sweep: Callable[[Step], Outcome] = ByRows(moments or stream)
+    if moments is None and stream.side != ROWS:
+        sweep = ByColumns(stream)
+    small = moments is not None or problem.count.sum() < _SMALL_ENTRIES
+    tol = request.tol if request.tol is not None else _SMALL_TOL if small else DEFAULT_TOL
+    jacobian = float(problem.count[census.fitted] @ np.log(problem.factor[census.fitted]))
+    if now.state.carried is None:
+        now = replace(now, state=sweep(Step(problem, now.state))[0])
+    while now.residual > tol and not now.stalled and len(now.steps) < request.max_iter:
+        now = _advance(now, problem, sweep)
+        if now.state.estimate.used.dtype == np.float32 and now.state.noise.min() < _FLOAT32_NOISE:
+            raise NeedsDoublePrecision
+        checkpoint.save(now)
+        stream.progress.note(now.state.objective + jacobian, now.residual)
+    report = Report(
+        solver="em" if moments is None else "covariance",
+        converged=now.stalled or now.residual <= tol,
+        residual=now.residual,
+        objective=(now.objective + jacobian).tolist(),
+    )
+    state, uncertainty = now.state, None
+    del now
+    if problem.has_prior:
+        state, _, uncertainty = sweep(Step(problem, state, last=True))
+    state = replace(state, carried=None)
+    stream.release()
+    return _model(state, problem, census, request, uncertainty, jacobian), report
+
+
+def _problem(now: Iterate, request: Request) -> Problem:
+    census, q = now.census, len(now.state.latent_prior.mean)
+    factor = census.factor / np.sqrt(census.total_variance / census.n_features)
+    count = census.stats.count * census.fitted
+    has_prior = request.prior and census.n_gaps > 0
+    weight = fade(count, census.n_samples, census.gap_fraction) * census.fitted * has_prior
+    rare = np.zeros(len(count), bool)
+    candidates = np.flatnonzero(census.fitted & (count < _RARE * (q + 1)))
+    rarest = np.argsort(count[candidates], kind="stable")[: _RARE_NUMBERS // packed.size(q + 1)]
+    rare[candidates[rarest]] = True
+    return Problem(
+        noise=request.noise,
+        typical_noise=now.typical_noise,
+        centre=census.stats.mean,
+        factor=factor,
+        count=count,
+        squares=census.stats.squares * factor**2,
+        fade=weight,
+        rare=rare,
+        has_prior=has_prior,
+    )
+
+
+def _advance(now: Iterate, problem: Problem, sweep: Callable[[Step], Outcome]) -> Iterate:
+    """One iteration, with Nesterov's momentum wherever that raises the objective."""
+    state, totals, _ = sweep(Step(problem, now.state, now.run / (now.run + 3)))
+    run = now.run
+    if run and not state.objective >= now.state.objective:
+        del state
+        state, totals, _ = sweep(Step(problem, now.state))
+        run = 0
+    moved = movement(now.state, state, totals.products, now.census.fitted)
+    steps = np.append(now.steps, moved)
+    # Plain EM cannot lower the objective, so if it seems to, only rounding is left.
+    stalled = not state.objective >= now.state.objective
+    if stalled:
+        state = now.state
+    slow = run > 0 or (len(steps) > 1 and moved > _SLOW * steps[-2])
+    return replace(
+        now,
+        state=state,
+        objective=np.append(now.objective, state.objective),
+        steps=steps,
+        run=run + 1 if slow and totals.alignment > 0 else 0,
+        stalled=stalled,
+    )
+
+
+def _model(
+    state: State,
+    problem: Problem,
+    census: Census,
+    request: Request,
+    uncertainty: Uncertainty | None,
+    jacobian: float,
+) -> LatentModel:
+    """Back to a standard normal z and the input's units."""
+    inverse, reduction = reciprocal(problem.factor), state.reduction
+    coefficients = reduction @ state.estimate.used[:-1]
+    coefficients *= inverse
+    asked = request.scaling.factor(census.stats) * census.fitted
+    return from_parameters(
+        mean=problem.centre + coefficients[-1],
+        loadings=coefficients[:-1],
+        noise=state.noise * inverse**2,
+        census=replace(census, factor=asked),
+        log_likelihood=state.objective + jacobian,
+        uncertainty=uncertainty and uncertainty.turned(reduction[:-1, :-1], reduction[-1, :-1]),
+    )

@@ -1,0 +1,154 @@
+"""The order of a fit: plan, find the spectrum, then take the closed form or go on to EM."""
+
+import os
+from dataclasses import dataclass, replace
+from math import ceil
+
+import numpy as np
+
+from ppca_dask.engine.matrix import TiledMatrix
+from ppca_dask.engine.resources import Resources
+from ppca_dask.engine.stream import Stream
+from ppca_dask.maths import rank
+from ppca_dask.maths.model import LatentModel, from_spectrum, isotropic_fit
+from ppca_dask.maths.moments import Moments
+from ppca_dask.maths.scaling import Census
+from ppca_dask.solvers import covariance, em, gram, krylov
+from ppca_dask.solvers.checkpoint import Checkpoint
+from ppca_dask.solvers.plan import Plan
+from ppca_dask.solvers.planner import Planner
+from ppca_dask.solvers.request import NeedsDoublePrecision, Report, Request, Spectrum
+
+_DIRECT = {"covariance": covariance.solve, "gram": gram.solve}
+_FLOAT64 = np.dtype(np.float64)
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: LatentModel
+    report: Report
+    moments: Moments | None = None
+    """Kept if the fit formed them from complete data, so that more samples can be added."""
+
+
+def plan(matrix: TiledMatrix, request: Request, resources: Resources) -> Plan:
+    return Planner.of(_measured(matrix), resources, request).first(request)
+
+
+def fit(
+    matrix: TiledMatrix,
+    request: Request,
+    resources: Resources,
+    checkpoint_path: str | os.PathLike[str] | None,
+    progress: bool,
+) -> Fit:
+    checkpoint = Checkpoint(checkpoint_path, request)
+    planner = Planner.of(_measured(matrix), resources, request)
+    with Stream(planner.matrix, resources, progress) as stream:
+        try:
+            result = _fit(stream, planner, request, checkpoint)
+        except NeedsDoublePrecision:
+            result = None  # Leave the handler first: its traceback holds the first attempt.
+        result = result or _fit(stream, replace(planner, dtype=_FLOAT64), request, checkpoint)
+    passes = stream.passes + (not matrix.sizes_known)
+    return replace(result, report=replace(result.report, passes=passes))
+
+
+def gather_moments(matrix: TiledMatrix, resources: Resources, progress: bool) -> Moments:
+    """One batch's moments. Later batches may make any direction matter, so in float64."""
+    planner = Planner(_measured(matrix), resources, 1, _FLOAT64)
+    with Stream(planner.matrix, resources, progress) as stream:
+        stream.follow(planner.moments().schedule)
+        return covariance.accumulate(stream)
+
+
+def fit_moments(moments: Moments, request: Request) -> Fit | None:
+    """The model of all the samples so far, or None while they are too few."""
+    census = Census.take(moments.n_samples, moments.stats, request.scaling)
+    needed = request.rank if isinstance(request.rank, int) else 1
+    if census.n_samples <= needed <= len(census.factor) and not census.n_gaps:
+        return None
+    return _closed_form(covariance.from_moments(moments, request), 1)
+
+
+def _measured(matrix: TiledMatrix) -> TiledMatrix:
+    matrix = matrix if matrix.sizes_known else matrix.with_known_sizes()
+    matrix.check()
+    return matrix
+
+
+def _fit(stream: Stream, planner: Planner, request: Request, checkpoint: Checkpoint) -> Fit:
+    first = planner.first(request)
+    stream.follow(first.schedule)
+    checkpoint.verify(stream)
+    moments, start = None, checkpoint.resume(em.Iterate)
+    if start is None or (not start.census.n_gaps and first.solver == "covariance"):
+        spectrum = _spectrum(stream, planner, first, request, checkpoint)
+        moments = spectrum.moments
+        if request.noise.closed_form and not spectrum.census.n_gaps:
+            stream.release()
+            _check_precision(spectrum, planner.dtype)
+            return _closed_form(spectrum)
+        if moments is None:
+            planner = replace(planner, q=len(spectrum.values))
+            stream.follow(planner.em(stream.schedule.cut).schedule)
+        dtype = planner.dtype if moments is None else _FLOAT64
+        start = start or em.begin(spectrum, request, stream.side, dtype)
+        del spectrum
+    else:
+        dtype = start.state.estimate.used.dtype
+        stream.follow(replace(planner, dtype=dtype).em(None, start.side).schedule)
+    # Handed over in a list, so that this frame does not keep the start alive.
+    holder = [start]
+    del start
+    return Fit(*em.solve(stream, request, holder.pop(), moments, checkpoint))
+
+
+def _spectrum(
+    stream: Stream, planner: Planner, plan: Plan, request: Request, checkpoint: Checkpoint
+) -> Spectrum:
+    """Follow the plan. An iteration that is asked for a fraction grows until it holds it."""
+    while plan.solver not in _DIRECT:
+        try:
+            spectrum = krylov.solve(stream, request, plan, planner.q, checkpoint)
+        except krylov.TooSlow:
+            plan = plan.alternative or plan
+        else:
+            if not isinstance(request.rank, float):
+                return spectrum
+            census, values = spectrum.census, spectrum.values
+            most = min(census.n_samples - 1, census.n_features)
+            q = rank.reaching(request.rank, values, census.total_variance)
+            if q or len(values) >= most:
+                return replace(spectrum, values=values[:q], vectors=spectrum.vectors[:q])
+            lacking = request.rank * census.total_variance - values.sum()
+            more = max(len(values), ceil(min(lacking / (values[-1] or lacking), most)))
+            planner = replace(planner, q=min(len(values) + more, most))
+            plan = planner.first(request)
+        stream.follow(plan.schedule)
+    return _DIRECT[plan.solver](stream, request)
+
+
+def _check_precision(spectrum: Spectrum, dtype: np.dtype) -> None:
+    """Ask for float64 if float32's rounding could show in the last eigenvalue or in σ²."""
+    if dtype == _FLOAT64:
+        return
+    census, values = spectrum.census, spectrum.values
+    mean = census.total_variance / census.n_features
+    noise = isotropic_fit(values, census)[0] if len(values) < census.n_features else mean
+    # The covariance's rounding is spread over its entries; a product's follows λ₁.
+    if spectrum.report.solver == "covariance":
+        steep = values[-1] < 1e-2 * mean or noise < 1e-4 * mean
+    else:
+        steep = values[-1] < 2e-4 * values[0] or noise < 1e-3 * mean
+    if steep:
+        raise NeedsDoublePrecision
+
+
+def _closed_form(spectrum: Spectrum, passes: int = 0) -> Fit:
+    model = from_spectrum(spectrum.values, spectrum.vectors, spectrum.census)
+    # The last refinement of an iteration's eigenpairs belongs to its last step.
+    objective = [*spectrum.report.objective[:-1], model.log_likelihood]
+    return Fit(
+        model, replace(spectrum.report, passes=passes, objective=objective), spectrum.moments
+    )

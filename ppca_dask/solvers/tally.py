@@ -1,0 +1,55 @@
+"""The column statistics that ride along with a solver's first pass."""
+
+from typing import Any
+
+import numpy as np
+
+from ppca_dask.blocks.block import Block, as_slice
+from ppca_dask.engine.matrix import ROWS
+from ppca_dask.maths.moments import ColumnStats
+from ppca_dask.maths.scaling import Census, Scaling
+from ppca_dask.solvers.request import Request
+
+Pieces = list[tuple[np.ndarray, np.ndarray]]
+"""Column numbers, each beside an array whose last axis covers them."""
+
+
+def tally(block: Block, side: int, width: int) -> tuple[Any, Any]:
+    """One strip's part of the census, in a form that the engine can merge."""
+    if side == ROWS:
+        return int(block.live.sum()), ColumnStats.of(block, width)
+    # Booleans add as `or`: a sample counts if any strip holds something of it.
+    return block.live, [(block.columns, np.stack([block.count, block.mean, block.squares]))]
+
+
+def take_census(merged: tuple[Any, Any], side: int, width: int, request: Request) -> Census:
+    live, stats = merged
+    if side != ROWS:
+        live, stats = int(live.sum()), ColumnStats(*join(stats, width))
+    return request.accept(Census.take(live, stats, request.fitting_scale))
+
+
+def own_factor(block: Block, scaling: Scaling) -> np.ndarray:
+    """D for a block's columns, from its own statistics: exact for a column strip."""
+    return scaling.part(block.columns).factor(ColumnStats.of(block))
+
+
+def join(pieces: Pieces, width: int) -> np.ndarray:
+    whole = np.zeros((len(pieces[0][1]), width))
+    while pieces:
+        columns, piece = pieces.pop()
+        whole[:, as_slice(columns)] = piece
+    return whole
+
+
+def widen(vectors: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Vectors over the kept features, with zeros put in for the others."""
+    if kept.all():
+        return vectors
+    whole = np.zeros((len(vectors), len(kept)), vectors.dtype)
+    whole[:, kept] = vectors
+    return whole
+
+
+def narrow(vectors: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    return vectors if kept.all() else vectors.take(np.flatnonzero(kept), axis=-1)
