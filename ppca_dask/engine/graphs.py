@@ -100,5 +100,5 @@ def _reductions(graph: HighLevelGraph, budget: float) -> list[Key]:
         key
         for name in sorted(chosen)
         for key in graph.layers[name].get_output_keys()
-        if key[0] == name
+        if isinstance(key, tuple) and key[0] == name
     ]

@@ -56,7 +56,8 @@ class Loader:
 
     def arguments(self, strip: Strip, graph: Graph, token: str) -> list[Any]:
         """The arguments of `gather`. Any tasks that they refer to are added to the graph."""
-        readers, chunks = [], []
+        readers = []
+        chunks: list[TaskRef] = []
         for index, field in enumerate(self._matrix.fields):
             if strip.field not in (None, index):
                 continue
@@ -99,7 +100,7 @@ class Loader:
             )
             if inside != tuple(slice(0, high - low) for low, high in bounds):
                 # In a task of its own, so that the rest of the chunk is freed at once.
-                trimmed = (f"trim-chunk-{token}", index, *at)
+                trimmed: Key = (f"trim-chunk-{token}", index, *at)
                 graph[trimmed] = Task(trimmed, _trim, TaskRef(key), inside)
                 key = trimmed
             keys.append(key)

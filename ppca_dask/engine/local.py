@@ -101,11 +101,11 @@ def in_order(calls: Iterable[Callable[[], Any]], threads: int, ahead: int) -> It
 
 def _run_graph(graph: Graph, calls: list[tuple[Any, list[Any]]], label: str, in_flight: int) -> Any:
     """Merge in a chain, which holds one running total where a tree would hold several."""
-    total: Key | None = None
+    total: Key = (label, 0)
     for number, (call, arguments) in enumerate(calls):
         key: Key = (label, number)
         graph[key] = Task(key, call, *arguments)
-        if total is not None:
+        if number:
             key, result = ("merge", number), key
             graph[key] = Task(key, merge, TaskRef(total), TaskRef(result))
         total = key

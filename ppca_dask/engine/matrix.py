@@ -152,7 +152,7 @@ def flatten(values: Any, sample_axes: tuple[int, ...]) -> Any:
     if sparse.issparse(values):
         return values if sample_axes == (0,) else values.T
     if np.ma.isMaskedArray(values):
-        values = values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
+        values = np.ma.filled(values.astype(np.result_type(values.dtype, np.float32)), np.nan)
     values = np.moveaxis(np.asarray(values), sample_axes, range(len(sample_axes)))
     return values.reshape(
         prod(values.shape[: len(sample_axes)]), prod(values.shape[len(sample_axes) :])

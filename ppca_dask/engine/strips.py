@@ -6,7 +6,7 @@ reading each of them once for every piece.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product
+from itertools import pairwise, product
 from math import ceil, prod
 
 import numpy as np
@@ -109,7 +109,7 @@ def _shared_edges(chunkings: tuple[tuple[int, ...], ...]) -> Edges:
 def _joined(edges: Edges, length: int) -> Edges:
     """With neighbouring runs joined, up to the given length."""
     kept = [0]
-    for edge, following in zip(edges[1:], edges[2:], strict=False):
+    for edge, following in pairwise(edges[1:]):
         if following - kept[-1] > length:
             kept.append(edge)
     return (*kept, edges[-1])
@@ -129,7 +129,7 @@ def _pieces(edges: tuple[Edges, ...], most: int) -> tuple[int, ...]:
 def _nth_pieces(edges: Edges, nth: int, pieces: int) -> list[slice]:
     bounds = (
         (start + (stop - start) * nth // pieces, start + (stop - start) * (nth + 1) // pieces)
-        for start, stop in zip(edges, edges[1:], strict=False)
+        for start, stop in pairwise(edges)
     )
     return [slice(start, stop) for start, stop in bounds if stop > start]
 

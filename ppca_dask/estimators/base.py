@@ -141,7 +141,7 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
         )
 
     def _request(self, samples: Samples, weights: np.ndarray) -> Request:
-        return make_request(vars(self), self._noise, samples, weights)
+        return make_request(self.__dict__, self._noise, samples, weights)
 
     def _resources(self, samples: Samples) -> Resources:
         return find_resources(self.memory_limit, samples.matrix.lazy)
@@ -157,7 +157,7 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
     def _remember(self, layout: Layout, names: list[str] | None, sources: list[str]) -> None:
         self._layout, self._sources = layout, sources
         self.n_features_in_ = layout.width
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if names is not None:
             self.feature_names_in_ = np.asarray(names, object)
 

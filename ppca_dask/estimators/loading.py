@@ -23,7 +23,7 @@ def load(path: str | os.PathLike[str], storage_options: dict[str, Any] | None = 
     """
     saved = from_dataset(read_store(path, "model", storage_options=storage_options))
     try:
-        parameters = {
+        parameters: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in saved.parameters.items()
         }

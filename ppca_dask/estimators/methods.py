@@ -129,6 +129,7 @@ class Methods(FittedAttributes):
             raise ValueError(f"n_samples={n_samples!r} must be a whole number from 1.")
         rng = np.random.default_rng(seed_of(random_state))
         rows, *features = chunks if isinstance(chunks, tuple | list) else (chunks,)
+        normal: Any
         if rows is None:
             normal = rng.standard_normal((n_samples, model.q + 1))
         else:

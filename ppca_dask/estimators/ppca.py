@@ -86,7 +86,7 @@ class PPCA(LatentEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the model to X, in which NaN means missing. `y` is ignored."""
         super().fit(X)
-        vars(self).pop("_too_few", None)
+        self.__dict__.pop("_too_few", None)
         return self
 
     @available_if(_can_keep_moments)
@@ -112,7 +112,7 @@ class PPCA(LatentEstimator):
         moments = moments if earlier is None else earlier + moments
         if fit := fitting.fit_moments(moments, request):
             self._finish(fit, weights)
-            vars(self).pop("_too_few", None)
+            self.__dict__.pop("_too_few", None)
         else:
             self._too_few = moments
         if earlier is None:

@@ -14,7 +14,7 @@ _SAMPLE_NAMES = ("samples", "sample", "obs")
 
 
 def sample_dimensions(arrays: Sequence[xr.DataArray], asked: Any) -> tuple[Hashable, ...]:
-    """The dimensions asked for or, by default, time, a dimension named for samples, or the first."""
+    """Those asked for or, by default, time, a dimension named for samples, or the first."""
     shared = [dim for dim in arrays[0].dims if all(dim in array.dims for array in arrays)]
     if asked is None:
         if not shared:

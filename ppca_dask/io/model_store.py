@@ -176,6 +176,7 @@ def _from_format_1(dataset: xr.Dataset) -> SavedModel:
 
     q, uncertainty, moments = dataset.sizes[COMPONENT], None, None
     if has("spread_variance"):
+        rare: tuple[np.ndarray, ...]
         rare = np.zeros(0, np.int64), np.zeros((q * (q + 1) // 2, 0)), np.zeros((q, 0))
         if "spread_features" in dataset:
             rare = tuple(

@@ -140,8 +140,8 @@ class Step:
             where = as_slice(columns[local])
             best = self._regress(where, None if sums is None else sums[:, local])
             estimate = self._estimate(where, best)
-            terms, part = self._summarise(where, estimate, best)
-            slope[:, local], quadratic[:, local], intercept[:, local] = terms
+            rows, part = self._summarise(where, estimate, best)
+            slope[:, local], quadratic[:, local], intercept[:, local] = rows
             pieces.append(Piece(columns[local], estimate, self._uncertainty(where, best.spread)))
             totals += part
         terms = FeatureTerms(self.problem.centre[columns], slope, quadratic, intercept)

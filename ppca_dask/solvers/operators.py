@@ -107,8 +107,7 @@ def _scatter_times(block: Block, parameters: tuple[np.ndarray, np.ndarray]) -> n
 
 
 def _first_scatter_times(block: Block, parameters: tuple[np.ndarray, np.ndarray]) -> Any:
-    vectors, centre = parameters
-    return _scatter_times(block, parameters), tally(block, ROWS, len(centre))
+    return _scatter_times(block, parameters), tally(block, ROWS, len(parameters[1]))
 
 
 def _own_gram_times(block: Block, vectors: np.ndarray, factor: np.ndarray) -> np.ndarray:
