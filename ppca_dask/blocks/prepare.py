@@ -48,7 +48,7 @@ def _prepare_dense(
     owned = raw.flags.writeable and raw.dtype == dtype and raw.flags.forc
     values = raw if owned else np.empty_like(raw, dtype=dtype)
 
-    mask: Mask = FewGaps()
+    mask: Mask = FewGaps(None if len(columns) else np.zeros(len(raw), bool))
     count = np.full(len(columns), float(len(raw)))
     if suspect:
         np.subtract(raw, origin, out=values)

@@ -21,7 +21,6 @@ class Problem:
     """What stays the same in every iteration. Arrays have one entry per feature."""
 
     noise: Noise
-    typical_noise: float
     centre: np.ndarray
     factor: np.ndarray
     """From the input's units to EM's; zero for a feature that is left out."""
@@ -42,10 +41,12 @@ class Totals:
     misfit: float
     """`Σ E[(y − μ)²] / own`: the part of the squared error that does not involve z."""
     log_density: float
-    """All of the objective that depends on neither z, the common noise nor V."""
+    """All of the objective that depends on neither z, the common noise nor a prior."""
+    log_own: float
+    inverse_own: float
     first: np.ndarray
     second: np.ndarray
-    """Of the loadings, weighted by the prior's weight."""
+    """Of the own noise and of the loadings, weighted by the prior's weight."""
     products: np.ndarray
     """Of the coefficients, new stacked on old: enough to tell how far the fit has moved."""
     alignment: float
@@ -77,7 +78,9 @@ class State:
     estimate: Estimate
     common: float
     plain_common: float
+    typical_noise: float
     loadings_prior: Gaussian | None
+    earlier_loadings_prior: Gaussian | None
     latent_prior: Gaussian
     """As the E-step used it."""
     next_latent_prior: Gaussian
@@ -133,7 +136,7 @@ class Step:
         slope, intercept = np.zeros((2, q, len(columns)), dtype)
         quadratic = np.zeros((packed.size(q), len(columns)), dtype)
         pieces = []
-        totals = Totals(0, 0, 0, np.zeros(q), np.zeros((q, q)), np.zeros((2 * q + 2,) * 2), 0)
+        totals = Totals(0, 0, 0, 0, 0, np.zeros(q), np.zeros((q, q)), np.zeros((2 * q + 2,) * 2), 0)
         fitted = np.flatnonzero(self.problem.factor[columns])
         for batch in packed.batches(len(fitted), q):
             local = as_slice(fitted[batch])
@@ -161,12 +164,15 @@ class Step:
         sums = sums.astype(np.float64)
         sums[-q:] *= problem.factor[where]
         squares, weight = problem.squares[where], problem.fade[where]
-        return regress(sums, count, squares, noise, weight, state.loadings_prior, q)
+        prior = state.loadings_prior
+        if self.momentum and prior and state.earlier_loadings_prior:
+            prior = prior.beyond(state.earlier_loadings_prior, self.momentum)
+        return regress(sums, count, squares, noise, weight, prior, q)
 
     def _estimate(self, where: slice | np.ndarray, best: Regression) -> Estimate:
         problem, before = self.problem, self.state.estimate.plain[:, where]
         own = problem.noise.own(
-            best.residual, problem.count[where], problem.fade[where], problem.typical_noise
+            best.residual, problem.count[where], problem.fade[where], self.state.typical_noise
         )
         plain = np.vstack([best.coefficients, own], dtype=before.dtype)
         if not self.momentum:
@@ -199,13 +205,14 @@ class Step:
             second += packed.unpack(spread.loadings @ weight)
             entropy = spread.log_det + np.log(2 * np.pi * np.e * spread.variance)
             log_density += weight @ entropy / 2
-            log_density += problem.noise.log_prior(own, weight, problem.typical_noise)
         both = np.concatenate([used[:-1], old.used[:-1, where]])
         step, stride = (estimate.plain - before[:, where] for before in (old.used, old.plain))
         totals = Totals(
             residual=best.residual.sum(),
             misfit=np.sum((problem.squares[where] + count * constant) / own),
             log_density=log_density,
+            log_own=weight @ np.log(own),
+            inverse_own=weight @ (1 / own),
             first=loadings @ weight,
             second=second,
             products=both @ both.T,
@@ -256,16 +263,21 @@ class Step:
         common, plain_common = self.common(totals)
         objective = latent.evidence + totals.log_density
         objective -= (totals.misfit / common + problem.count.sum() * np.log(common)) / 2
-        prior = None
+        prior, typical = None, 1.0
         if problem.has_prior and not self.last:
             # With m and V at their best, this is all that is left of Σ f KL.
-            prior = Gaussian.from_sums(problem.fade.sum(), totals.first, totals.second)
-            objective -= problem.fade.sum() * prior.log_det / 2
+            weight = problem.fade.sum()
+            prior = Gaussian.from_sums(weight, totals.first, totals.second)
+            objective -= weight * prior.log_det / 2
+            typical = weight / totals.inverse_own
+            objective += problem.noise.log_prior(totals.log_own - weight * np.log(typical))
         return State(
             estimate=estimate,
             common=common,
             plain_common=plain_common,
+            typical_noise=typical,
             loadings_prior=prior,
+            earlier_loadings_prior=self.state.loadings_prior,
             latent_prior=self.state.next_latent_prior,
             next_latent_prior=Gaussian.from_sums(latent.count, latent.first, latent.second),
             carried=carried,
@@ -273,11 +285,12 @@ class Step:
         )
 
 
-def movement(old: State, new: State, products: np.ndarray, fitted: np.ndarray) -> float:
+def movement(old: State, new: State, products: np.ndarray, count: np.ndarray) -> float:
     """How far the fit has moved, whatever z's rotation, and ignoring the prior's creep.
 
     It is the largest of: the root-mean-square change in fitted values, against the noise;
-    the relative change in the noise; and the relative change in any eigenvalue.
+    the relative change in the noise; and the change in any eigenvalue, against itself and
+    the eigenvalues that noise alone would give.
     """
     k = len(products) // 2
     now = new.reduction @ products[:k, :k] @ new.reduction.T
@@ -285,11 +298,12 @@ def movement(old: State, new: State, products: np.ndarray, fitted: np.ndarray) -
     cross = new.reduction @ products[:k, k:] @ old.reduction.T
     matched = np.linalg.svd(cross[:-1, :-1], compute_uv=False).sum() + cross[-1, -1]
     distance = np.trace(now) + np.trace(then) - 2 * matched - 1e-14 * np.trace(now)
-    noise, old_noise = new.noise[fitted], old.noise[fitted]
+    noise, old_noise = new.noise[count > 0], old.noise[count > 0]
     values = np.linalg.eigvalsh(now[:-1, :-1]) + noise.mean()
     old_values = np.linalg.eigvalsh(then[:-1, :-1]) + old_noise.mean()
+    unresolved = noise.sum() / count[count > 0].mean() + 1e-9 * values[-1]
     return max(
         float(np.sqrt(max(distance, 0) / noise.sum())),
         float(np.sqrt(np.mean((noise - old_noise) ** 2)) / noise.mean()),
-        float(np.max(np.abs(values - old_values) / (values + 1e-9 * values[-1]))),
+        float(np.max(np.abs(values - old_values) / (values + unresolved))),
     )

@@ -38,7 +38,8 @@ class Isotropic:
         """The best common variance, given the total expected squared residual."""
         return max(residual / count, self.common_floor)
 
-    def log_prior(self, own: np.ndarray, fade: np.ndarray, typical: float) -> float:
+    def log_prior(self, log_ratio: float) -> float:
+        """Given `Σ f ln(own / typical)`, where the typical noise is their harmonic mean."""
         return 0.0
 
 
@@ -62,10 +63,9 @@ class Diagonal:
     def common(self, residual: float, count: float) -> float:
         return 1.0
 
-    def log_prior(self, own: np.ndarray, fade: np.ndarray, typical: float) -> float:
+    def log_prior(self, log_ratio: float) -> float:
         """An inverse-gamma pull towards the typical noise, so that no rare feature is exact."""
-        ratio = typical / own
-        return float(-_PRIOR_ENTRIES / 2 * fade @ (ratio - 1 - np.log(ratio)))
+        return -_PRIOR_ENTRIES / 2 * log_ratio
 
 
 Noise = Isotropic | Diagonal

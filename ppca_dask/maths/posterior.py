@@ -1,6 +1,7 @@
 """The E-step: from each sample's observed entries to the posterior of its z."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -26,7 +27,14 @@ class Gaussian:
         rounding = 1e-14 * np.trace(second) / weight + 1e-300
         return cls(mean, covariance + rounding * np.eye(len(mean)))
 
-    @property
+    def beyond(self, earlier: "Gaussian", momentum: float) -> "Gaussian":
+        """Further along the way from `earlier`, by a path that stays positive definite."""
+        root = np.linalg.cholesky(self.covariance)
+        growth, axes = np.linalg.eigh(root.T @ earlier.precision @ root)
+        root = root @ axes * growth.clip(0.1, 10) ** (momentum / 2)
+        return Gaussian(self.mean + momentum * (self.mean - earlier.mean), root @ root.T)
+
+    @cached_property
     def precision(self) -> np.ndarray:
         return np.linalg.inv(self.covariance)
 

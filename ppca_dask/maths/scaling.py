@@ -77,6 +77,16 @@ class Census:
         return self.n_gaps / (self.n_gaps + self.stats.count.sum())
 
     @property
+    def excess(self) -> np.ndarray:
+        """What to take off the diagonal of the analysed covariance, if gaps are set to the mean.
+
+        That shrinks a covariance twice, but a variance only once. Left in, the difference
+        passes for components along single features, which EM is slow to be rid of.
+        """
+        seen = self.stats.count / self.n_samples
+        return self.variance * seen * (1 - seen)
+
+    @property
     def log_jacobian(self) -> float:
         """What turns a log-likelihood of the analysed data into one in the input's units."""
         return float(self.stats.count[self.fitted] @ np.log(self.factor[self.fitted]))

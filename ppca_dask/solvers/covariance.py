@@ -32,8 +32,7 @@ def from_moments(moments: Moments, request: Request) -> Spectrum:
     covariance = scatter * factor
     covariance *= factor[:, None]
     if census.n_gaps:
-        # Filling a gap with the mean shrinks a covariance twice, but a variance only once.
-        covariance[np.diag_indices_from(covariance)] *= census.stats.count[fitted] / n
+        covariance[np.diag_indices_from(covariance)] -= census.excess[fitted]
     q = rank.choose(request.rank, covariance, n, census.n_features)
     values, vectors = leading_eigenpairs(covariance, q)
     kept = None if census.n_gaps else moments

@@ -33,7 +33,6 @@ class Iterate:
 
     side: int
     census: Census
-    typical_noise: float
     state: State
     objective: np.ndarray
     steps: np.ndarray
@@ -59,9 +58,7 @@ def begin(spectrum: Spectrum, request: Request, side: int, dtype: np.dtype) -> I
     unit = census.total_variance / d
     seen = np.maximum(census.stats.count / census.n_samples, (1 - census.gap_fraction) / 2)
     values, variance = spectrum.values / unit, census.variance / unit
-    # The covariance solver has already put its diagonal on the scale of the rest.
-    power = 2 if spectrum.report.solver == "covariance" else 1
-    floor = max(variance @ seen**power - values.sum(), 0) / max(d - q, 1)
+    floor = max(variance @ seen**2 - values.sum(), 0) / max(d - q, 1)
     length = np.sqrt(np.maximum(values - floor, 1e-3 * values + 1e-6))
     estimate = Estimate.empty(q, len(fitted), dtype)
     loadings = estimate.used[:q]
@@ -73,8 +70,8 @@ def begin(spectrum: Spectrum, request: Request, side: int, dtype: np.dtype) -> I
     estimate.used[-1] = request.noise.own(np.maximum(left, 0.1), ones, 0 * ones, typical)
     estimate.plain[:] = estimate.used
     common, standard = request.noise.common(typical, 1), Gaussian.standard(q)
-    state = State(estimate, common, common, None, standard, standard, None, -np.inf)
-    return Iterate(side, census, typical, state, np.empty(0), np.empty(0))
+    state = State(estimate, common, common, typical, None, None, standard, standard, None, -np.inf)
+    return Iterate(side, census, state, np.empty(0), np.empty(0))
 
 
 def solve(
@@ -123,7 +120,6 @@ def _problem(now: Iterate, request: Request) -> Problem:
     rare[candidates[rarest]] = True
     return Problem(
         noise=request.noise,
-        typical_noise=now.typical_noise,
         centre=census.stats.mean,
         factor=factor,
         count=count,
@@ -142,7 +138,7 @@ def _advance(now: Iterate, problem: Problem, sweep: Callable[[Step], Outcome]) -
         del state
         state, totals, _ = sweep(Step(problem, now.state))
         run = 0
-    moved = movement(now.state, state, totals.products, now.census.fitted)
+    moved = movement(now.state, state, totals.products, problem.count)
     steps = np.append(now.steps, moved)
     # Plain EM cannot lower the objective, so if it seems to, only rounding is left.
     stalled = not state.objective >= now.state.objective

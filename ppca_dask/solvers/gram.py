@@ -11,7 +11,16 @@ from ppca_dask.maths import rank
 from ppca_dask.maths.scaling import Census, Scaling
 from ppca_dask.maths.subspace import leading_eigenpairs, singular_pairs
 from ppca_dask.solvers.request import Report, Request, Spectrum
-from ppca_dask.solvers.tally import Pieces, join, narrow, own_factor, take_census, tally, widen
+from ppca_dask.solvers.tally import (
+    Pieces,
+    join,
+    narrow,
+    own_factor,
+    row_excess,
+    take_census,
+    tally,
+    widen,
+)
 
 
 def solve(stream: Stream, request: Request) -> Spectrum:
@@ -39,7 +48,10 @@ def components_from(
 
 
 def _gram(block: Block, scaling: Scaling) -> tuple[np.ndarray, Any]:
-    return block.gram(own_factor(block, scaling)), tally(block, COLUMNS, len(scaling.weights))
+    factor = own_factor(block, scaling)
+    gram = block.gram(factor)
+    gram[np.diag_indices_from(gram)] -= row_excess(block, factor)
+    return gram, tally(block, COLUMNS, len(scaling.weights))
 
 
 def _loadings(block: Block, scores: np.ndarray) -> Pieces:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ppca_dask.blocks.block import Block, as_slice
+from ppca_dask.blocks.masks import ManyGaps
 from ppca_dask.engine.matrix import ROWS
 from ppca_dask.maths.moments import ColumnStats
 from ppca_dask.maths.scaling import Census, Scaling
@@ -32,6 +33,13 @@ def take_census(merged: tuple[Any, Any], side: int, width: int, request: Request
 def own_factor(block: Block, scaling: Scaling) -> np.ndarray:
     """D for a block's columns, from its own statistics: exact for a column strip."""
     return scaling.part(block.columns).factor(ColumnStats.of(block))
+
+
+def row_excess(block: Block, factor: np.ndarray) -> np.ndarray:
+    """The dual of `Census.excess`: what to take off the diagonal of a strip's Gram matrix."""
+    if not isinstance(block.mask, ManyGaps):
+        return np.zeros(block.n_rows)
+    return block.squares_times(factor**2) * (1 - block.mask.observed.mean(axis=1))
 
 
 def join(pieces: Pieces, width: int) -> np.ndarray:
