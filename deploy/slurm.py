@@ -1,0 +1,95 @@
+"""Run a ppca-dask command on workers that Slurm starts, and cancel their jobs afterwards.
+
+    python deploy/slurm.py --interface ib0 --jobs 4 -- fit sst.zarr -k 10 --output model.zarr
+
+The compute nodes must see this Python environment and the current folder.
+"""
+
+import argparse
+import contextlib
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from dask_jobqueue import SLURMCluster
+from distributed import Client, Security
+
+from ppca_dask import cli
+
+
+def parse(argv):
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    # No default, so that nothing listens on a network that the user did not choose.
+    add("--interface", required=True, help="the network that the nodes share, such as ib0")
+    add("--jobs", type=int, default=2, help="one worker each (default: %(default)s)")
+    add("--cores", type=int, default=4, help="per job (default: %(default)s)")
+    add("--memory", default="16GB", help="per job (default: %(default)s)")
+    add("--walltime", default="01:00:00", help="per job (default: %(default)s)")
+    add("--partition")
+    add("--account")
+    add("--logs", default="slurm-logs", help="folder for the jobs' output (default: %(default)s)")
+    add("--wait", type=float, default=3600, help="seconds to queue (default: %(default)s)")
+    add("command", nargs="+", help="the arguments for ppca-dask, after --")
+    return parser.parse_args(argv)
+
+
+def throwaway_security(folder):
+    """Write a new self-signed key to `folder`, where the jobs will read it."""
+    made, certificate, key = Security.temporary(), folder / "certificate.pem", folder / "key.pem"
+    certificate.write_text(made.tls_ca_file)
+    key.write_text(made.tls_worker_key)
+    files = {"tls_ca_file": str(certificate)}
+    for role in ("client", "scheduler", "worker"):
+        files |= {f"tls_{role}_cert": str(certificate), f"tls_{role}_key": str(key)}
+    return Security(require_encryption=True, **files)
+
+
+@contextlib.contextmanager
+def slurm_cluster(args):
+    """Yield a cluster with no jobs yet, which accepts only holders of a throwaway TLS key.
+
+    Other people can reach a shared cluster's network, and an open scheduler runs their code
+    under your name.
+    """
+    with (
+        tempfile.TemporaryDirectory(prefix=".dask-keys-", dir=".") as keys,
+        SLURMCluster(
+            job_name="ppca-dask",
+            cores=args.cores,
+            processes=1,
+            memory=args.memory,
+            walltime=args.walltime,
+            queue=args.partition,
+            account=args.account,
+            log_directory=args.logs,
+            interface=args.interface,
+            security=throwaway_security(Path(keys).resolve()),
+            scheduler_options={"dashboard_address": "127.0.0.1:0"},
+            worker_extra_args=["--dashboard-address", "127.0.0.1:0"],
+        ) as cluster,
+    ):
+        yield cluster
+
+
+def main(argv=None):
+    args = parse(argv)
+    # Unwind on these too, or a dropped login would leave the jobs in the queue.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    with slurm_cluster(args) as cluster, Client(cluster) as client:
+        cluster.scale(jobs=args.jobs)
+        print(f"Waiting for a worker. Dashboard: {cluster.dashboard_link}", file=sys.stderr)
+        try:
+            # The others join as their jobs start.
+            client.wait_for_workers(1, timeout=args.wait)
+        except TimeoutError:
+            return f"No worker came within {args.wait:g} s: see squeue, and the logs in {args.logs}"
+        return cli.main(args.command)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
