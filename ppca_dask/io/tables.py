@@ -75,7 +75,7 @@ def write_table(scores: Any, path: str | os.PathLike[str], *, overwrite: bool = 
         atomic_file(path, overwrite=overwrite) as temporary,
         temporary.open("w", encoding="utf-8", newline="") as file,
     ):
-        for number, batch in enumerate(_batches(_labelled(scores))):
+        for number, batch in enumerate(_batches(_without_copies(_labelled(scores)))):
             labels = _sample_labels(batch)
             for name in labels.select_dtypes(_TEXT_TYPES):
                 labels[name] = [_as_text(label, marked) for label in labels[name]]
@@ -151,6 +151,18 @@ def _labelled(scores: Any) -> xr.DataArray:
     numbers = {dim: np.arange(size) for dim, size in scores.sizes.items()}
     unlabelled = {dim: numbers[dim] for dim in scores.dims if dim not in scores.coords}
     return scores.assign_coords(unlabelled).transpose(..., "component")
+
+
+def _without_copies(scores: xr.DataArray) -> xr.DataArray:
+    """Drop coordinates that repeat their dimension's labels, as VCF Zarr's `sample_id` does."""
+    copies = [
+        name
+        for name, coordinate in scores.coords.items()
+        if name not in scores.indexes
+        and coordinate.ndim == 1
+        and coordinate.variable.equals(scores[coordinate.dims[0]].variable)
+    ]
+    return scores.drop_vars(copies)
 
 
 def _batches(scores: xr.DataArray) -> Iterator[xr.DataArray]:

@@ -23,7 +23,7 @@ def named(names):
 def test_pandas_reads_back_every_name_and_digit(tmp_path, suffix, separator):
     scores = named(["NA19916", "a,b", 'say "x"', "tab\there", "two\nlines", "c\r=1", "Zoë", "1200"])
     path = tmp_path / f"scores{suffix}"
-    write_table(scores, path)
+    write_table(scores.assign_coords(sample_id=("samples", scores["samples"].values)), path)
     table = pd.read_csv(path, sep=separator, index_col=0, float_precision="round_trip")
     assert list(table.columns) == ["PC1", "PC2"]
     assert list(table.index) == list(scores["samples"].values)
