@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from ppca_dask.io.geography import geographic
+from ppca_dask.io.layout import Grid
 from ppca_dask.plots.canvas import caption, literal, new_figure
 from ppca_dask.plots.components import Components, choose, patterns_of, titles
 
@@ -96,7 +98,7 @@ def _draw_map(ax: Axes, pattern: xr.DataArray) -> None:
 
 def _plane(pattern: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
     """The horizontal and vertical coordinates: longitude and latitude, if there are both."""
-    lon, lat = _geographic(pattern, "longitude", "east"), _geographic(pattern, "latitude", "north")
+    lon, lat = _geographic(pattern, "longitude"), _geographic(pattern, "latitude")
     if lon is None or lat is None or {*lon.dims, *lat.dims} != set(pattern.dims):
         rows, columns = map(str, pattern.dims)
         return _positions(pattern, columns), _positions(pattern, rows)
@@ -109,16 +111,9 @@ def _plane(pattern: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
     return lon.copy(data=unwrapped), lat
 
 
-def _geographic(pattern: xr.DataArray, standard_name: str, direction: str) -> xr.DataArray | None:
-    for name, coordinate in pattern.coords.items():
-        named = (
-            coordinate.attrs.get("standard_name") == standard_name
-            or str(coordinate.attrs.get("units")).lower().endswith(direction)
-            or str(name).lower() in (standard_name, standard_name[:3])
-        )
-        if named and coordinate.ndim and _is_finite(coordinate):
-            return coordinate
-    return None
+def _geographic(pattern: xr.DataArray, axis: str) -> xr.DataArray | None:
+    found = (pattern[name] for name in geographic(Grid.of(pattern, ()), axis))
+    return next((each for each in found if each.ndim and _is_finite(each)), None)
 
 
 def _positions(pattern: xr.DataArray, dim: str) -> xr.DataArray:

@@ -117,8 +117,9 @@ def draw_series(ax: Axes, scores: xr.DataArray) -> None:
     ax.plot(x.values, lines, color="C0", linewidth=1, alpha=1 if lines.shape[1] == 1 else 0.5)
     ax.axhline(0, color="0.4", linewidth=0.6)
     if x.dtype.kind == "M":
-        from matplotlib.dates import ConciseDateFormatter
+        from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
+        ax.xaxis.set_major_locator(AutoDateLocator(minticks=3, maxticks=7))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
     ax.set_xlabel(label)
 
