@@ -1,0 +1,52 @@
+"""The ``ppca-dask`` command."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from ppca_dask.cli.parser import PROGRAM, parse
+
+FAILED = 1
+INTERRUPTED = 130
+
+# The library raises these with a message that stands alone.
+_EXPLAINED = (ValueError, TypeError, OSError, ImportError, MemoryError)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    try:
+        args = parse(argv)
+    except SystemExit as stop:
+        return int(stop.code or 0)
+
+    def report(kind: str, text: str) -> None:
+        line = " ".join(_redacted(text, args.storage_options).split())
+        print(f"{PROGRAM}: {kind}: {line}", file=sys.stderr)
+
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: report("warning", str(message))
+            # Imported only now, so that --help and usage errors answer at once.
+            import_module(f"{__name__}.{args.command}").run(args)
+    except KeyboardInterrupt:
+        print(f"{PROGRAM}: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except Exception as error:
+        if args.traceback:
+            print(_redacted(traceback.format_exc(), args.storage_options), file=sys.stderr)
+        explained = isinstance(error, _EXPLAINED) and str(error)
+        report("error", explained or f"{type(error).__name__}: {error} (--traceback shows where)")
+        return FAILED
+    return 0
+
+
+def _redacted(text: str, storage_options: dict[str, Any] | None) -> str:
+    from ppca_dask.io.stores import redact
+
+    return redact(text, storage_options)

@@ -1,0 +1,100 @@
+"""Scores and figures: checked before the work starts, and written after it."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from itertools import permutations
+from pathlib import PurePosixPath
+from typing import Any
+
+import xarray as xr
+
+from ppca_dask import plots
+from ppca_dask.cli.console import progress_bar, say
+from ppca_dask.cli.inputs import Data, Model, options_for
+from ppca_dask.io.locations import is_url, local_path
+from ppca_dask.io.stores import atomic_file, check_file, check_output, write_store
+from ppca_dask.io.tables import SEPARATORS, write_plink, write_table
+from ppca_dask.plots.canvas import require_matplotlib
+
+FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".eps", ".tif", ".tiff", ".webp")
+FIGURE_DPI = 150
+
+
+def store_rules(path: str, args: Namespace) -> dict[str, Any]:
+    """The keywords of `check_output` and `write_store`."""
+    return {**_file_rules(args), "storage_options": options_for(path, args)}
+
+
+def check_apart(paths: dict[str, str | None]) -> None:
+    """Refuse outputs of one command that would replace or damage one another."""
+    places = {
+        flag: PurePosixPath(path) if is_url(path) else local_path(path).resolve()
+        for flag, path in paths.items()
+        if path
+    }
+    for inner, outer in permutations(places, 2):
+        if places[inner].is_relative_to(places[outer]):
+            raise ValueError(
+                f"{inner} {paths[inner]} is at or inside {outer} {paths[outer]}. "
+                "Give each output its own path."
+            )
+
+
+def check_scores(path: str, args: Namespace) -> None:
+    suffix = _suffix(path)
+    if suffix == ".zarr":
+        check_output(path, "scores", **store_rules(path, args))
+    elif suffix in SEPARATORS:
+        check_file(path, **_file_rules(args))
+    elif path.endswith(".eigenvec"):
+        for file in (path, f"{path.removesuffix('.eigenvec')}.eigenval"):
+            check_file(file, **_file_rules(args))
+    else:
+        raise ValueError(
+            f"The name for the scores must end in .zarr, .csv, .tsv or .eigenvec, got {path}."
+        )
+
+
+def write_scores(model: Model, data: Data, path: str, args: Namespace) -> None:
+    with progress_bar(args, "scores"):
+        if path.endswith(".eigenvec"):
+            write_plink(model, data, path.removesuffix(".eigenvec"), overwrite=args.overwrite)
+        else:
+            scores = model.project(data) if args.classical else model.transform(data)
+            if _suffix(path) == ".zarr":
+                write_store(
+                    xr.Dataset({"scores": scores}), path, "scores", **store_rules(path, args)
+                )
+            else:
+                write_table(scores, path, overwrite=args.overwrite)
+    say(args, f"Wrote the scores to {path}")
+
+
+def check_figure(path: str, args: Namespace) -> None:
+    require_matplotlib()
+    if _suffix(path) not in FIGURE_SUFFIXES:
+        raise ValueError(f"--figure must end in one of {', '.join(FIGURE_SUFFIXES)}, got {path}.")
+    check_file(path, **_file_rules(args))
+
+
+def write_figure(model: Model, data: Data | None, path: str, args: Namespace) -> None:
+    from matplotlib import pyplot
+
+    # A display that is named but dead, as after an SSH session, would fail any other backend.
+    pyplot.switch_backend("agg")
+    with progress_bar(args, "figure"):
+        figure = plots.summary(model, None if data is None else model.project(data))
+    with atomic_file(path, **_file_rules(args)) as temporary:
+        figure.savefig(temporary, dpi=FIGURE_DPI)
+    pyplot.close(figure)
+    say(args, f"Drew the summary in {path}")
+
+
+def _file_rules(args: Namespace) -> dict[str, Any]:
+    inputs = [getattr(args, name) for name in ("store", "model") if name in args]
+    return {"overwrite": args.overwrite, "inputs": inputs}
+
+
+def _suffix(path: str) -> str:
+    return PurePosixPath(path).suffix.lower()
