@@ -7,7 +7,7 @@ not be joined into strips, and any chunking streams.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from math import prod
+from math import ceil, prod
 from operator import add
 from typing import Any
 from uuid import uuid4
@@ -20,11 +20,12 @@ from ppca_dask.engine.adapters import read_only
 from ppca_dask.engine.chunk_grid import TARGET_CHUNK_BYTES
 from ppca_dask.engine.local import in_order
 from ppca_dask.engine.matrix import COLUMNS, ROWS, Field, TiledMatrix, flatten, unflatten
-from ppca_dask.engine.reader import Reader
+from ppca_dask.engine.reader import Chunks, Reader
 from ppca_dask.engine.resources import local_threads
 from ppca_dask.engine.threads import blas_threads
 
 _SLAB = 2**20  # entries of an in-memory array that one thread takes at a time
+_SUMS_BYTES = 2**26  # the most that one stored tile's sums may take
 _HELD_BYTES = 2**27  # a row of tiles larger than this is read again, not held
 
 Summarise = Callable[[Any, np.ndarray], Any]
@@ -142,7 +143,9 @@ class RowMap:
     def _arrays(self, join: bool) -> list[da.Array]:
         """The fields as Dask arrays that are cut at the same samples."""
         fields = self.matrix.fields
-        arrays = [_as_dask(field, join) for field in fields]
+        # A sample's sums are a symmetric matrix about as wide as the table.
+        most_rows = max(1024, _SUMS_BYTES // (4 * self.table.shape[1] ** 2))
+        arrays = [_as_dask(field, join, most_rows) for field in fields]
         if len(fields) == 1:
             return arrays
         leader = next(i for i, field in enumerate(fields) if field.lazy)
@@ -187,22 +190,39 @@ def _boxed(box: _Box, ndim: int) -> np.ndarray:
     return np.full((1,) * ndim, box, object)
 
 
-def _as_dask(field: Field, join: bool) -> da.Array:
+def _as_dask(field: Field, join: bool, most_rows: int) -> da.Array:
     if isinstance(field.data, Reader):
-        return field.data.lazy(native=True, chunks=_joined_chunks(field) if join else None)
+        chunks = _joined_chunks(field, most_rows) if join else field.data.chunks
+        return field.data.lazy(native=True, chunks=_shortened(chunks, field, most_rows))
     return field.data if field.in_graph else da.from_array(field.data, chunks=-1, name=False)
 
 
-def _joined_chunks(field: Field) -> tuple[tuple[int, ...], ...]:
+def _joined_chunks(field: Field, most_rows: int) -> Chunks:
     """A reader's chunks, with small ones joined: each tile has a fixed cost."""
     chunks = list(field.data.chunks)
     room = TARGET_CHUNK_BYTES // max(field.chunk_bytes, 1)
     for axis in (*reversed(field.feature_axes), *reversed(field.sample_axes)):
+        if axis in field.sample_axes:
+            room = min(room, most_rows // max(_tallest(chunks, field), 1))
         sizes = chunks[axis]
         step = max(1, min(room, len(sizes)))
         chunks[axis] = tuple(sum(sizes[i : i + step]) for i in range(0, len(sizes), step))
         room //= step
     return tuple(chunks)
+
+
+def _shortened(chunks: Chunks, field: Field, most_rows: int) -> Chunks:
+    """With very tall chunks cut, and so read once for each piece: their sums would dwarf them."""
+    axis = max(field.sample_axes, key=lambda axis: max(chunks[axis]))
+    if (pieces := ceil(_tallest(chunks, field) / most_rows)) <= 1:
+        return chunks
+    step = ceil(max(chunks[axis]) / pieces)
+    sizes = tuple(min(step, size - top) for size in chunks[axis] for top in range(0, size, step))
+    return (*chunks[:axis], sizes, *chunks[axis + 1 :])
+
+
+def _tallest(chunks: Sequence[tuple[int, ...]], field: Field) -> int:
+    return prod(max(chunks[axis]) for axis in field.sample_axes)
 
 
 def _over_tiles(

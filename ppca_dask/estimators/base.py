@@ -6,7 +6,6 @@ from dataclasses import asdict, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
@@ -84,7 +83,7 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
         resources = self._resources(samples)
         fit = fitting.fit(samples.matrix, request, resources, self.checkpoint, self.progress)
         self._finish(fit, weights)
-        self._remember(samples.layout, column_names(X), samples.sources)
+        self._remember(samples.layout, samples.sources)
         if not fit.report.converged:
             warnings.warn(
                 f"The {fit.report.solver} solver did not converge in {self.n_iter_} iterations: "
@@ -101,23 +100,21 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
     def to_dataset(self) -> xr.Dataset:
         """The whole model as the Dataset that `save` writes."""
-        parameters = self.get_params()
+        model, parameters = self._model, self.get_params()
         weights = None
         if not isinstance(self.weights, str | None):
             weights, parameters["weights"] = feature_weights(self.weights, self._layout), None
         if not isinstance(self.random_state, int | np.integer):
             parameters["random_state"] = None
         del parameters["checkpoint"]  # It belongs to the run, and to that machine.
-        names = getattr(self, "feature_names_in_", None)
         saved = model_store.SavedModel(
-            model=self._model,
+            model=model,
             layout=self._layout,
             estimator=type(self).__name__,
             parameters=parameters,
             report=asdict(self.report_),
             moments=self._fit.moments,
             weights=weights,
-            feature_names=None if names is None else list(names),
         )
         return model_store.to_dataset(saved)
 
@@ -141,7 +138,7 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
         )
 
     def _request(self, samples: Samples, weights: np.ndarray) -> Request:
-        return make_request(self.__dict__, self._noise, samples, weights)
+        return make_request(vars(self), self._noise, samples, weights)
 
     def _resources(self, samples: Samples) -> Resources:
         return find_resources(self.memory_limit, samples.matrix.lazy)
@@ -154,12 +151,12 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
             )
         self._fit = replace(fit, model=fit.model.rotated()) if self.rotation else fit
 
-    def _remember(self, layout: Layout, names: list[str] | None, sources: list[str]) -> None:
+    def _remember(self, layout: Layout, sources: list[str]) -> None:
         self._layout, self._sources = layout, sources
         self.n_features_in_ = layout.width
         self.__dict__.pop("feature_names_in_", None)
-        if names is not None:
-            self.feature_names_in_ = np.asarray(names, object)
+        if layout.columns is not None:
+            self.feature_names_in_ = np.asarray(layout.columns, object)
 
     @property
     def _repr_html_(self) -> Any:
@@ -169,8 +166,3 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
         if not self.__sklearn_is_fitted__():
             return super()._repr_mimebundle_(**kwargs)
         return {"text/plain": repr(self), "text/html": self._fitted_html()}
-
-
-def column_names(x: Any) -> list[str] | None:
-    named = isinstance(x, pd.DataFrame) and all(isinstance(name, str) for name in x.columns)
-    return list(x.columns) if named else None

@@ -36,5 +36,5 @@ def load(path: str | os.PathLike[str], storage_options: dict[str, Any] | None = 
     if saved.weights is not None:
         estimator.weights = saved.layout.per_feature(saved.weights, "weights")
     estimator._fit = Fit(saved.model, report, saved.moments)
-    estimator._remember(saved.layout, saved.feature_names, [])
+    estimator._remember(saved.layout, [])
     return estimator

@@ -1,5 +1,6 @@
 """What a fitted estimator says about data, and the data that it makes."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,8 +14,8 @@ from ppca_dask.estimators.fitted import FittedAttributes
 from ppca_dask.estimators.parameters import is_count, seed_of
 from ppca_dask.inference import entries
 from ppca_dask.inference import samples as per_sample
-from ppca_dask.inference.features import Matched
-from ppca_dask.io.layout import COMPONENT, SAMPLE
+from ppca_dask.inference.features import Match, Matched
+from ppca_dask.io.layout import COMPONENT, SAMPLE, SECOND_COMPONENT
 from ppca_dask.io.matching import match
 from ppca_dask.io.samples import Samples
 from ppca_dask.io.scores import Scores
@@ -23,12 +24,18 @@ from ppca_dask.io.scores import Scores
 class Methods(FittedAttributes):
     """Each uses a sample's observed entries alone, and is lazy if its input is."""
 
+    def _match(self, x: Any) -> tuple[Samples, Match | None]:
+        samples = Samples.like(x, self._layout)
+        if samples.layout.columns and self._layout.columns:
+            validate_data(self, x, reset=False, skip_check_array=True)
+        return samples, match(self._layout, samples.layout, type(self).__name__)
+
     def _open(self, x: Any) -> tuple[Samples, Matched]:
         model = self._model
-        samples = Samples.like(x, self._layout)
-        if isinstance(x, pd.DataFrame) and hasattr(self, "feature_names_in_"):
-            validate_data(self, x, reset=False, skip_check_array=True)
-        return samples, Matched(model, match(self._layout, samples.layout, type(self).__name__))
+        samples, found = self._match(x)
+        if objection := samples.gaps_objection:
+            warnings.warn(objection, stacklevel=3)
+        return samples, Matched(model, found)
 
     def _framed(self, result: Any, x: Any, like_input: bool) -> Any:
         """A DataFrame for a DataFrame, if `set_output` has asked for pandas."""
@@ -53,10 +60,8 @@ class Methods(FittedAttributes):
         """
         samples, matched = self._open(X)
         mean, covariance = per_sample.posterior(samples.matrix, matched)
-        pair = (COMPONENT, f"{COMPONENT}_2")
-        return samples.per_sample(mean, "scores"), samples.per_sample(
-            covariance, "covariance", pair
-        )
+        covariance = samples.per_sample(covariance, "covariance", (COMPONENT, SECOND_COMPONENT))
+        return samples.per_sample(mean, "scores"), covariance
 
     def project(self, X: Any) -> Any:
         """Classical PC scores on `components_`, by least squares where there are gaps."""
@@ -129,6 +134,11 @@ class Methods(FittedAttributes):
             raise ValueError(f"n_samples={n_samples!r} must be a whole number from 1.")
         rng = np.random.default_rng(seed_of(random_state))
         rows, *features = chunks if isinstance(chunks, tuple | list) else (chunks,)
+        if not (rows is None or rows in ("auto", -1) or is_count(rows)):
+            raise ValueError(
+                f'chunks={chunks!r} must be the samples in a chunk, "auto", or a tuple of that '
+                "and the features' chunks."
+            )
         normal: Any
         if rows is None:
             normal = rng.standard_normal((n_samples, model.q + 1))
@@ -136,4 +146,4 @@ class Methods(FittedAttributes):
             normal = lazy_normal(rng, n_samples, model.q + 1, rows, 8 * self._layout.width)
         tables = self._layout.tables(entries.draw_table(model))
         arrays = [expand(entries.draw, normal, table, tuple(features) or -1) for table in tables]
-        return self._layout.label(arrays, (SAMPLE,), {})
+        return self._layout.label(arrays, (self._layout.free_name(SAMPLE),), {})

@@ -5,11 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import validate_data
 
-from ppca_dask.estimators.base import LatentEstimator, column_names
-from ppca_dask.io.layout import Layout
-from ppca_dask.io.matching import match
+from ppca_dask.estimators.base import LatentEstimator
+from ppca_dask.inference.features import Match
 from ppca_dask.io.samples import Samples
 from ppca_dask.io.weights import feature_weights
 from ppca_dask.maths.moments import Moments
@@ -100,10 +98,8 @@ class PPCA(LatentEstimator):
             samples = Samples.to_fit(X, self.sample_dims)
             layout, order = samples.layout, None
         else:
-            samples, layout = Samples.like(X, self._layout), self._layout
-            if column_names(X) and hasattr(self, "feature_names_in_"):
-                validate_data(self, X, reset=False, skip_check_array=True)
-            order = self._order(samples.layout)
+            (samples, found), layout = self._match(X), self._layout
+            order = _order(found, layout.width)
         weights = feature_weights(self.weights, layout)
         objection = "partial_fit takes only complete samples: use fit, which models gaps."
         request = replace(self._request(samples, weights), gaps_objection=objection)
@@ -115,8 +111,7 @@ class PPCA(LatentEstimator):
             self.__dict__.pop("_too_few", None)
         else:
             self._too_few = moments
-        if earlier is None:
-            self._remember(layout, column_names(X), samples.sources)
+        self._remember(layout, samples.sources + ([] if earlier is None else self._sources))
         return self
 
     def _kept_moments(self) -> Moments | None:
@@ -130,11 +125,14 @@ class PPCA(LatentEstimator):
             )
         return self._fit.moments
 
-    def _order(self, batch: Layout) -> np.ndarray | None:
-        """Which of the batch's features goes in each of the model's places."""
-        found = match(self._layout, batch, type(self).__name__)
-        if found is None:
-            return None
-        if found.flipped is not None or batch.width != self._layout.width or found.index.min() < 0:
-            raise ValueError("partial_fit needs the same variants, and alleles, in every batch.")
-        return np.argsort(found.index)
+
+def _order(found: Match | None, width: int) -> np.ndarray | None:
+    """Which of a batch's features goes in each of the model's places."""
+    if found is None:
+        return None
+    if found.flipped is not None or len(found.index) != width or found.index.min() < 0:
+        raise ValueError(
+            f"partial_fit needs the same variants, and alleles, in every batch, but this one has "
+            f"{len(found.index)} that are not the model's {width}. Select and recode them alike."
+        )
+    return np.argsort(found.index)

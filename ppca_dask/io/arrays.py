@@ -12,15 +12,22 @@ import zarr
 from scipy import sparse
 from sklearn.utils import check_array
 
+from ppca_dask.io.zarr_source import unpacked_reader
+
 _LOAD_BYTES = 2**26  # a variable that xarray has not yet read is loaded if it is this small
 
 
 def unlabelled(x: Any) -> Any:
-    """A NumPy, SciPy sparse, Dask or Zarr array of real numbers, with NaN for missing."""
+    """A NumPy, SciPy sparse or Dask array, or a Reader, of real numbers, with NaN for missing."""
     if isinstance(x, str | os.PathLike | zarr.Group):
         raise TypeError(
             f"Expected an array, but received a {type(x).__name__}. Open a store with "
             "ppca_dask.open_data(path, variable) first."
+        )
+    if hasattr(x, "obs_names") and hasattr(x, "X"):
+        raise TypeError(
+            "Expected an array, but received an AnnData object. Pass its X or one of its layers, "
+            "or open its store with ppca_dask.open_data(path)."
         )
     if hasattr(x, "to_dask_array"):
         x = x.astype(np.float64).to_dask_array()
@@ -35,7 +42,12 @@ def unlabelled(x: Any) -> Any:
     else:
         x = _in_memory(x)
     require_real(x.dtype, "The data")
-    return x
+    return unpacked_reader(x) if isinstance(x, zarr.Array) else x
+
+
+def column_names(x: Any) -> tuple[str, ...] | None:
+    named = isinstance(x, pd.DataFrame) and all(isinstance(name, str) for name in x.columns)
+    return tuple(x.columns) if named else None
 
 
 def values_of(array: xr.DataArray) -> Any:
@@ -49,6 +61,8 @@ def values_of(array: xr.DataArray) -> Any:
         }
         with dask.config.set({"array.chunk-size": "32MiB"}):
             array = array.chunk(chunks)
+    if not isinstance(array.dtype, np.dtype):
+        return array.data.to_numpy(np.float64, na_value=np.nan)  # One of pandas' nullable types.
     return array.data if array.chunks is not None else array.to_numpy()
 
 
@@ -60,19 +74,27 @@ def require_real(dtype: Any, what: str) -> None:
         )
 
 
+def _numeric_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    """With columns of objects or categories turned into numbers, if that is what they hold."""
+    numbers = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
+    others = [at for at, dtype in enumerate(frame.dtypes) if dtype.kind not in "biuf"]
+    columns = {at: frame.iloc[:, at].astype(object) for at in others}
+    wrong = [at for at in others if pd.api.types.infer_dtype(columns[at].dropna()) not in numbers]
+    if wrong:
+        raise ValueError(
+            f"The columns {frame.columns[wrong[:10]].tolist()} must hold real numbers, but hold "
+            f"{frame.dtypes.iloc[wrong[0]]} values. Convert them, drop them, or move them to the "
+            "index."
+        )
+    frame = frame.copy(deep=False)
+    for at, column in columns.items():
+        frame.isetitem(at, column.to_numpy(np.float64, na_value=np.nan))
+    return frame
+
+
 def _in_memory(x: Any) -> Any:
     if isinstance(x, pd.DataFrame):
-        kinds = {name: x.dtypes.iloc[i].kind for i, name in enumerate(x.columns)}
-        text = [name for name, kind in kinds.items() if kind not in "biuf"]
-        try:
-            x = x.astype({name: "Float64" for name in text if kinds[name] == "O"}) if text else x
-        except (ValueError, TypeError):
-            kinds = dict.fromkeys(text, "text")
-        if wrong := [name for name in text if kinds[name] != "O"]:
-            raise ValueError(
-                f"The columns {wrong[:10]} must hold real numbers, but do not. Drop them, or "
-                "move them to the index."
-            )
+        x = _numeric_columns(x)
     elif isinstance(x, np.ma.MaskedArray) and x.dtype.kind in "biuf":
         return x if x.ndim > 1 else check_array(x.data)
     elif isinstance(x, np.matrix):

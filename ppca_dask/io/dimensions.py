@@ -4,6 +4,7 @@ import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -35,8 +36,8 @@ def sample_dimensions(arrays: Sequence[xr.DataArray], asked: Any) -> tuple[Hasha
 def sample_axes(ndim: int, asked: Any) -> tuple[int, ...]:
     """The same for an array without labels, whose dimensions have only numbers."""
     axes = (0,) if asked is None else tuple(asked) if isinstance(asked, list | tuple) else (asked,)
-    if all(isinstance(axis, int) and -ndim <= axis < ndim for axis in axes):
-        axes = tuple(axis % ndim for axis in axes)
+    if all(isinstance(axis, int | np.integer) and -ndim <= axis < ndim for axis in axes):
+        axes = tuple(int(axis) % ndim for axis in axes)
         if 0 < len(set(axes)) == len(axes) < ndim:
             return axes
     raise ValueError(

@@ -3,12 +3,13 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import xarray as xr
 
 COMPONENT = "component"
+SECOND_COMPONENT = "component_2"
 SAMPLE = "sample"
 
 Kind = Literal["array", "dataarray", "dataset"]
@@ -26,6 +27,8 @@ class Grid:
     coords: Mapping[Hashable, Any] = field(default_factory=dict)
     name: Hashable | None = None
     attrs: Mapping[str, Any] = field(default_factory=dict)
+    columns: tuple[str, ...] | None = None
+    """A DataFrame's column names, if they are all text."""
 
     @classmethod
     def of(cls, array: xr.DataArray, sample_dims: Sequence[Hashable]) -> "Grid":
@@ -55,6 +58,21 @@ class Layout:
     def width(self) -> int:
         return sum(grid.size for grid in self.grids)
 
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        return self.grids[0].columns
+
+    @property
+    def sample_axes(self) -> tuple[int, ...]:
+        """The sample dimensions of an unlabelled array, which are numbers."""
+        return cast(tuple[int, ...], self.sample_dims)
+
+    def free_name(self, name: str) -> str:
+        """A name for a new dimension that no feature's dimension or coordinate has."""
+        while any(name in grid.dims or name in grid.coords for grid in self.grids):
+            name += "_"
+        return name
+
     def split(self, per_feature: np.ndarray) -> list[np.ndarray]:
         """From (..., d) to one array (..., *shape) for each grid."""
         ends = np.cumsum([grid.size for grid in self.grids])[:-1]
@@ -80,6 +98,9 @@ class Layout:
     ) -> Any:
         """Label one array for each grid. With no `name`, they are the variables themselves."""
         if self.kind == "array":
+            if name is None and len(leading) == len(self.sample_dims):
+                # With no names to go by, the samples must stand where the input had them.
+                return np.moveaxis(arrays[0], tuple(range(len(leading))), self.sample_axes)
             return arrays[0]
         labelled = []
         for array, grid in zip(arrays, self.grids, strict=True):

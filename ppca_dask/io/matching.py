@@ -10,6 +10,7 @@ import xarray as xr
 from ppca_dask.inference.features import Match
 from ppca_dask.io.geography import geographic
 from ppca_dask.io.layout import Grid, Layout
+from ppca_dask.io.store_encoding import plain_labels
 from ppca_dask.io.variants import has_variants, match_variants
 
 _TOLERANCE = 1e-6  # of a coordinate's magnitude: the same grid in float32 and in float64
@@ -39,14 +40,12 @@ def locate(wanted: pd.Index, among: pd.Index, dim: Hashable, whose: str) -> np.n
             f"The labels of {dim!r} differ from {whose}, and cannot be matched because "
             f"{_some(among[among.duplicated()])} occur twice. Put them in the same order."
         )
-    if {wanted.dtype.kind, among.dtype.kind} <= set(
-        "iuf"
-    ) and "f" in wanted.dtype.kind + among.dtype.kind:
-        order = among.argsort()
-        known = among[order].astype(np.float64)
-        tolerance = _TOLERANCE * np.abs(known).max()
-        found = known.get_indexer(wanted.astype(np.float64), "nearest", tolerance=tolerance)
-        found = np.where(found < 0, -1, order[found])
+    kinds = {wanted.dtype.kind, among.dtype.kind}
+    if "f" in kinds and kinds <= set("iuf"):
+        found = _nearest(wanted.to_numpy(np.float64), among.to_numpy(np.float64))
+    elif among.inferred_type == "string" and wanted.dtype.kind == "O":
+        # A saved model holds as text the labels that Zarr has no type for, such as intervals.
+        found = among.get_indexer(plain_labels(wanted.to_numpy()))
     else:
         found = among.get_indexer(wanted)
     if (found < 0).any():
@@ -56,6 +55,16 @@ def locate(wanted: pd.Index, among: pd.Index, dim: Hashable, whose: str) -> np.n
             "Select or regrid so that they agree."
         )
     return found
+
+
+def _nearest(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Equal but for rounding, which is never allowed a tenth of the spacing."""
+    order = np.argsort(among)[: np.count_nonzero(~np.isnan(among))]
+    known = among[order]
+    spacing = np.diff(known).min(initial=np.inf)
+    tolerance = min(_TOLERANCE * np.abs(known).max(initial=0), spacing / 10)
+    found = pd.Index(known).get_indexer(wanted, "nearest", tolerance=tolerance)
+    return np.append(order, -1)[found]
 
 
 def _check_shapes(fitted: Layout, new: Layout, estimator: str) -> None:
@@ -82,9 +91,9 @@ def _match_grid(fitted: Grid, new: Grid) -> np.ndarray:
                 f"{numbers.sizes[dim]} ({fitted.describe()}). Select or regrid so that they "
                 "agree; reindex marks the points that the data lacks as missing."
             )
-        if dim in fitted.coords and dim in new.coords:
-            wanted, among = new.coords[dim].to_index(), fitted.coords[dim].to_index()
-            found = locate(wanted, among, dim, "the model's")
+        if (key := _identifier(fitted, new, dim)) is not None:
+            wanted, among = new.coords[key].to_index(), fitted.coords[key].to_index()
+            found = locate(wanted, among, key, "the model's")
             if len(np.unique(found)) < size:
                 raise ValueError(f"The data repeats labels along {dim!r}, and the model does not.")
             numbers = numbers.isel({dim: found})
@@ -99,6 +108,19 @@ def _match_grid(fitted: Grid, new: Grid) -> np.ndarray:
             stacklevel=2,
         )
     return index
+
+
+def _identifier(fitted: Grid, new: Grid, dim: Hashable) -> Hashable | None:
+    """The dimension's own labels or else a coordinate of distinct names, such as stations have."""
+    shared = [
+        name
+        for name, coord in fitted.coords.items()
+        if name in new.coords and coord.dims == new.coords[name].dims == (dim,)
+    ]
+    if dim in shared:
+        return dim
+    texts = (name for name in shared if fitted.coords[name].dtype.kind in "OSTU")
+    return next((name for name in texts if fitted.coords[name].to_index().is_unique), None)
 
 
 def _flat(grid: Grid, name: Hashable) -> np.ndarray:

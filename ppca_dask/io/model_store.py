@@ -1,22 +1,54 @@
 """A fitted model as a Dataset, and back. The manual's page on saved models gives the format."""
 
 import json
-from collections.abc import Hashable
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from ppca_dask.io.layout import COMPONENT, Grid, Layout
+from ppca_dask.io.layout_store import StoredLayout
+from ppca_dask.maths import packed
 from ppca_dask.maths.model import LatentModel, Uncertainty
 from ppca_dask.maths.moments import ColumnStats, Moments
 
 FORMAT = 1
-_VERSION, _DESCRIPTION = "ppca_dask_format", "ppca_dask_model"
+_VERSION = "ppca_dask_format"
+
+# Each array's name and long name. Those of a feature have its dimensions last.
+_PER_FEATURE = {
+    "components": "orthonormal principal axes of the analysed data",
+    "loadings": "loadings: x = mean + z @ loadings + noise",
+    "mean": None,  # It is the input's own quantity, and so has the input's attributes.
+    "noise": "noise variance, in the input's units squared",
+    "deviation": "standard deviation",
+    "factor": "weight over scale: analysed data = factor * (x - mean)",
+    "weights": "weights, as given",
+    "uncertainty_variance": "variance that the uncertain mean and loadings add to a prediction",
+    "uncertainty_shared": "variance of each loading, where it has no covariance of its own",
+    "moments_count": "number of samples in which the feature is observed",
+    "moments_mean": "mean of the samples so far",
+    "moments_squares": "sum of squares about the mean",
+}
+_WHOLE_MODEL = {
+    "explained_variance": ((COMPONENT,), "eigenvalue of the analysed covariance, with divisor n"),
+    "explained_variance_ratio": ((COMPONENT,), "fraction of the total variance"),
+    "total_variance": ((), "total variance of the analysed data"),
+    "log_likelihood": ((), "log-likelihood of the observed training entries"),
+    "n_samples": ((), "number of samples that held any data"),
+    "rotation": ((COMPONENT, "unrotated_component"), "loadings = rotation @ unrotated loadings"),
+    "objective": (("iteration",), "log-likelihood, or its bound, after each iteration"),
+    "uncertainty_features": (("rare_feature",), "position of a rarely seen feature"),
+    "uncertainty_covariance": (("component_pair", "rare_feature"), "covariance of its loadings"),
+    "uncertainty_centre": ((COMPONENT, "rare_feature"), "z at which it is predicted best"),
+    "moments_scatter": (("scatter_row", "scatter_column"), "sum of centred outer products"),
+}
+_RESERVED = {*_PER_FEATURE, *_WHOLE_MODEL, *(d for dims, _ in _WHOLE_MODEL.values() for d in dims)}
 _MASKED = ("components", "loadings", "noise", "deviation")
-_IN_UNITS = ("mean", "loadings", "deviation")
+_IN_UNITS = ("loadings", "deviation", "moments_mean")
+_RARE = ("features", "covariance", "centre")
 _STATS = ("count", "mean", "squares")
 
 
@@ -32,34 +64,31 @@ class SavedModel:
     moments: Moments | None = None
     weights: np.ndarray | None = None
     """One for each feature, if they were given as an array."""
-    feature_names: list[str] | None = field(default=None)
 
 
 def to_dataset(saved: SavedModel) -> xr.Dataset:
-    model, layout = saved.model, saved.layout
-    variables = _whole_model_variables(saved)
-    for name, values in _per_feature(saved).items():
-        for index, (grid, part) in enumerate(zip(layout.grids, layout.split(values), strict=True)):
-            dims = (COMPONENT,) * (values.ndim - 1) + _dims(grid)
-            units = grid.attrs.get("units") if name in _IN_UNITS else None
-            attrs = {} if units is None else {"units": units}
-            variables[_prefix(layout, index) + name] = xr.Variable(dims, part, attrs)
-    coords = {COMPONENT: xr.Variable(COMPONENT, np.arange(model.q))}
-    grids = [_store_grid(grid, coords, variables) for grid in layout.grids]
-    description = {
+    layout = saved.layout
+    stored = StoredLayout.of(layout, _RESERVED)
+    variables = {}
+    for name, values in _arrays(saved).items():
+        if name in _WHOLE_MODEL:
+            dims, long_name = _WHOLE_MODEL[name]
+            variables[name] = xr.Variable(dims, values, {"long_name": long_name})
+            continue
+        leading = (COMPONENT,) * (values.ndim - 1)
+        parts = zip(stored.places, layout.grids, layout.split(values), strict=True)
+        for (prefix, dims), grid, part in parts:
+            variables[prefix + name] = xr.Variable((*leading, *dims), part, _attrs(name, grid))
+    attrs = {
+        _VERSION: FORMAT,
         "estimator": saved.estimator,
-        "parameters": saved.parameters,
-        "report": saved.report,
-        "feature_names": saved.feature_names,
-        "kind": layout.kind,
-        "sample_dims": layout.sample_dims,
-        "grids": grids,
-        "n_samples": model.n_samples,
-        "total_variance": model.total_variance,
-        "log_likelihood": model.log_likelihood,
+        "parameters": _json(saved.parameters),
+        "report": _json({key: value for key, value in saved.report.items() if key != "objective"}),
+        "layout": _json(stored.description),
     }
-    text = json.dumps(description, default=_plain)
-    return xr.Dataset(variables, coords, {_VERSION: FORMAT, _DESCRIPTION: text})
+    coords = {COMPONENT: np.arange(saved.model.q), **stored.coords}
+    # A copy, so that editing the Dataset cannot change the model.
+    return xr.Dataset(variables, coords, attrs).copy(deep=True)
 
 
 def from_dataset(dataset: xr.Dataset) -> SavedModel:
@@ -73,140 +102,108 @@ def from_dataset(dataset: xr.Dataset) -> SavedModel:
         if version != FORMAT:
             raise KeyError(_VERSION)
         return _from_format_1(dataset)
-    except (KeyError, TypeError, ValueError, IndexError) as error:
+    except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
         raise ValueError(
             f"{name} is not a whole model: {type(error).__name__}: {error}. Copy or save it again."
         ) from error
 
 
-def _per_feature(saved: SavedModel) -> dict[str, np.ndarray]:
+def _arrays(saved: SavedModel) -> dict[str, Any]:
+    """Every array by its name in the store, with the features of all variables side by side."""
     model = saved.model
-    arrays = {
-        name: np.where(np.isnan(model.mean), np.nan, getattr(model, name)) for name in _MASKED
-    }
-    arrays.update(mean=model.mean, factor=model.factor)
-    if doubt := model.uncertainty:
-        arrays.update(spread_variance=doubt.variance, spread_shared=doubt.shared)
-    if saved.moments:
-        arrays.update({f"moments_{name}": getattr(saved.moments.stats, name) for name in _STATS})
+    masked = np.isnan(model.mean)
+    arrays: dict[str, Any] = {n: np.where(masked, np.nan, getattr(model, n)) for n in _MASKED}
+    arrays.update(
+        mean=model.mean,
+        factor=model.factor,
+        explained_variance=model.eigenvalues,
+        explained_variance_ratio=model.eigenvalues / model.total_variance,
+        total_variance=model.total_variance,
+        log_likelihood=model.log_likelihood,
+        n_samples=model.n_samples,
+        rotation=model.rotation,
+        objective=np.array(saved.report["objective"], np.float64),
+    )
     if saved.weights is not None:
         arrays["weights"] = saved.weights
+    if doubt := model.uncertainty:
+        kept = ("variance", "shared", *(_RARE if len(doubt.features) else ()))
+        arrays.update({f"uncertainty_{name}": getattr(doubt, name) for name in kept})
+    if saved.moments:
+        arrays.update({f"moments_{name}": getattr(saved.moments.stats, name) for name in _STATS})
+        arrays["moments_scatter"] = saved.moments.scatter
     return arrays
 
 
-def _whole_model_variables(saved: SavedModel) -> dict[Hashable, xr.Variable]:
-    model = saved.model
-    variables: dict[Hashable, Any] = {
-        "explained_variance": (COMPONENT, model.eigenvalues),
-        "explained_variance_ratio": (COMPONENT, model.eigenvalues / model.total_variance),
-        "rotation": ((COMPONENT, "unrotated_component"), model.rotation),
-    }
-    if (doubt := model.uncertainty) and len(doubt.features):
-        variables["spread_features"] = ("rare_feature", doubt.features)
-        variables["spread_covariance"] = (("component_pair", "rare_feature"), doubt.covariance)
-        variables["spread_centre"] = ((COMPONENT, "rare_feature"), doubt.centre)
-    if saved.moments:
-        variables["moments_scatter"] = (("scatter_row", "scatter_column"), saved.moments.scatter)
-    return {name: xr.Variable(*parts) for name, parts in variables.items()}
+def _attrs(name: str, grid: Grid) -> Mapping[str, Any]:
+    if name == "mean":
+        return grid.attrs
+    in_units = name in _IN_UNITS and "units" in grid.attrs
+    return {"long_name": _PER_FEATURE[name], **({"units": grid.attrs["units"]} if in_units else {})}
 
 
-def _dims(grid: Grid) -> tuple[str, ...]:
-    if grid.dims or not grid.shape:
-        return tuple(map(str, grid.dims))
-    return (
-        ("feature",)
-        if len(grid.shape) == 1
-        else tuple(f"feature_{i}" for i in range(len(grid.shape)))
+def _json(value: Any) -> str:
+    return json.dumps(
+        value, default=lambda x: x.tolist() if isinstance(x, np.ndarray | np.generic) else str(x)
     )
-
-
-def _prefix(layout: Layout, index: int) -> str:
-    if layout.kind != "dataset":
-        return ""
-    name = str(layout.grids[index].name)
-    return f"{name}." if name.isidentifier() else f"{index}."
-
-
-def _store_grid(
-    grid: Grid, coords: dict[str, xr.Variable], variables: dict[Hashable, xr.Variable]
-) -> dict[str, Any]:
-    """Add the grid's coordinates to `coords`, and describe where they went."""
-    stored, stacked = [], {}
-    for name, coord in grid.coords.items():
-        if name in grid.dims and isinstance(index := coord.to_index(), pd.MultiIndex):
-            stacked[str(name)] = list(index.names)
-            continue
-        key = str(name)
-        if key in variables or key == COMPONENT or not key.replace(" ", "_").isidentifier():
-            key = key if name in grid.dims and key not in variables else _free_name(coords)
-        values = np.asarray(coord.values)
-        if values.dtype == object and pd.api.types.infer_dtype(values.ravel()) in _AS_TEXT:
-            values = np.where(pd.isna(values), "", values).astype(str)
-        attrs = {k: v for k, v in coord.attrs.items() if k != "bounds"}
-        coords[key] = xr.Variable(tuple(map(str, coord.dims)), values, attrs)
-        stored.append([name, key])
-    about = {"name": grid.name, "dims": grid.dims, "shape": grid.shape, "attrs": grid.attrs}
-    return {**about, "coords": stored, "stacked": stacked}
-
-
-_AS_TEXT = ("string", "boolean", "interval", "empty", "mixed-integer")
-
-
-def _free_name(coords: dict[str, xr.Variable]) -> str:
-    return f"coordinate_{len(coords)}"
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
 def _from_format_1(dataset: xr.Dataset) -> SavedModel:
-    about = json.loads(dataset.attrs[_DESCRIPTION])
-    grids = tuple(_restore_grid(dataset, grid) for grid in about["grids"])
-    layout = Layout(about["kind"], grids, tuple(about["sample_dims"]))
-
-    def has(name: str) -> bool:
-        return _prefix(layout, 0) + name in dataset.data_vars
-
-    def flat(name: str) -> np.ndarray:
-        arrays = [dataset[_prefix(layout, i) + name].values for i in range(len(grids))]
-        pairs = zip(arrays, grids, strict=True)
-        parts = [x.reshape(*x.shape[: x.ndim - len(g.shape)], g.size) for x, g in pairs]
-        return np.concatenate(parts, axis=-1)
-
-    q, uncertainty, moments = dataset.sizes[COMPONENT], None, None
-    if has("spread_variance"):
-        rare: tuple[np.ndarray, ...]
-        rare = np.zeros(0, np.int64), np.zeros((q * (q + 1) // 2, 0)), np.zeros((q, 0))
-        if "spread_features" in dataset:
-            rare = tuple(
-                dataset[f"spread_{n}"].values for n in ("features", "covariance", "centre")
-            )
-        uncertainty = Uncertainty(flat("spread_variance"), flat("spread_shared"), *rare)
-    if has("moments_count"):
-        stats = ColumnStats(*(flat(f"moments_{name}") for name in _STATS))
-        moments = Moments(about["n_samples"], stats, dataset["moments_scatter"].values)
+    coords = {str(name): variable for name, variable in dataset.variables.items()}
+    stored = StoredLayout(coords, json.loads(dataset.attrs["layout"]))
+    attrs = [dataset[f"{prefix}mean"].attrs for prefix, _ in stored.places]
+    layout = stored.restored(dataset.sizes, attrs)
+    arrays = _read_arrays(dataset, stored)
     model = LatentModel(
-        mean=flat("mean"),
-        factor=flat("factor"),
-        eigenvalues=dataset["explained_variance"].values,
-        rotation=dataset["rotation"].values,
-        uncertainty=uncertainty,
-        **{name: np.nan_to_num(flat(name), copy=False) for name in _MASKED},
-        **{name: about[name] for name in ("n_samples", "total_variance", "log_likelihood")},
+        mean=arrays["mean"],
+        factor=arrays["factor"],
+        eigenvalues=arrays["explained_variance"],
+        rotation=arrays["rotation"],
+        total_variance=float(arrays["total_variance"]),
+        n_samples=int(arrays["n_samples"]),
+        log_likelihood=float(arrays["log_likelihood"]),
+        uncertainty=_uncertainty(arrays),
+        **{name: np.nan_to_num(arrays[name], copy=False) for name in _MASKED},
     )
+    moments = None
+    if "moments_scatter" in arrays:
+        stats = ColumnStats(*(arrays[f"moments_{name}"] for name in _STATS))
+        moments = Moments(model.n_samples, stats, arrays["moments_scatter"])
     return SavedModel(
         model=model,
         layout=layout,
+        estimator=dataset.attrs["estimator"],
+        parameters=json.loads(dataset.attrs["parameters"]),
+        report={**json.loads(dataset.attrs["report"]), "objective": arrays["objective"].tolist()},
         moments=moments,
-        weights=flat("weights") if has("weights") else None,
-        **{name: about[name] for name in ("estimator", "parameters", "report", "feature_names")},
+        weights=arrays.get("weights"),
     )
 
 
-def _restore_grid(dataset: xr.Dataset, about: dict[str, Any]) -> Grid:
-    labels = xr.Dataset(coords={name: dataset.variables[key] for name, key in about["coords"]})
-    if about["stacked"]:
-        labels = labels.set_index(about["stacked"])
-    shape, dims = tuple(about["shape"]), tuple(about["dims"])
-    return Grid(shape, dims, labels.coords, about["name"], about["attrs"])
+def _read_arrays(dataset: xr.Dataset, stored: StoredLayout) -> dict[str, np.ndarray]:
+    """The inverse of what `to_dataset` does to `_arrays`."""
+
+    def flat(key: str, dims: tuple[str, ...]) -> np.ndarray:
+        values = dataset.variables[key].transpose(..., *dims).values
+        return values.reshape(*values.shape[: values.ndim - len(dims)], -1)
+
+    arrays = {
+        name: dataset.variables[name].transpose(*dims).values
+        for name, (dims, _) in _WHOLE_MODEL.items()
+        if name in dataset
+    }
+    for name in _PER_FEATURE:
+        if stored.places[0][0] + name in dataset:
+            parts = [flat(prefix + name, dims) for prefix, dims in stored.places]
+            arrays[name] = np.concatenate(parts, axis=-1)
+    return arrays
+
+
+def _uncertainty(arrays: Mapping[str, np.ndarray]) -> Uncertainty | None:
+    if "uncertainty_variance" not in arrays:
+        return None
+    q = len(arrays["loadings"])
+    rare = [np.zeros(0, np.int64), np.zeros((packed.size(q), 0)), np.zeros((q, 0))]
+    if "uncertainty_features" in arrays:
+        rare = [arrays[f"uncertainty_{name}"] for name in _RARE]
+    return Uncertainty(arrays["uncertainty_variance"], arrays["uncertainty_shared"], *rare)

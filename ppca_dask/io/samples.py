@@ -8,9 +8,11 @@ import numpy as np
 import xarray as xr
 
 from ppca_dask.engine.matrix import COLUMNS, Field, TiledMatrix
-from ppca_dask.io.arrays import unlabelled, values_of
+from ppca_dask.io.arrays import column_names, unlabelled, values_of
 from ppca_dask.io.dimensions import sample_axes, sample_dimensions
-from ppca_dask.io.layout import COMPONENT, Grid, Layout, coords_over
+from ppca_dask.io.layout import COMPONENT, SECOND_COMPONENT, Grid, Layout, coords_over
+from ppca_dask.io.suspicions import check_decoded, false_gaps
+from ppca_dask.io.vcf import GENOTYPES
 
 _ONLY_SAMPLE = "__sample__"  # stands in for the sample dimension of a single field
 
@@ -27,17 +29,11 @@ class Samples:
         if not isinstance(x, xr.DataArray | xr.Dataset):
             return cls._unlabelled(x, sample_dims)
         arrays = _variables(x, sample_dims)
-        for array in arrays:
-            if array.ndim < 2 and len(arrays) == 1:
-                raise ValueError(
-                    f"Expected samples × features, but the data has only the dimensions "
-                    f"{array.dims}. Add a feature dimension with expand_dims."
-                )
-            if COMPONENT in array.dims:
-                raise ValueError(
-                    f"The data has a dimension called {COMPONENT!r}, which the results need for "
-                    f"themselves. Rename it: x.rename({COMPONENT}='part')."
-                )
+        if len(arrays) == 1 and arrays[0].ndim < 2:
+            raise ValueError(
+                f"Expected samples × features, but the data has only the dimensions "
+                f"{arrays[0].dims}. Add a feature dimension with expand_dims."
+            )
         return cls._labelled(x, arrays, sample_dimensions(arrays, sample_dims))
 
     @classmethod
@@ -47,7 +43,9 @@ class Samples:
             return cls._unlabelled(x, fitted.sample_dims if fitted.kind == "array" else None)
         if fitted.kind == "array":
             arrays = _variables(x, None)
-            return cls._labelled(x, arrays, sample_dimensions(arrays, None))
+            by_position = len(arrays) == 1 and fitted.sample_dims != (0,)
+            asked = [arrays[0].dims[axis] for axis in fitted.sample_axes] if by_position else None
+            return cls._labelled(x, arrays, sample_dimensions(arrays, asked))
         arrays = _fitted_variables(x, fitted)
         found = []
         for array, grid in zip(arrays, fitted.grids, strict=True):
@@ -71,13 +69,16 @@ class Samples:
         matrix = TiledMatrix((field,))
         if np.isnan(field.shape(COLUMNS)).any():
             matrix = matrix.with_known_sizes()
-        grid = Grid(matrix.fields[0].shape(COLUMNS))
+        grid = Grid(matrix.fields[0].shape(COLUMNS), columns=column_names(x))
         return cls(matrix, Layout("array", (grid,), field.sample_axes))
 
     @classmethod
     def _labelled(
         cls, x: Any, arrays: Sequence[xr.DataArray], dims: tuple[Hashable, ...]
     ) -> "Samples":
+        for array in arrays:
+            _check_names(array)
+            check_decoded(array)
         fields = tuple(Field.of(values_of(array), array.get_axis_num(dims)) for array in arrays)
         grids = tuple(Grid.of(array, dims) for array in arrays)
         layout = Layout("dataset" if isinstance(x, xr.Dataset) else "dataarray", grids, dims)
@@ -86,21 +87,13 @@ class Samples:
     @property
     def sources(self) -> list[str]:
         """The stores that the data came from, as far as is known."""
-        return [str(x.encoding["source"]) for x in self.arrays if "source" in x.encoding]
+        found = (np.atleast_1d(array.encoding.get("source", [])) for array in self.arrays)
+        return [str(source) for sources in found for source in sources]
 
     @property
     def gaps_objection(self) -> str | None:
         """Why this data's NaN may not be gaps at all."""
-        for array in self.arrays:
-            about = array.encoding
-            format_2 = "compressors" in about and about.get("serializer") is None
-            if format_2 and about.get("_FillValue") == 0 and "scale_factor" not in about:
-                return (
-                    "xarray made NaN of every zero, because this Zarr format 2 store has "
-                    "fill_value=0. Open it with ppca_dask.open_data, which keeps zeros; or, if "
-                    'they do mean missing, delete x.encoding["_FillValue"].'
-                )
-        return None
+        return next(filter(None, map(false_gaps, self.arrays)), None)
 
     def per_sample(self, values: Any, name: str, trailing: tuple[str, ...] = (COMPONENT,)) -> Any:
         """Label an array over the samples, and then over the components."""
@@ -124,10 +117,21 @@ class Samples:
         return results[0]
 
 
+def _check_names(array: xr.DataArray) -> None:
+    for name in (COMPONENT, SECOND_COMPONENT):
+        if name in array.dims or (name in array.coords and array.coords[name].ndim):
+            raise ValueError(
+                f"The data has a dimension or coordinate called {name!r}, which the results need "
+                f"for themselves. Rename it: x.rename({name}='part')."
+            )
+
+
 def _variables(x: xr.DataArray | xr.Dataset, sample_dims: Any) -> list[xr.DataArray]:
     """A Dataset's variables, less those that describe its coordinates."""
     if isinstance(x, xr.DataArray):
         return [x]
+    if GENOTYPES in x:
+        check_decoded(x[GENOTYPES])
     described = {
         str(about.get(key))
         for variable in x.variables.values()

@@ -4,12 +4,11 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import xarray as xr
-import zarr
 from scipy import sparse
 
+from ppca_dask.engine.reader import Reader
 from ppca_dask.io.arrays import unlabelled, values_of
 from ppca_dask.io.layout import COMPONENT, SAMPLE, Layout, coords_over
 
@@ -36,11 +35,13 @@ class Scores:
             values, dims = values_of(z), z.dims[:-1]
             coords = coords_over(z, dims)
         else:
-            values = unlabelled(da.from_zarr(z) if isinstance(z, zarr.Array) else z)
+            values = unlabelled(z)
+            values = values.lazy() if isinstance(values, Reader) else values
             values = values.toarray() if sparse.issparse(values) else values
             dims = layout.sample_dims
             if len(dims) != values.ndim - 1:
-                dims = (*(f"{SAMPLE}_{axis}" for axis in range(values.ndim - 2)), SAMPLE)
+                names = (*(f"{SAMPLE}_{axis}" for axis in range(values.ndim - 2)), SAMPLE)
+                dims = tuple(map(layout.free_name, names))
         if values.shape[-1:] != components.shape or not np.isin(components, range(q)).all():
             raise ValueError(
                 f"The scores have the shape {values.shape}, but their last axis must hold the "

@@ -51,7 +51,7 @@ def restored(variables: Mapping[str, xr.Variable], attrs: Mapping[str, Any]) -> 
 def _storable_variable(variable: xr.Variable, storage_options: StorageOptions) -> xr.Variable:
     attrs = {name: value for name, value in variable.attrs.items() if name not in _PACKING}
     is_number = isinstance(variable.dtype, np.dtype) and variable.dtype.kind in "biufc"
-    data = variable.data if is_number else _plain_labels(np.asarray(variable.values))
+    data = variable.data if is_number else plain_labels(np.asarray(variable.values))
     result = xr.Variable(variable.dims, data, _json_attributes(attrs, storage_options))
     if not is_number:
         kept = ("units", "calendar")
@@ -83,7 +83,7 @@ def _time_dtype(times: xr.Variable) -> np.dtype[Any]:
     return np.dtype(np.int64)
 
 
-def _plain_labels(values: np.ndarray) -> np.ndarray:
+def plain_labels(values: np.ndarray) -> np.ndarray:
     """Text as Python strings, which are stored with variable length; dates as they are."""
     if values.dtype.kind in "biufcmM":
         return values

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from ppca_dask.io.arrays import require_real
 from ppca_dask.io.geography import root_cosine
 from ppca_dask.io.layout import Grid, Layout
 from ppca_dask.io.matching import locate
@@ -13,8 +15,6 @@ from ppca_dask.io.matching import locate
 
 def feature_weights(weights: Any, layout: Layout) -> np.ndarray:
     """NaN is kept: it is fine over a mask, which only the fit can tell."""
-    if weights is None:
-        return np.ones(layout.width)
     parts = [_on_grid(_for_variable(weights, grid), grid).ravel() for grid in layout.grids]
     flat = np.concatenate(parts)
     if (flat < 0).any() or np.isinf(flat).any():
@@ -28,6 +28,8 @@ def feature_weights(weights: Any, layout: Layout) -> np.ndarray:
 def _for_variable(weights: Any, grid: Grid) -> Any:
     if not isinstance(weights, Mapping):
         return weights
+    if grid.columns is not None:
+        return pd.Series(weights)
     if grid.name not in weights:
         raise ValueError(
             f"weights has entries for {list(weights)}, but none for the variable {grid.name!r}."
@@ -37,13 +39,19 @@ def _for_variable(weights: Any, grid: Grid) -> Any:
 
 def _on_grid(weights: Any, grid: Grid) -> np.ndarray:
     sizes = dict(zip(grid.dims, grid.shape, strict=False))
+    if weights is None:
+        return np.ones(grid.shape)
+    if isinstance(weights, pd.Series) and not isinstance(weights.index, pd.RangeIndex):
+        weights = _in_order(weights, grid)
     if isinstance(weights, str):
         if weights != "coslat":
             raise ValueError(f'weights={weights!r} is not known. Use None, "coslat" or an array.')
         return root_cosine(grid).set_dims(sizes).values
     if isinstance(weights, xr.DataArray) and grid.dims:
         return _by_label(weights, grid).set_dims(sizes).values.astype(np.float64)
-    values = np.ma.filled(np.ma.asarray(weights, np.float64), np.nan)
+    values = np.ma.asarray(weights)
+    require_real(values.dtype, "weights")
+    values = np.ma.filled(values.astype(np.float64), np.nan)
     try:
         return np.broadcast_to(values, grid.shape)
     except ValueError:
@@ -51,6 +59,17 @@ def _on_grid(weights: Any, grid: Grid) -> np.ndarray:
             f"weights of shape {values.shape} do not broadcast over the features, which have the "
             f"shape {grid.shape}."
         ) from None
+
+
+def _in_order(weights: pd.Series, grid: Grid) -> pd.Series:
+    """In the order of the features' own labels, if they have one list of them."""
+    if grid.columns is not None:
+        labels = pd.Index(grid.columns)
+    elif len(grid.dims) == 1 and grid.dims[0] in grid.coords:
+        labels = grid.coords[grid.dims[0]].to_index()
+    else:
+        return weights
+    return weights.iloc[locate(labels, weights.index, labels.name or "columns", "the weights'")]
 
 
 def _by_label(weights: xr.DataArray, grid: Grid) -> xr.Variable:

@@ -9,8 +9,10 @@ from typing import Any
 import xarray as xr
 import zarr
 
+from ppca_dask.engine.reader import Reader
 from ppca_dask.engine.zarr_reader import ZarrReader
 from ppca_dask.io.cf_variables import Catalogue, StoredVariable, Wanted
+from ppca_dask.io.unpacking import unpacked
 from ppca_dask.io.zarr_nodes import Node, dimension_names, members
 
 
@@ -33,6 +35,12 @@ def open_group(group: zarr.Group, wanted: Wanted, name: str) -> xr.Dataset:
 def open_array(array: zarr.Array, key: str, name: str) -> xr.Dataset:
     """Open an array that is in no group, as the variable `key`."""
     return Catalogue(name, {key: _variable(array, "")}, {}).open([key])
+
+
+def unpacked_reader(array: zarr.Array) -> Reader:
+    """The values that `open_data` would give, without their labels."""
+    variable = _variable(array, "")
+    return unpacked(variable.reader(), variable.attrs)
 
 
 def _refuse_damage(

@@ -1,0 +1,34 @@
+"""Stores that count their reads, and a measure of memory."""
+
+import tracemalloc
+from collections import Counter
+
+import dask
+from zarr.storage import MemoryStore, WrapperStore
+
+
+class CountingStore(WrapperStore):
+    """Counts the reads of each chunk of the array called `name`."""
+
+    def __init__(self, store=None, name="sst", reads=None):
+        super().__init__(MemoryStore() if store is None else store)
+        self.name, self.reads = name, Counter() if reads is None else reads
+
+    def with_read_only(self, read_only=False):
+        return CountingStore(self._store.with_read_only(read_only), self.name, self.reads)
+
+    async def get(self, key, prototype, byte_range=None):
+        if key.startswith(f"{self.name}/c/"):
+            self.reads[key] += 1
+        return await super().get(key, prototype, byte_range)
+
+
+def peak_bytes(work):
+    """The most memory that `work` holds, on two threads, and its result."""
+    tracemalloc.start()
+    try:
+        with dask.config.set(scheduler="threads", num_workers=2):
+            result = work()
+        return tracemalloc.get_traced_memory()[1], result
+    finally:
+        tracemalloc.stop()

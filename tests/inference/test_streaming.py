@@ -1,0 +1,61 @@
+"""Lazy results hold a few chunks at a time, however the store is cut."""
+
+import dask
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+from numpy.testing import assert_allclose
+
+from ppca_dask import PPCA, open_data
+from ppca_dask.engine import lazy
+from tests.inference.dense import draw
+from tests.inference.stores import CountingStore, peak_bytes
+
+
+@pytest.fixture(scope="module")
+def wide():
+    x = draw(n=500, d=200, holes="gappy").astype("f4")
+    model = PPCA(3).fit(np.tile(x[:20], 100)[:, :20_000])
+    return np.tile(x, (2, 100)), model
+
+
+@pytest.mark.parametrize(
+    ("chunks", "opener"),
+    [((1000, 250), open_data), ((1000, 250), dask.array.from_zarr), ((15, 20_000), open_data)],
+)
+def test_results_stream(wide, chunks, opener, tmp_path, monkeypatch):
+    x, model = wide
+    monkeypatch.setattr(lazy, "_HELD_BYTES", x.nbytes // 8)
+    monkeypatch.setattr(lazy, "TARGET_CHUNK_BYTES", 2**20)
+    zarr.create_array(tmp_path, data=x, chunks=chunks, compressors=None)
+    data = opener(tmp_path)
+    lazy_results = *model.impute(data, True), model.reconstruct(data), model.transform(data)
+    corners = [result[:2, :200] for result in lazy_results]
+    eager = *model.impute(x[:2], True), model.reconstruct(x[:2]), model.transform(x[:2])
+    for corner, expected in zip(dask.compute(*corners), eager, strict=True):
+        assert_allclose(corner, expected[:, :200], 1e-4, 1e-4)
+    peak, _ = peak_bytes(lambda: dask.compute(*(result.sum() for result in lazy_results)))
+    assert peak < x.nbytes / 3
+
+
+def test_sums_of_very_tall_chunks_are_bounded(tmp_path, monkeypatch):
+    monkeypatch.setattr(lazy, "_SUMS_BYTES", 2**22)
+    x = draw(n=100_000, d=16, holes="gappy").astype("f4")
+    model = PPCA(12, tol=0.1).fit(x[:500])
+    stored = zarr.create_array(tmp_path, data=x, chunks=(len(x), 4))
+    peak, total = peak_bytes(lambda: np.nansum(model.transform(stored)).compute())
+    assert total == pytest.approx(np.nansum(model.transform(x)), rel=1e-4)
+    assert peak < 8 * len(x) * (12 * 13 // 2)  # One tile's sums, were it left whole.
+
+
+def test_nothing_is_read_until_asked_and_then_once():
+    store, x = CountingStore(), draw(holes="gappy")
+    xr.DataArray(x, dims=("time", "site"), name="sst").chunk(time=20, site=5).to_zarr(store)
+    model = PPCA(2).fit(xr.DataArray(x, dims=("time", "site")))
+    data = open_data(store)
+    store.reads.clear()
+    both = model.impute(data, return_std=True)
+    assert not store.reads
+    dask.compute(both)
+    assert list(store.reads.values()) == [1] * 9
