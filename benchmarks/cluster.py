@@ -64,7 +64,9 @@ def time_fit_and_iteration(workers, tall, gappy):
         _warm_up()
         seconds, model = best_time(lambda: PPCA(COMPONENTS).fit(open_data(tall)), budget=8)
         # The difference leaves out the first pass and the start, which both fits share.
-        (short, few), (long, many) = iterate(1), iterate(4)
+        (short, few), (long, many) = iterate(1), iterate(6)
+    if many <= few or long <= short:
+        raise RuntimeError("the extra EM iterations took no measurable time")
     return describe(model) | {"Tall fit": seconds, "EM iteration": (long - short) / (many - few)}
 
 
