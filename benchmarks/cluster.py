@@ -10,7 +10,7 @@ import numpy as np
 
 from . import harness, reference
 from .contenders import describe
-from .data import dataset, spiked
+from .data import dataset, knock_out, spiked
 from .harness import COMPONENTS, CORES, best_time, clock, fresh, local_client, verdict
 
 TOLERANCE = 1e-4
@@ -46,7 +46,8 @@ def _warm_up():
 
     from ppca_dask import PPCA
 
-    PPCA(2).fit(da.from_array(spiked(4000, 8), chunks=(100, 8)))
+    for gaps in (0, 0.2):
+        PPCA(2).fit(da.from_array(knock_out(spiked(4000, 64), gaps), chunks=(500, 64)))
 
 
 def time_fit_and_iteration(workers, tall, gappy):
@@ -66,7 +67,7 @@ def time_fit_and_iteration(workers, tall, gappy):
         # The difference leaves out the first pass and the start, which both fits share.
         (short, few), (long, many) = iterate(1), iterate(6)
     if many <= few or long <= short:
-        raise RuntimeError("the extra EM iterations took no measurable time")
+        raise RuntimeError(f"{few} EM iterations took {short:.2f} s, and {many} took {long:.2f} s")
     return describe(model) | {"Tall fit": seconds, "EM iteration": (long - short) / (many - few)}
 
 
