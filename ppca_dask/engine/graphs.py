@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable, Sequence
 from math import prod
 from typing import Any
+from uuid import uuid4
 
 import dask.array as da
 import numpy as np
 from dask._task_spec import convert_legacy_graph
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
-from dask.task_spec import Alias, DataNode, GraphNode, TaskRef
+from dask.task_spec import Alias, DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
 
 from ppca_dask.engine.adapters import with_our_reader
@@ -47,6 +48,25 @@ class SourceGraph:
             is_future = isinstance(value, TaskRef)
             self._tasks[key] = Alias(key, value.key) if is_future else DataNode(key, value)
 
+    def in_two_passes(self, array: da.Array) -> da.Array:
+        """The array, with its chunks read once for the reductions and again after them."""
+        first, second = uuid4().hex, uuid4().hex
+        graph: Graph = {}
+        self.add_tasks(graph, self.reductions, first)
+        for key in self.reductions:
+            self._tasks[key] = Alias(key, self.renamed(key, first))
+        later: Graph = {}
+        self.add_tasks(later, flatten(array.__dask_keys__()), second)
+        # Whatever could start early waits at one gate: a scheduler would run it all, and hold it.
+        gate = f"reductions-{second}"
+        results = {self.renamed(key, second) for key in self.reductions} & later.keys()
+        graph[gate] = Task(gate, _nothing, *map(TaskRef, results))
+        at_hand = results | {key for key, task in later.items() if isinstance(task, DataNode)}
+        for key, task in later.items():
+            early = key not in at_hand and task.dependencies <= at_hand
+            graph[key] = Task(key, _after, TaskRef(gate), task) if early else task
+        return da.Array(graph, f"{array.name}-{second}", array.chunks, meta=array._meta)
+
     def renamed(self, key: Key, token: str) -> Key:
         """A key of its own for each run, so that a cluster never serves a stale chunk."""
         if key not in self._tasks:
@@ -66,6 +86,27 @@ class SourceGraph:
                 else:
                     graph[name] = task.substitute(names, key=name)
                 waiting.extend(names)
+
+
+def streaming(array: da.Array, least_bytes: int) -> da.Array:
+    """The same array, still lazy, fit to be consumed a few chunks at a time.
+
+    One of fewer than `least_bytes` may as well be held whole.
+    """
+    graph = array.__dask_graph__()
+    if not isinstance(graph, HighLevelGraph):
+        return array
+    if array.nbytes > least_bytes and _reductions(graph, array.nbytes / 4):
+        return SourceGraph([array], np.inf).in_two_passes(array)
+    return da.Array(_with_our_readers(graph), array.name, array.chunks, meta=array._meta)
+
+
+def _nothing(*_: Any) -> None:
+    return None
+
+
+def _after(_: None, value: Any) -> Any:
+    return value
 
 
 def _with_our_readers(graph: HighLevelGraph) -> HighLevelGraph:

@@ -18,6 +18,7 @@ from dask.graph_manipulation import clone
 
 from ppca_dask.engine.adapters import read_only
 from ppca_dask.engine.chunk_grid import TARGET_CHUNK_BYTES
+from ppca_dask.engine.graphs import streaming
 from ppca_dask.engine.local import in_order
 from ppca_dask.engine.matrix import COLUMNS, ROWS, Field, TiledMatrix, flatten, unflatten
 from ppca_dask.engine.reader import Chunks, Reader
@@ -25,6 +26,7 @@ from ppca_dask.engine.resources import local_threads
 from ppca_dask.engine.threads import blas_threads
 
 _SLAB = 2**20  # entries of an in-memory array that one thread takes at a time
+_SMALL_BYTES = 2**20  # Dask chunks smaller than this are joined
 _SUMS_BYTES = 2**26  # the most that one stored tile's sums may take
 _HELD_BYTES = 2**27  # a row of tiles larger than this is read again, not held
 
@@ -194,7 +196,13 @@ def _as_dask(field: Field, join: bool, most_rows: int) -> da.Array:
     if isinstance(field.data, Reader):
         chunks = _joined_chunks(field, most_rows) if join else field.data.chunks
         return field.data.lazy(native=True, chunks=_shortened(chunks, field, most_rows))
-    return field.data if field.in_graph else da.from_array(field.data, chunks=-1, name=False)
+    if not field.in_graph:
+        return da.from_array(field.data, chunks=-1, name=False)
+    array = streaming(field.data, _HELD_BYTES)
+    # xarray's groupby leaves one sample in each chunk. Larger ones are not worth moving.
+    if join and not field.density and array.size > 0 and field.chunk_bytes < _SMALL_BYTES:
+        return array.rechunk(_joined_chunks(field, most_rows), method="tasks")
+    return array
 
 
 def _joined_chunks(field: Field, most_rows: int) -> Chunks:

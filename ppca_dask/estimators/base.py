@@ -100,11 +100,11 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
     def to_dataset(self) -> xr.Dataset:
         """The whole model as the Dataset that `save` writes."""
-        model, parameters = self._model, self.get_params()
+        model, parameters = self._model, dict(self._parameters)
         weights = None
-        if not isinstance(self.weights, str | None):
-            weights, parameters["weights"] = feature_weights(self.weights, self._layout), None
-        if not isinstance(self.random_state, int | np.integer):
+        if isinstance(parameters["weights"], np.ndarray):
+            weights, parameters["weights"] = parameters["weights"], None
+        if not isinstance(parameters["random_state"], int | np.integer):
             parameters["random_state"] = None
         del parameters["checkpoint"]  # It belongs to the run, and to that machine.
         saved = model_store.SavedModel(
@@ -138,7 +138,7 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
         )
 
     def _request(self, samples: Samples, weights: np.ndarray) -> Request:
-        return make_request(vars(self), self._noise, samples, weights)
+        return make_request(self.get_params(deep=False), self._noise, samples, weights)
 
     def _resources(self, samples: Samples) -> Resources:
         return find_resources(self.memory_limit, samples.matrix.lazy)
@@ -149,7 +149,12 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
                 f"weights is NaN at {unweighted} features that hold data. Give them a weight, "
                 "or 0 to leave them out."
             )
-        self._fit = replace(fit, model=fit.model.rotated()) if self.rotation else fit
+        self._keep(replace(fit, model=fit.model.rotated()) if self.rotation else fit, weights)
+
+    def _keep(self, fit: Fit, weights: np.ndarray | None) -> None:
+        self._fit, self._parameters = fit, self.get_params(deep=False)
+        if not isinstance(self.weights, str | None):
+            self._parameters["weights"] = weights
 
     def _remember(self, layout: Layout, sources: list[str]) -> None:
         self._layout, self._sources = layout, sources

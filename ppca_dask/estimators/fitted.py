@@ -20,8 +20,9 @@ class FittedAttributes:
 
     _fit: Fit
     _layout: Layout
+    _parameters: dict[str, Any]
+    """As they were for the fit, whatever has been set since. Array weights are flat."""
     noise_variance_: Any
-    rotation: str | None
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fit" in vars(self)
@@ -39,8 +40,7 @@ class FittedAttributes:
         return self._fit.model
 
     def _per_feature(self, values: np.ndarray, name: str, in_units: bool = False) -> Any:
-        masked = np.isnan(self._model.mean)
-        values = np.where(masked, np.nan, values) if masked.any() else values
+        values = np.where(np.isnan(self._model.mean), np.nan, values)  # Also a copy to edit.
         return self._layout.per_feature(values, name, in_units)
 
     @property
@@ -60,7 +60,7 @@ class FittedAttributes:
     @property
     def explained_variance_(self) -> np.ndarray:
         """The eigenvalues of the analysed data's covariance, with divisor n."""
-        return self._model.eigenvalues
+        return self._model.eigenvalues.copy()
 
     @property
     def explained_variance_ratio_(self) -> np.ndarray:
@@ -69,7 +69,8 @@ class FittedAttributes:
     @property
     def rotated_variance_(self) -> np.ndarray:
         """The variance that each rotated component accounts for."""
-        if self.rotation is None:
+        self._require_fit()
+        if self._parameters["rotation"] is None:
             raise AttributeError('rotated_variance_ needs a model with rotation="varimax".')
         return self._model.rotated_variance
 
@@ -128,6 +129,7 @@ class FittedAttributes:
         n_effective : float, optional
             The number of independent samples, where that is less than `n_samples_`.
         """
+        self._require_fit()
         if n_effective is not None and not n_effective > 0:
             raise ValueError(f"n_effective={n_effective!r} must be positive.")
         return self._model.eigenvalue_errors(n_effective or self.n_samples_)
@@ -181,7 +183,7 @@ class FittedAttributes:
             "share": [f"{value:.2%}" for value in ratio],
             "cumulative": [f"{value:.2%}" for value in ratio.cumsum()],
         }
-        if self.rotation is not None:
+        if self._parameters["rotation"] is not None:
             columns["rotated share"] = [f"{value:.2%}" for value in self.rotated_variance_ratio_]
         rows = list(zip(*columns.values(), strict=True))
         if len(rows) > _LISTED_COMPONENTS:

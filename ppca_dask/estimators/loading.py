@@ -34,7 +34,7 @@ def load(path: str | os.PathLike[str], storage_options: dict[str, Any] | None = 
             f"{redact(path)} describes an estimator that is not known ({error}). Save it again."
         ) from error
     if saved.weights is not None:
-        estimator.weights = saved.layout.per_feature(saved.weights, "weights")
-    estimator._fit = Fit(saved.model, report, saved.moments)
+        estimator.weights = saved.layout.per_feature(saved.weights.copy(), "weights")
+    estimator._keep(Fit(saved.model, report, saved.moments), saved.weights)
     estimator._remember(saved.layout, [])
     return estimator

@@ -79,7 +79,10 @@ class Methods(FittedAttributes):
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples` over the samples that hold data, computed at once."""
         samples, matched = self._open(X)
-        return float(np.nanmean(per_sample.log_density(samples.matrix, matched)))
+        densities = np.asarray(per_sample.log_density(samples.matrix, matched))
+        if np.isnan(densities).all():
+            raise ValueError("Nothing is observed at the model's features, so X has no score.")
+        return float(np.nanmean(densities))
 
     def reconstruct(self, X: Any, components: int | Sequence[int] | None = None) -> Any:
         """The classical reconstruction of X, in its own units.

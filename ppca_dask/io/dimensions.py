@@ -30,6 +30,10 @@ def sample_dimensions(arrays: Sequence[xr.DataArray], asked: Any) -> tuple[Hasha
             f"sample_dims={asked!r} must name one or more different dimensions of the data, "
             f"which has {tuple(shared)}" + (" in every variable." if len(arrays) > 1 else ".")
         )
+    if len(arrays) == 1 and len(dims) == len(shared):
+        raise ValueError(
+            f"sample_dims={asked!r} takes every dimension of the data. Leave one for the features."
+        )
     return dims
 
 

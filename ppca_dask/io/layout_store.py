@@ -58,7 +58,7 @@ class StoredLayout:
                 grids.append(Grid(shape, dims, self._labels(about), _hashable(about["name"]), own))
         return Layout(kind, tuple(grids), tuple(map(_hashable, self.description["sample_dims"])))
 
-    def _name(self, key: str) -> Hashable:
+    def _name(self, key: Hashable) -> Hashable:
         return _hashable(self.description["renamed"].get(key, key))
 
     def _labels(self, about: Mapping[str, Any]) -> xr.Coordinates:
@@ -72,14 +72,16 @@ class StoredLayout:
                 )
             coords[self._name(key)] = (tuple(map(self._name, stored.dims)), values, stored.attrs)
         labels = xr.Dataset(coords=coords)
-        for dim, levels in about["stacked"].items():
-            labels = labels.set_index({self._name(dim): list(map(self._name, levels))})
-        return labels.coords
+        stacked: dict[Any, Any] = {
+            self._name(dim): list(map(self._name, levels))
+            for dim, levels in about["stacked"].items()
+        }
+        return labels.set_index(stacked).coords
 
 
 def _stored_names(layout: Layout, reserved: Container[str]) -> dict[Hashable, str]:
     given = dict.fromkeys(name for grid in layout.grids for name in (*grid.dims, *grid.coords))
-    names = {}
+    names: dict[Hashable, str] = {}
     for name in given:
         if isinstance(name, str) and _is_plain(name) and name not in reserved:
             names[name] = name
@@ -114,7 +116,7 @@ def _stored_coords(grid: Grid, names: Mapping[Hashable, str]) -> dict[str, xr.Va
     return {
         names[name]: xr.Variable(
             [names[dim] for dim in coord.dims],
-            plain_labels(np.asarray(coord.values)),
+            plain_labels(np.asarray(coord.to_index() if coord.ndim == 1 else coord.values)),
             # The bounds themselves are not kept.
             {key: value for key, value in coord.attrs.items() if key != "bounds"},
         )

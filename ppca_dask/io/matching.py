@@ -1,7 +1,8 @@
 """Match new data's features to a fitted model's, by label."""
 
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,6 +32,26 @@ def match(fitted: Layout, new: Layout, estimator: str) -> Match | None:
     return None if np.array_equal(index, np.arange(start)) else Match(index)
 
 
+def order_along(
+    dim: Hashable, wanted: Mapping[Any, Any], among: Mapping[Any, Any], whose: str
+) -> np.ndarray | None:
+    """`locate` by the dimension's labels, or else by a coordinate of distinct names or numbers.
+
+    Without either the order is taken as it stands, unless some coordinate contradicts it.
+    """
+    shared = [n for n in among if n in wanted and among[n].dims == wanted[n].dims == (dim,)]
+    keys = [dim] if dim in shared else [name for name in shared if among[name].dtype.kind != "f"]
+    for key in keys:
+        if key == dim or among[key].to_index().is_unique:
+            return locate(wanted[key].to_index(), among[key].to_index(), key, whose)
+    if differing := [key for key in keys if not wanted[key].variable.equals(among[key].variable)]:
+        raise ValueError(
+            f"The coordinates {differing} differ from {whose}, and {dim!r} has no distinct labels "
+            "to match by. Put them in the same order."
+        )
+    return None
+
+
 def locate(wanted: pd.Index, among: pd.Index, dim: Hashable, whose: str) -> np.ndarray:
     """The position in `among` of each wanted label."""
     if wanted.equals(among):
@@ -43,11 +64,12 @@ def locate(wanted: pd.Index, among: pd.Index, dim: Hashable, whose: str) -> np.n
     kinds = {wanted.dtype.kind, among.dtype.kind}
     if "f" in kinds and kinds <= set("iuf"):
         found = _nearest(wanted.to_numpy(np.float64), among.to_numpy(np.float64))
-    elif among.inferred_type == "string" and wanted.dtype.kind == "O":
-        # A saved model holds as text the labels that Zarr has no type for, such as intervals.
-        found = among.get_indexer(plain_labels(wanted.to_numpy()))
-    else:
+    elif isinstance(among, pd.MultiIndex):
         found = among.get_indexer(wanted)
+    else:
+        # As a saved model holds them: labels that Zarr has no type for are text.
+        plain = [pd.Index(plain_labels(np.asarray(labels))) for labels in (among, wanted)]
+        found = plain[0].get_indexer(plain[1])
     if (found < 0).any():
         raise ValueError(
             f"{int((found < 0).sum())} of the data's {len(wanted)} labels along {dim!r} are not "
@@ -91,9 +113,7 @@ def _match_grid(fitted: Grid, new: Grid) -> np.ndarray:
                 f"{numbers.sizes[dim]} ({fitted.describe()}). Select or regrid so that they "
                 "agree; reindex marks the points that the data lacks as missing."
             )
-        if (key := _identifier(fitted, new, dim)) is not None:
-            wanted, among = new.coords[key].to_index(), fitted.coords[key].to_index()
-            found = locate(wanted, among, key, "the model's")
+        if (found := order_along(dim, new.coords, fitted.coords, "the model's")) is not None:
             if len(np.unique(found)) < size:
                 raise ValueError(f"The data repeats labels along {dim!r}, and the model does not.")
             numbers = numbers.isel({dim: found})
@@ -108,19 +128,6 @@ def _match_grid(fitted: Grid, new: Grid) -> np.ndarray:
             stacklevel=2,
         )
     return index
-
-
-def _identifier(fitted: Grid, new: Grid, dim: Hashable) -> Hashable | None:
-    """The dimension's own labels or else a coordinate of distinct names, such as stations have."""
-    shared = [
-        name
-        for name, coord in fitted.coords.items()
-        if name in new.coords and coord.dims == new.coords[name].dims == (dim,)
-    ]
-    if dim in shared:
-        return dim
-    texts = (name for name in shared if fitted.coords[name].dtype.kind in "OSTU")
-    return next((name for name in texts if fitted.coords[name].to_index().is_unique), None)
 
 
 def _flat(grid: Grid, name: Hashable) -> np.ndarray:

@@ -102,6 +102,10 @@ class Samples:
         dims = self.layout.sample_dims
         result = xr.DataArray(values, coords_over(self.arrays[0], dims), (*dims, *trailing), name)
         result = result.assign_coords({dim: np.arange(result.sizes[dim]) for dim in trailing})
+        if _ONLY_SAMPLE in dims:
+            given = self.arrays[0].coords.items()
+            own = {key: c.variable for key, c in given if not c.ndim and key not in trailing}
+            result = result.assign_coords(own)
         return _without_stand_in(result)
 
     def per_entry(self, values: Sequence[Any], deviation: bool = False) -> Any:

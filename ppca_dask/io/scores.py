@@ -36,8 +36,8 @@ class Scores:
             coords = coords_over(z, dims)
         else:
             values = unlabelled(z)
-            values = values.lazy() if isinstance(values, Reader) else values
             values = values.toarray() if sparse.issparse(values) else values
+            values = values.lazy() if isinstance(values, Reader) else values
             dims = layout.sample_dims
             if len(dims) != values.ndim - 1:
                 names = (*(f"{SAMPLE}_{axis}" for axis in range(values.ndim - 2)), SAMPLE)

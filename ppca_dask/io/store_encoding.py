@@ -94,6 +94,8 @@ def plain_labels(values: np.ndarray) -> np.ndarray:
     kind = pd.api.types.infer_dtype(flat, skipna=False)
     if kind == "string" or (flat.size and hasattr(flat[0], "calendar")):
         return values
+    if kind == "bytes":
+        return plain_labels(values.astype("S"))
     if kind in ("integer", "floating", "mixed-integer-float", "boolean"):
         return np.array(values.tolist())
     if kind == "datetime":

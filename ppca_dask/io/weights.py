@@ -10,17 +10,18 @@ import xarray as xr
 from ppca_dask.io.arrays import require_real
 from ppca_dask.io.geography import root_cosine
 from ppca_dask.io.layout import Grid, Layout
-from ppca_dask.io.matching import locate
+from ppca_dask.io.matching import locate, order_along
 
 
 def feature_weights(weights: Any, layout: Layout) -> np.ndarray:
     """NaN is kept: it is fine over a mask, which only the fit can tell."""
     parts = [_on_grid(_for_variable(weights, grid), grid).ravel() for grid in layout.grids]
     flat = np.concatenate(parts)
-    if (flat < 0).any() or np.isinf(flat).any():
+    if not (flat > 0).any() or (flat < 0).any() or np.isinf(flat).any():
         raise ValueError(
-            f"weights must be finite and not negative, but run from {np.nanmin(flat):g} to "
-            f'{np.nanmax(flat):g}. For area weighting by latitude, use weights="coslat".'
+            "weights must be finite, not negative and not all zero, but run from "
+            f"{np.fmin.reduce(flat):g} to {np.fmax.reduce(flat):g}. "
+            'For area weighting by latitude, use weights="coslat".'
         )
     return flat
 
@@ -49,9 +50,9 @@ def _on_grid(weights: Any, grid: Grid) -> np.ndarray:
         return root_cosine(grid).set_dims(sizes).values
     if isinstance(weights, xr.DataArray) and grid.dims:
         return _by_label(weights, grid).set_dims(sizes).values.astype(np.float64)
-    values = np.ma.asarray(weights)
-    require_real(values.dtype, "weights")
-    values = np.ma.filled(values.astype(np.float64), np.nan)
+    given = np.ma.asarray(weights)
+    require_real(given.dtype, "weights")
+    values = np.ma.filled(given.astype(np.float64), np.nan)
     try:
         return np.broadcast_to(values, grid.shape)
     except ValueError:
@@ -79,9 +80,8 @@ def _by_label(weights: xr.DataArray, grid: Grid) -> xr.Variable:
             "Weights apply to features, not to samples."
         )
     for dim, size in zip(grid.dims, grid.shape, strict=True):
-        if dim in weights.indexes and dim in grid.coords:
-            wanted = grid.coords[dim].to_index()
-            weights = weights.isel({dim: locate(wanted, weights.indexes[dim], dim, "the weights'")})
+        if (order := order_along(dim, grid.coords, weights.coords, "the weights'")) is not None:
+            weights = weights.isel({dim: order})
         if weights.sizes.get(dim, size) != size:
             raise ValueError(
                 f"weights has {weights.sizes[dim]} points along {dim!r}, but the data has {size}."

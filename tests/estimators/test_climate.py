@@ -9,7 +9,7 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from ppca_dask import PPCA, FactorAnalysis, load, open_data
-from tests.inference.dense import draw
+from tests.inference.dense import counting, draw
 from tests.inference.stores import CountingStore, peak_bytes
 
 LAT = np.array([90, 60.1, 20.2, -30.3, -90], "f4")
@@ -105,20 +105,31 @@ def test_ensemble_members_are_samples():
     assert model.inverse_transform(scores).dims == ("member", "time", "lat", "lon")
 
 
-def test_anomalies_by_groupby_stream(tmp_path):
-    time = pd.date_range("1900", periods=720, freq="MS")
-    values = np.tile(draw(720, 50).astype("f4"), 600) + time.month.values[:, None].astype("f4")
-    xr.DataArray(values, {"time": time}, ("time", "cell"), "sst").chunk(time=12).to_zarr(tmp_path)
+@pytest.mark.parametrize("grouped", [True, False])
+def test_lazy_anomalies_stream(tmp_path, monkeypatch, grouped):
+    monkeypatch.setattr("ppca_dask.engine.lazy._HELD_BYTES", 2**23)
+    monkeypatch.setattr("ppca_dask.engine.lazy.TARGET_CHUNK_BYTES", 2**20)
+    x = draw(96, 50) + np.arange(96)[:, None] % 2 * 10
+    values = np.tile(x.astype("f4")[:, None], (2500, 1))
+    coords = {"season": ("time", np.arange(96) % 2)}
+    stored = xr.DataArray(values, coords, ("time", "member", "cell"), "sst").chunk(time=2)
+    stored.to_zarr(tmp_path, encoding={"sst": {"compressors": None}})
     sst = open_data(tmp_path)
-    anomalies = sst.groupby("time.month") - sst.groupby("time.month").mean()
-    model = PPCA(3, memory_limit="40MB")
+    if grouped:
+        anomalies = sst.groupby("season") - sst.groupby("season").mean()
+        x = x - np.tile([x[::2].mean(0), x[1::2].mean(0)], (48, 1))
+    else:
+        anomalies = sst - sst.mean("time")
+    model = PPCA(3, memory_limit="24MB", sample_dims=("time", "member"))
+    expected = eigenvalues(x)
     peak, _ = peak_bytes(lambda: model.fit(anomalies))
-    by_year = values[:, :50].astype(float).reshape(60, 12, 50)
-    expected = 600 * eigenvalues((by_year - by_year.mean(0)).reshape(720, 50))
-    assert_allclose(model.explained_variance_, expected, 1e-4)
-    assert peak < values.nbytes / 2
-    peak, scores = peak_bytes(lambda: model.project(anomalies).compute())
-    assert_allclose(scores.var("time"), expected, 1e-4)
+    assert_allclose(model.explained_variance_, expected, 1e-5)
+    assert peak < 24e6 == values.nbytes / 2
+    with counting() as calls:
+        lazy = model.project(anomalies)
+    assert not calls
+    peak, scores = peak_bytes(lazy.compute)
+    assert_allclose(scores.var(["time", "member"]), expected, 1e-5)
     assert peak < values.nbytes / 2
 
 

@@ -111,15 +111,18 @@ def test_too_little_overlap_gives_the_count(fitted):
 def test_weights_follow_the_variants(fitted):
     dosage, _ = fitted
     weights = (dosage["variant_position"] + 1.0).rename(None)
-    with pytest.raises(ValueError, match="variant_position"):
-        PPCA(2, weights=weights[::-1]).fit(dosage)
+    dosage = dosage.fillna(0)
+    models = [PPCA(2, weights=given).fit(dosage) for given in (weights[::-1], weights.values)]
+    xr.testing.assert_identical(*(model.components_ for model in models))
+    with pytest.raises(ValueError, match=r"\['variant_position'\] differ from the weights'"):
+        PPCA(2, weights=weights[[1, 1, 0]]).fit(dosage[:, [0, 1, 1]])
 
 
 def test_raw_calls_are_refused(tmp_path):
     cohort(tmp_path, genotypes())
     raw = xr.open_zarr(tmp_path, consolidated=False)
     for data in (raw, raw["call_genotype"]):
-        with pytest.raises(ValueError, match="allele indices.*open_data"):
+        with pytest.raises(ValueError, match=r"allele indices.*open_data"):
             PPCA(2).fit(data)
 
 
@@ -139,7 +142,7 @@ def test_layers_of_single_cells(tmp_path, container):
     assert_allclose(model.project(data), plain.project(counts), atol=1e-8)
     assert_allclose(model.project(data[:9, ::-1]), plain.project(counts[:9]), atol=1e-8)
     assert model.components_.indexes["var"].equals(cells.var_names)
-    with pytest.raises(TypeError, match="AnnData.*its X"):
+    with pytest.raises(TypeError, match=r"AnnData.*its X"):
         model.fit(cells)
 
 

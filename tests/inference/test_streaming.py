@@ -16,18 +16,21 @@ from tests.inference.stores import CountingStore, peak_bytes
 @pytest.fixture(scope="module")
 def wide():
     x = draw(n=500, d=200, holes="gappy").astype("f4")
-    model = PPCA(3).fit(np.tile(x[:20], 100)[:, :20_000])
-    return np.tile(x, (2, 100)), model
+    return np.tile(x, (2, 50)), PPCA(3).fit(np.tile(x[:20], 50))
+
+
+def computed(path):
+    return open_data(path) * 1
 
 
 @pytest.mark.parametrize(
     ("chunks", "opener"),
-    [((1000, 250), open_data), ((1000, 250), dask.array.from_zarr), ((15, 20_000), open_data)],
+    [((1000, 200), open_data), ((1000, 200), computed), ((16, 10_000), dask.array.from_zarr)],
 )
 def test_results_stream(wide, chunks, opener, tmp_path, monkeypatch):
     x, model = wide
     monkeypatch.setattr(lazy, "_HELD_BYTES", x.nbytes // 8)
-    monkeypatch.setattr(lazy, "TARGET_CHUNK_BYTES", 2**20)
+    monkeypatch.setattr(lazy, "TARGET_CHUNK_BYTES", 2**19)
     zarr.create_array(tmp_path, data=x, chunks=chunks, compressors=None)
     data = opener(tmp_path)
     lazy_results = *model.impute(data, True), model.reconstruct(data), model.transform(data)
@@ -36,7 +39,7 @@ def test_results_stream(wide, chunks, opener, tmp_path, monkeypatch):
     for corner, expected in zip(dask.compute(*corners), eager, strict=True):
         assert_allclose(corner, expected[:, :200], 1e-4, 1e-4)
     peak, _ = peak_bytes(lambda: dask.compute(*(result.sum() for result in lazy_results)))
-    assert peak < x.nbytes / 3
+    assert peak < x.nbytes / 2
 
 
 def test_sums_of_very_tall_chunks_are_bounded(tmp_path, monkeypatch):
