@@ -1,9 +1,12 @@
 """Run jobs on a `distributed` cluster. Chunks stay on the workers; only totals come back."""
 
 import pickle
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
@@ -17,22 +20,36 @@ from ppca_dask.engine.graphs import Graph
 from ppca_dask.engine.job import Job, Schedule, load_block, merge
 from ppca_dask.engine.loading import Place, gather
 from ppca_dask.engine.progress import Progress
+from ppca_dask.engine.resources import running_workers, waiting_on_cluster
 from ppca_dask.engine.threads import blas_threads, one_of
 
+_INLINE_BYTES = 2e4  # parameters this small cost less to copy into each task than to fetch
 _SCATTER_BYTES = 4e6  # smaller parameters go in the graph, where no worker's death loses them
+_STRIPS_PER_GRAPH = 10_000  # bounds the size of a message, and the scheduler's memory
+_EVENNESS = 0.8  # blocks do not spread quite evenly over the workers
 _ATTEMPTS = 4
 _TICKS = 50
 
 
 @dataclass(frozen=True)
-class _Parameters:
-    """Keeps `scatter` from taking a tuple or a list for several things."""
+class _Parcel:
+    """A value and its true size, by which Dask decides what to move and what to spill."""
 
     value: Any
     nbytes: int
 
+    @classmethod
+    def of(cls, value: Any) -> "_Parcel":
+        buffers: list[pickle.PickleBuffer] = []
+        header = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+        return cls(value, len(header) + sum(memoryview(buffer).nbytes for buffer in buffers))
+
     def __sizeof__(self) -> int:
         return self.nbytes
+
+
+class _ScatterFailed(Exception):
+    """A worker left while it was being sent the parameters."""
 
 
 class ClusterExecutor:
@@ -41,65 +58,97 @@ class ClusterExecutor:
     def __init__(self, client: Client, workers: int, progress: Progress) -> None:
         self._client, self._workers, self._progress = client, workers, progress
         self._cache: dict[int, Future] = {}
-        self._block_bytes = 1.0
+        self._block_bytes = 0.0
+        """The largest cached block, as measured. Genotypes take far less than was planned."""
 
     def holds(self, index: int) -> bool:
         return index in self._cache
 
-    def _capacity(self, limit: float) -> int:
-        # Blocks do not spread quite evenly.
-        return int(0.8 * limit // self._block_bytes) * self._workers
-
     def trim(self, limit: float) -> None:
-        while len(self._cache) > self._capacity(limit):
+        while self._cache and len(self._cache) > self._capacity(limit, self._block_bytes or 1):
             self._cache.popitem()[1].release()
+        if not self._cache:
+            self._block_bytes = 0
+
+    def _capacity(self, limit: float, block_bytes: float) -> int:
+        return int(_EVENNESS * limit / block_bytes + 1e-6) * self._workers
 
     def compute(self, graph: Graph, keys: list[Key]) -> Sequence[Future]:
         return self._client.get(graph, keys, sync=False)
 
     def run(self, job: Job, schedule: Schedule) -> Any:
-        self._block_bytes = schedule.block_bytes
-        parameters = _Parameters(job.parameters, _pickled_size(job.parameters))
-        for _ in range(_ATTEMPTS - 1):
+        parameters = _Parcel.of(job.parameters)
+        for attempts_left in reversed(range(_ATTEMPTS)):
             try:
-                return self._attempt(job, schedule, parameters)
-            except CancelledError:
+                with waiting_on_cluster():
+                    total = self._attempt(job, schedule, parameters)
+                break
+            except (CancelledError, _ScatterFailed) as error:
                 # Scattered data dies with its worker, and takes its tasks with it.
-                if parameters.nbytes < _SCATTER_BYTES or self._client.status != "running":
-                    raise
+                scattered = parameters.nbytes >= _SCATTER_BYTES
+                if not (scattered and attempts_left and self._client.status == "running"):
+                    raise RuntimeError(
+                        f"The cluster dropped the fit's {job.label!r} tasks: it was closed or "
+                        "restarted, its workers keep dying, or the input was scattered to a "
+                        "worker that has left. See the workers' logs, and then fit again."
+                    ) from error
                 self._cache = {i: f for i, f in self._cache.items() if not f.cancelled()}
-        return self._attempt(job, schedule, parameters)
+        if self._cache:
+            self._review_cache(schedule)
+        return total
 
-    def _attempt(self, job: Job, schedule: Schedule, parameters: _Parameters) -> Any:
+    def _attempt(self, job: Job, schedule: Schedule, parameters: _Parcel) -> Any:
+        with ExitStack() as held:
+            shared: Any = parameters
+            if parameters.nbytes >= _SCATTER_BYTES:
+                future = self._scatter(parameters)
+                held.callback(future.release)
+                shared = TaskRef(future.key)
+            total = None
+            for start in range(0, len(job.strips), _STRIPS_PER_GRAPH):
+                part = replace(job, strips=job.strips[start : start + _STRIPS_PER_GRAPH])
+                result = self._run_graph(part, schedule, shared)
+                total = result if total is None else merge(total, result)
+            return total
+
+    def _scatter(self, parameters: _Parcel) -> Future:
+        running_workers(self._client)
+        key = f"parameters-{uuid4().hex}"
+        try:
+            return self._client.scatter({key: parameters})[key]
+        except (OSError, KeyError) as error:  # The scheduler looks up a worker that has left.
+            raise _ScatterFailed(error) from error
+
+    def _run_graph(self, job: Job, schedule: Schedule, shared: Any) -> Any:
         token = uuid4().hex
         graph: Graph = {}
-        futures: list[Future] = []
+        if isinstance(shared, _Parcel) and shared.nbytes > _INLINE_BYTES:
+            key = f"parameters-{token}"
+            graph[key], shared = DataNode(key, shared), TaskRef(key)
+        leaves, blocks = self._map(job, schedule, graph, shared, token)
+        ticks = _ticks(graph, leaves, token) if self._progress.shown else {}
+        root = _tree(graph, leaves, 2 if schedule.large_results else 8, token)
+        futures = self.compute(graph, [root, *ticks, *blocks.values()])
+        awaited = futures[: 1 + len(ticks)]
         try:
-            shared: Key = f"parameters-{token}"
-            if parameters.nbytes < _SCATTER_BYTES:
-                graph[shared] = DataNode(shared, parameters)
-            else:
-                futures.append(self._client.scatter(parameters, hash=False))
-                shared = futures[0].key
-            leaves, blocks = self._map(job, schedule, graph, TaskRef(shared), token)
-            ticks = _ticks(graph, leaves, token) if self._progress.shown else {}
-            root = _tree(graph, leaves, 2 if schedule.large_results else 8, token)
-            total, *rest = self.compute(graph, [root, *ticks, *blocks.values()])
-            self._cache.update(zip(blocks, rest[len(ticks) :], strict=True))
-            futures += [total, *rest[: len(ticks)]]
-            for tick in as_completed(rest[: len(ticks)], loop=self._client.loop) if ticks else ():
-                tick.result()
-                self._progress.advance(ticks[tick.key])
-            return total.result()
+            self._cache.update(zip(blocks, futures[len(awaited) :], strict=True))
+            for done in as_completed(awaited, loop=self._client.loop) if ticks else ():
+                if done.key == root:
+                    break
+                self._progress.advance(ticks.pop(done.key))
+            total = futures[0].result().value
+            self._progress.advance(sum(ticks.values()))
+            return total
         finally:
-            for future in futures:
+            # Not left to the collector: a notebook keeps the last traceback, and so this frame.
+            for future in awaited:
                 future.release()
 
     def _map(
-        self, job: Job, schedule: Schedule, graph: Graph, shared: TaskRef, token: str
+        self, job: Job, schedule: Schedule, graph: Graph, shared: Any, token: str
     ) -> tuple[list[Key], dict[int, Key]]:
         """Add a task for each strip. Return their keys, and those of the blocks to keep."""
-        room = 0 if schedule.single_pass else self._capacity(schedule.cache_bytes)
+        room = self._capacity(schedule.cache_bytes, self._block_bytes or schedule.block_bytes)
         leaves: list[Key] = []
         blocks: dict[int, Key] = {}
         for index, strip in job.strips:
@@ -110,15 +159,35 @@ class ClusterExecutor:
                 graph[key] = Task(key, work.apply, shared, TaskRef(self._cache[index].key))
                 continue
             source = job.loader.arguments(strip, graph, token)
+            # A task that reads for itself must wait for any free worker. Unmarked, it would
+            # go to the one that holds the parameters.
+            read = partial(Task, _data_producer=not any(isinstance(a, TaskRef) for a in source))
             if job.raw:
-                graph[key] = Task(key, work.apply_raw, *source)
-            elif len(self._cache) + len(blocks) < room:
+                graph[key] = read(key, work.apply_raw, *source)
+            elif not schedule.single_pass and len(self._cache) + len(blocks) < room:
                 blocks[index] = block = (f"cached-block-{token}", index)
-                graph[block] = Task(block, work.load, *source)
+                graph[block] = read(block, work.load, *source)
                 graph[key] = Task(key, work.apply, shared, TaskRef(block))
             else:
-                graph[key] = Task(key, work.load_and_apply, shared, *source)
+                graph[key] = read(key, work.load_and_apply, shared, *source)
         return leaves, blocks
+
+    def _review_cache(self, schedule: Schedule) -> None:
+        """Follow the workers as they come and go, and relieve any that holds too much."""
+        futures = list(self._cache.values())
+        sizes = self._client.nbytes([future.key for future in futures], summary=False)
+        self._block_bytes = max(self._block_bytes, *sizes.values()) if sizes else 0
+        self._workers = len(running_workers(self._client))
+        self.trim(schedule.cache_bytes)
+        if self._capacity(schedule.cache_bytes, self._block_bytes or 1) >= schedule.cut.count:
+            return  # The limit is then the size of the data, and not what a worker has room for.
+        holders = self._client.who_has(futures)
+        held: Counter[str] = Counter()
+        for index, future in list(self._cache.items()):
+            for worker in holders.get(future.key, ())[:1]:
+                held[worker] += sizes.get(future.key, 0)
+                if held[worker] > schedule.cache_bytes:
+                    self._cache.pop(index).release()
 
 
 @dataclass(frozen=True)
@@ -134,17 +203,18 @@ class _Work:
         with one_of(self.in_flight), blas_threads(1):
             return load_block(self.place, self.dtype, *source)
 
-    def apply(self, parameters: _Parameters, block: Block) -> Any:
+    def apply(self, parameters: _Parcel, block: Block) -> _Parcel:
         with one_of(self.in_flight), blas_threads(1):
-            return self.function(block, parameters.value)
+            return _Parcel.of(self.function(block, parameters.value))
 
-    def load_and_apply(self, parameters: _Parameters, *source: Any) -> Any:
+    def load_and_apply(self, parameters: _Parcel, *source: Any) -> _Parcel:
         with one_of(self.in_flight), blas_threads(1):
-            return self.function(load_block(self.place, self.dtype, *source), parameters.value)
+            block = load_block(self.place, self.dtype, *source)
+            return _Parcel.of(self.function(block, parameters.value))
 
-    def apply_raw(self, *source: Any) -> Any:
+    def apply_raw(self, *source: Any) -> _Parcel:
         with one_of(self.in_flight):
-            return self.function(gather(*source), self.place)
+            return _Parcel.of(self.function(gather(*source), self.place))
 
 
 def _tree(graph: Graph, keys: list[Key], fan_in: int, token: str) -> Key:
@@ -154,9 +224,13 @@ def _tree(graph: Graph, keys: list[Key], fan_in: int, token: str) -> Key:
         groups = [keys[start : start + fan_in] for start in range(0, len(keys), fan_in)]
         keys = [(f"merge-{token}", level, number) for number in range(len(groups))]
         for key, group in zip(keys, groups, strict=True):
-            graph[key] = Task(key, merge, *map(TaskRef, group))
+            graph[key] = Task(key, _merge_parcels, *map(TaskRef, group))
         level += 1
     return keys[0]
+
+
+def _merge_parcels(*parcels: _Parcel) -> _Parcel:
+    return _Parcel.of(merge(*(parcel.value for parcel in parcels)))
 
 
 def _ticks(graph: Graph, leaves: list[Key], token: str) -> dict[Key, int]:
@@ -164,17 +238,11 @@ def _ticks(graph: Graph, leaves: list[Key], token: str) -> dict[Key, int]:
     step = -(-len(leaves) // _TICKS)
     ticks: dict[Key, int] = {}
     for start in range(0, len(leaves), step):
-        key = (f"progress-{token}", start)
-        graph[key] = Task(key, _nothing, TaskRef(leaves[start]))
-        ticks[key] = min(step, len(leaves) - start)
+        key, counted = (f"progress-{token}", start), leaves[start : start + step]
+        graph[key] = Task(key, _nothing, TaskRef(counted[-1]))
+        ticks[key] = len(counted)
     return ticks
 
 
 def _nothing(_: Any) -> None:
     return None
-
-
-def _pickled_size(value: Any) -> int:
-    buffers: list[pickle.PickleBuffer] = []
-    header = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
-    return len(header) + sum(memoryview(buffer).nbytes for buffer in buffers)

@@ -1,10 +1,12 @@
 """One line of progress, on a terminal or in a notebook."""
 
 import sys
+import threading
 
 from tqdm import tqdm
 
-_FORMAT = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
+_FORMAT = "{desc} {percentage:3.0f}%|{bar:12}| {elapsed}{postfix}"
+_SECONDS_ON_SCREEN, _SECONDS_IN_LOG = 0.1, 10  # between redraws: a log keeps every one
 
 
 class Progress:
@@ -14,6 +16,7 @@ class Progress:
         self.shown = shown
         self._bar: tqdm | None = None
         self._passes = 0
+        self._lock = threading.Lock()
 
     def start(self, label: str, total: int) -> None:
         if not self.shown:
@@ -21,9 +24,7 @@ class Progress:
         self._passes += 1
         title = f"pass {self._passes}: {label}"
         if self._bar is None:
-            # A notebook paints standard error red, as it would a warning.
-            stream = sys.stdout if "ipykernel" in sys.modules else sys.stderr
-            self._bar = tqdm(desc=title, total=total, bar_format=_FORMAT, file=stream)
+            self._bar = _open_bar(title, total)
         self._bar.set_description_str(title, refresh=False)
         self._bar.n = self._bar.last_print_n = 0
         self._bar.total = total
@@ -31,13 +32,30 @@ class Progress:
 
     def advance(self, count: int = 1) -> None:
         if self._bar is not None:
-            self._bar.update(count)
+            with self._lock:
+                # A look at the first strip, between passes, belongs to none of them.
+                self._bar.update(min(count, self._bar.total - self._bar.n))
 
     def note(self, objective: float, residual: float) -> None:
         if self._bar is not None:
             text = f"objective {objective:.8g}, residual {residual:.1e}"
             self._bar.set_postfix_str(text, refresh=False)
+            self._bar.update(0)
 
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+def _open_bar(title: str, total: int) -> tqdm:
+    # A notebook paints standard error red, as it would a warning.
+    notebook = type(sys.stdout).__module__.startswith("ipykernel")
+    watched = notebook or sys.stderr.isatty()
+    return tqdm(
+        desc=title,
+        total=total,
+        bar_format=_FORMAT,
+        file=sys.stdout if notebook else sys.stderr,
+        miniters=0,
+        mininterval=_SECONDS_ON_SCREEN if watched else _SECONDS_IN_LOG,
+    )

@@ -1,15 +1,19 @@
 """The cores and memory that a fit may use: here, or on the active cluster."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
+from uuid import uuid4
 
 import dask
 from dask.base import get_scheduler
 from dask.system import CPU_COUNT
+from dask.task_spec import Task
 from dask.utils import parse_bytes
-from distributed import Client
+from distributed import Client, worker_client
 from distributed.system import MEMORY_LIMIT
+from distributed.utils import thread_state
 
 _SHARE = 0.5  # of the machine or container: the user's own data needs room too
 _SPILL_AT = 0.68  # a worker starts spilling at 70% of its limit
@@ -34,14 +38,30 @@ def find_resources(memory_limit: Any, lazy: bool) -> Resources:
     client = active_client() if lazy else None
     if client is None:
         return Resources(local_threads(), here, here)
-    # A cluster that scales on demand has no workers until it is given tasks.
-    workers = list(client.scheduler_info(n_workers=-1)["workers"].values())
-    limit = min((worker["memory_limit"] or MEMORY_LIMIT for worker in workers), default=4e9)
-    if client.cluster is not None and not getattr(client.cluster, "processes", True):
-        limit = MEMORY_LIMIT / max(len(workers), 1)
+    with waiting_on_cluster():
+        workers = running_workers(client)
+    limit = min(worker["memory_limit"] or MEMORY_LIMIT for worker in workers)
     room = max(_SPILL_AT * limit - _INTERPRETER, limit / 4)
-    threads = max((worker["nthreads"] for worker in workers), default=1)
-    return Resources(threads, min(asked or room, room), here, max(len(workers), 1), client)
+    threads = [worker["nthreads"] for worker in workers]
+    return Resources(max(threads), min(asked or room, room), here, len(workers), client)
+
+
+def running_workers(client: Client) -> list[dict[str, Any]]:
+    """Each worker process's `nthreads` and `memory_limit`. Waits until there is one."""
+    # Not `scheduler_info`, whose answer a timer may replace with a shortened list.
+    while not (found := client.sync(client.scheduler.identity, n_workers=-1)["workers"]):
+        # A cluster that scales on demand has no workers until it is given a task.
+        client.get({(key := f"wait-for-worker-{uuid4().hex}"): Task(key, int)}, key)
+    workers = list(found.values())
+    if getattr(client.cluster, "processes", True) is False:
+        # They share this process, and each compares the whole of it with its own limit.
+        return [{**workers[0], "nthreads": sum(worker["nthreads"] for worker in workers)}]
+    return workers
+
+
+def waiting_on_cluster() -> AbstractContextManager[Any]:
+    """A fit that is itself a task must give up its thread, which its own tasks may need."""
+    return worker_client() if getattr(thread_state, "key", None) else nullcontext()
 
 
 def local_threads() -> int:

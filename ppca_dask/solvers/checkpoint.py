@@ -1,5 +1,6 @@
 """An iterative solver's state in one file of plain arrays, replaced atomically."""
 
+import glob
 import hashlib
 import json
 import os
@@ -18,23 +19,31 @@ from ppca_dask.solvers.request import Request
 T = TypeVar("T")
 
 _FORMAT = "ppca-dask checkpoint 1"
+_REST = 4  # times as long as a save took, before the next: iterations may be quicker than saves
 
 
 class Checkpoint:
     """Does nothing if it has no path."""
 
     def __init__(self, path: str | os.PathLike[str] | None, request: Request) -> None:
-        self._path = None if path is None else Path(path).expanduser()
+        self._path = None if path is None else _local(path)
         self._identity: dict[str, Any] = {} if path is None else _parameters(request)
         self._saved: dict[str, np.ndarray] = {}
         self._next_save = 0.0
+        self._found: tuple[int, ...] | None = None
         if self._path is None:
             return
-        if self._path.exists():
+        self._found = _stamp(self._path)
+        if self._found:
             self._saved = _read(self._path)
             self._compare()
         elif not self._path.parent.is_dir():
-            raise FileNotFoundError(f"The folder for the checkpoint {self._path} does not exist.")
+            raise FileNotFoundError(
+                f"The folder for the checkpoint {self._path} does not exist. Create it first."
+            )
+        # A process that is killed while it saves leaves its staged file behind.
+        for staged in self._path.parent.glob(_staged(glob.escape(self._path.name), "?" * 32)):
+            staged.unlink(missing_ok=True)
 
     def verify(self, stream: Stream) -> None:
         """Read the data once, to tie the checkpoint to every value in it."""
@@ -46,7 +55,7 @@ class Checkpoint:
 
     def resume(self, kind: type[T]) -> T | None:
         """The saved state if it is of this kind. It is given out only once."""
-        if self._saved.get("kind") != kind.__module__:
+        if str(self._saved.get("kind")) != kind.__module__:
             return None
         saved, self._saved = self._saved, {}
         return _restore(kind, saved, "state")
@@ -57,18 +66,23 @@ class Checkpoint:
             return
         header = {"format": _FORMAT, "identity": json.dumps(self._identity)}
         arrays = {**header, "kind": type(state).__module__, **_flatten(state, "state")}
-        staged = self._path.with_name(f".{self._path.name}.{uuid4().hex}.partial")
+        staged = self._path.with_name(_staged(self._path.name, uuid4().hex))
         try:
             with staged.open("wb") as file:
                 np.savez(file, **arrays)
                 file.flush()
                 os.fsync(file.fileno())
+            if _stamp(self._path) not in (self._found, None):
+                raise FileExistsError(
+                    f"Something else has written {self._path} since this fit began. It has "
+                    "been left as it is: give each fit a checkpoint path of its own."
+                )
             staged.replace(self._path)
+            self._found = _stamp(self._path)
         finally:
             staged.unlink(missing_ok=True)
-        # When iterations are quick, saving must not become most of the work.
-        spent = time.monotonic() - started
-        self._next_save = started + 2 * spent
+        ended = time.monotonic()
+        self._next_save = ended + _REST * (ended - started)
 
     def _compare(self) -> None:
         theirs = json.loads(str(self._saved.get("identity", "{}")))
@@ -78,6 +92,28 @@ class Checkpoint:
                 f"The checkpoint {self._path} belongs to another fit: it differs in "
                 f"{', '.join(differing)}. Delete it to start again, or give another path."
             )
+
+
+def _local(path: str | os.PathLike[str]) -> Path:
+    if "://" in str(path):
+        # Only the protocol is quoted: the rest may hold credentials.
+        raise ValueError(
+            f"checkpoint is a {str(path).partition('://')[0]}:// URL, but must be the path of a "
+            "file on this machine. Only the client reads and writes it."
+        )
+    return Path(path).expanduser().absolute()
+
+
+def _staged(name: str, token: str) -> str:
+    return f".{name}.{token}.partial"
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    """Changes when the file is written or replaced. None if there is nothing, not even a link."""
+    if not os.path.lexists(path):
+        return None
+    status = path.lstat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _parameters(request: Request) -> dict[str, Any]:
@@ -95,8 +131,9 @@ def _parameters(request: Request) -> dict[str, Any]:
 
 def _read(path: Path) -> dict[str, np.ndarray]:
     try:
-        with np.load(path, allow_pickle=False) as archive:
-            if archive["format"] == _FORMAT:
+        # Not `np.load`, which would read the whole of an array that is not an archive.
+        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+            if str(archive["format"]) == _FORMAT:
                 return dict(archive)
     except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
         pass
