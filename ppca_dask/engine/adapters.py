@@ -22,6 +22,10 @@ class _Sliced(Reader):
         self.shape = tuple(array.shape)
         self.density = array.density if isinstance(array, Reader) else None
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Every task carries a reader, and none needs the list of chunks, which may be long.
+        return {name: value for name, value in vars(self).items() if name != "chunks"}
+
     def read(self, box: Box) -> Any:
         if isinstance(self._array, Reader):
             return self._array.read(box)

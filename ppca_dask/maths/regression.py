@@ -42,8 +42,15 @@ class Regression:
 
 
 def fade(count: np.ndarray, n_samples: int, overall: float) -> np.ndarray:
-    """The prior's weight f for each feature: it follows its own gaps, or everyone's."""
-    return np.minimum(1, np.maximum(1 - count / n_samples, overall) / FULL_WEIGHT_AT)
+    """The prior's weight f for each feature that is seen `count` times.
+
+    It follows the feature's own share of gaps, or the `overall` one, so that well-seen
+    features teach the prior. Where every feature is nearly complete, none can be overfitted,
+    and it dies away as the cube: the fit is then maximum likelihood's to about four digits.
+    """
+    own = np.minimum(1, (1 - count / n_samples) / FULL_WEIGHT_AT)
+    need = min(1, 16 * np.sum(own**3) / (own.sum() or 1))
+    return np.maximum(own**3, need * np.maximum(own, min(1, overall / FULL_WEIGHT_AT)))
 
 
 def regress(

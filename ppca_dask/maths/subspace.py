@@ -130,7 +130,9 @@ def _whitening(vectors: np.ndarray, least: float, norms: np.ndarray | None = Non
     scale = (norms > 1e-15) / np.maximum(norms, 1e-15)
     values, axes = np.linalg.eigh((vectors @ vectors.T) * np.outer(scale, scale))
     kept = values > least
-    return ((axes[:, kept] / np.sqrt(values[kept])).T * scale).astype(vectors.dtype)
+    whitening = (axes[:, kept] / np.sqrt(values[kept])).T * scale
+    # Near the identity, rounding alone picks the axes. Turning back makes them not matter.
+    return (axes @ whitening if kept.all() else whitening).astype(vectors.dtype)
 
 
 def singular_pairs(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -112,8 +112,9 @@ def _problem(now: Iterate, request: Request) -> Problem:
     census, q = now.census, len(now.state.latent_prior.mean)
     factor = census.factor / np.sqrt(census.total_variance / census.n_features)
     count = census.stats.count * census.fitted
-    has_prior = request.prior and census.n_gaps > 0
-    weight = fade(count, census.n_samples, census.gap_fraction) * census.fitted * has_prior
+    weight = np.zeros(len(count))
+    if request.prior:
+        weight[census.fitted] = fade(count[census.fitted], census.n_samples, census.gap_fraction)
     rare = np.zeros(len(count), bool)
     candidates = np.flatnonzero(census.fitted & (count < _RARE * (q + 1)))
     rarest = np.argsort(count[candidates], kind="stable")[: _RARE_NUMBERS // packed.size(q + 1)]
@@ -126,7 +127,7 @@ def _problem(now: Iterate, request: Request) -> Problem:
         squares=census.stats.squares * factor**2,
         fade=weight,
         rare=rare,
-        has_prior=has_prior,
+        has_prior=bool(weight.any()),
     )
 
 

@@ -24,6 +24,7 @@ _ONE_STRIP = 2**17  # entries that are not worth a second thread
 _FLOAT64_FLOPS = {True: 4e9, False: 1e8}  # below this, float64's extra cost cannot be felt
 _COPIES = 2.25  # of a strip in a task: as read, as shifted or compacted, and its mask
 _EXACTNESS = 1.5  # a direct solver is worth this much more time
+_INERTIA = 1.5  # so is sparing the source a second read
 _MOST_REREADS = 200
 _LARGE_RESULT = 8e6
 
@@ -86,7 +87,7 @@ class Planner:
         options = [costs.em(self._size, s) for s in (ROWS, COLUMNS) if side in (None, s)]
         plans = [plan for cost in options for plan in self._fitting(cost)]
         if cut and (kept := self._keeping(costs.em(self._size, cut.side), cut)):
-            plans.append(kept)
+            plans.append(replace(kept, seconds=kept.seconds / _INERTIA))
         if not plans:
             raise self._refusal(options, options)
         return min(plans, key=_seconds)
