@@ -26,7 +26,7 @@ class Methods(FittedAttributes):
 
     def _match(self, x: Any) -> tuple[Samples, Match | None]:
         samples = Samples.like(x, self._layout)
-        if samples.layout.columns and self._layout.columns:
+        if self._layout.columns and samples.layout.columns not in (None, self._layout.columns):
             validate_data(self, x, reset=False, skip_check_array=True)
         return samples, match(self._layout, samples.layout, type(self).__name__)
 
@@ -137,10 +137,13 @@ class Methods(FittedAttributes):
             raise ValueError(f"n_samples={n_samples!r} must be a whole number from 1.")
         rng = np.random.default_rng(seed_of(random_state))
         rows, *features = chunks if isinstance(chunks, tuple | list) else (chunks,)
-        if not (rows is None or rows in ("auto", -1) or is_count(rows)):
+        cut_features = not features or all(
+            len(g.shape) == len(features) for g in self._layout.grids
+        )
+        if not (cut_features and (rows in (None, "auto", -1) or is_count(rows))):
             raise ValueError(
                 f'chunks={chunks!r} must be the samples in a chunk, "auto", or a tuple of that '
-                "and the features' chunks."
+                "and a size for each of the features' dimensions."
             )
         normal: Any
         if rows is None:

@@ -40,7 +40,7 @@ def draw(normal: np.ndarray, table: np.ndarray) -> np.ndarray:
     seed = normal[:1, -1].view(np.uint64).tolist() + table[:1, -1].astype(int).tolist()
     result = np.random.default_rng(seed).standard_normal((len(normal), len(table)))
     result *= table[:, -2]
-    step = max(1, _SLAB // len(table))
+    step = max(1, _SLAB // max(len(table), 1))
     for top in range(0, len(result), step):
         result[top : top + step] += predict(normal[top : top + step, :-1], table[:, :-2])
     return result
@@ -126,7 +126,7 @@ def _deviation(tile: Any, posterior: packed.Solution, table: np.ndarray) -> np.n
     if table.shape[1] > q + 2:
         per_sample += [second, mean]
     left = np.concatenate(per_sample).T
-    width = min(len(table), 4096)
+    width = max(1, min(len(table), 4096))
     for start in range(0, len(table), width):
         columns = slice(start, start + width)
         part = table[columns].T

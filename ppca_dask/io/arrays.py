@@ -87,6 +87,7 @@ def _numeric_columns(frame: pd.DataFrame) -> pd.DataFrame:
             "index."
         )
     frame = frame.copy(deep=False)
+    frame.columns = pd.RangeIndex(frame.shape[1])  # scikit-learn refuses repeated names.
     for at, column in columns.items():
         frame.isetitem(at, column.to_numpy(np.float64, na_value=np.nan))
     return frame

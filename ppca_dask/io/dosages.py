@@ -49,15 +49,15 @@ def _count(calls: np.ndarray, out: np.ndarray) -> None:
 
 def _count_diploid(calls: np.ndarray, out: np.ndarray) -> None:
     """`_count` with each call as one 16-bit word, so that every step is vectorised."""
-    if calls.min() < 0:
-        # Every word is in the table, so the mode only turns off buffering and bounds checks.
-        _diploid_table().take(calls.view(np.uint16).reshape(-1), out=out, mode="wrap")
-        return
-    # Faster than the table. Multiplying by 0x0101 adds the two bytes into the upper one.
+    # Multiplying by 0x0101 adds the two bytes into the upper one.
     counts = (calls > 0).view(np.uint16).reshape(-1)
     counts *= 0x0101
     counts >>= 8
     out[...] = counts
+    if calls.min() < 0:
+        words = calls.view(np.uint16).reshape(-1)
+        unusual = np.flatnonzero(words & 0x8080 != 0)
+        out[unusual] = _diploid_table()[words[unusual]]
 
 
 @cache

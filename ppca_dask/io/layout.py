@@ -6,6 +6,7 @@ from math import prod
 from typing import Any, Literal, cast
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 COMPONENT = "component"
@@ -40,6 +41,15 @@ class Grid:
     @property
     def size(self) -> int:
         return prod(self.shape)
+
+    @property
+    def labels(self) -> pd.Index | None:
+        """The features' labels, if they stand in one list."""
+        if self.columns is not None:
+            return pd.Index(self.columns, name="columns")
+        if len(self.dims) == 1 and self.dims[0] in self.coords:
+            return self.coords[self.dims[0]].to_index()
+        return None
 
     def describe(self) -> str:
         sizes = zip(self.dims, self.shape, strict=True) if self.dims else ()

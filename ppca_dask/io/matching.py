@@ -21,7 +21,7 @@ def match(fitted: Layout, new: Layout, estimator: str) -> Match | None:
     """Where each of the new features stands among the fitted ones; None if in the same place."""
     if "array" in (fitted.kind, new.kind):
         _check_shapes(fitted, new, estimator)
-        return None
+        return _match_columns(fitted, new)
     if len(fitted.grids) == 1 and has_variants(fitted.grids[0]) and has_variants(new.grids[0]):
         return match_variants(fitted.grids[0], new.grids[0])
     parts, start = [], 0
@@ -93,7 +93,8 @@ def _check_shapes(fitted: Layout, new: Layout, estimator: str) -> None:
     if new.width != fitted.width:
         raise ValueError(
             f"X has {new.width} features, but {estimator} is expecting {fitted.width} features "
-            "as input."
+            f"as input. Its samples were taken to lie along {new.sample_dims}: transpose it, or "
+            "select the model's features."
         )
     shapes = [[grid.shape for grid in layout.grids] for layout in (fitted, new)]
     if shapes[0] != shapes[1] and [(new.width,)] not in shapes:
@@ -101,6 +102,16 @@ def _check_shapes(fitted: Layout, new: Layout, estimator: str) -> None:
             f"The data's features have the shape {shapes[1]}, but the model's have {shapes[0]}. "
             "Transpose the data, or label it so that it can be matched."
         )
+
+
+def _match_columns(fitted: Layout, new: Layout) -> Match | None:
+    """A DataFrame against a DataArray: by name, if the two have the same names."""
+    among, wanted = fitted.grids[0].labels, new.grids[0].labels
+    if among is None or wanted is None or wanted.equals(among) or len(among) < fitted.width:
+        return None
+    if set(wanted) != set(among):
+        return None
+    return Match(locate(wanted, among, wanted.name, "the model's"))
 
 
 def _match_grid(fitted: Grid, new: Grid) -> np.ndarray:

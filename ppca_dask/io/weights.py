@@ -64,13 +64,9 @@ def _on_grid(weights: Any, grid: Grid) -> np.ndarray:
 
 def _in_order(weights: pd.Series, grid: Grid) -> pd.Series:
     """In the order of the features' own labels, if they have one list of them."""
-    if grid.columns is not None:
-        labels = pd.Index(grid.columns)
-    elif len(grid.dims) == 1 and grid.dims[0] in grid.coords:
-        labels = grid.coords[grid.dims[0]].to_index()
-    else:
+    if (labels := grid.labels) is None:
         return weights
-    return weights.iloc[locate(labels, weights.index, labels.name or "columns", "the weights'")]
+    return weights.iloc[locate(labels, weights.index, labels.name, "the weights'")]
 
 
 def _by_label(weights: xr.DataArray, grid: Grid) -> xr.Variable:

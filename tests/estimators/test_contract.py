@@ -74,6 +74,13 @@ def test_weights_follow_column_names():
     assert_allclose(PPCA(2, weights=weights[::-1]).fit(labelled).components_, expected)
 
 
+def test_tables_and_labelled_arrays_match_by_name():
+    expected, table = PPCA(2).fit_transform(X), frame(X)
+    assert_allclose(PPCA(2).fit(table).transform(xr.DataArray(table)[:, ::-1]), expected)
+    assert_allclose(PPCA(2).fit(xr.DataArray(table)).transform(table.iloc[:, ::-1]), expected)
+    assert_allclose(PPCA(2).fit_transform(table.rename(columns={"b": "a"})), expected)
+
+
 def test_columns_of_objects_and_categories_that_hold_numbers():
     x = frame(draw(holes="gappy").round())
     mixed = x.astype({"a": object, "b": "category", "c": "Int64"})
@@ -198,6 +205,7 @@ def test_bad_parameters_are_named(name, value):
         (lambda model: model.reconstruct(X, [2]), "from 0 to 1"),
         (lambda model: model.sample(0), "n_samples=0"),
         (lambda model: model.sample(5, chunks=0), "chunks=0"),
+        (lambda model: model.sample(5, chunks=(2, 2)), "each of the features' dimensions"),
         (lambda model: model.eigenvalue_errors(0), "n_effective=0"),
     ],
 )

@@ -37,8 +37,9 @@ def frame(x):
 
 
 def unknown(x):
-    padded = da.from_array(np.vstack([x, np.ones((5, D))]), (31, 7))
-    return padded[da.arange(len(padded), chunks=31) < len(x)]
+    """After a filter, which leaves the last chunk empty."""
+    padded = da.from_array(np.vstack([x, np.ones((5, D))]), ((31, len(x) - 29, 3), 7))
+    return padded[da.arange(len(padded), chunks=padded.chunks[:1]) < len(x)]
 
 
 def stored(x):
@@ -68,7 +69,7 @@ EAGER = {
 LAZY = {
     "rows": lambda x: da.from_array(x, (31, -1)),
     "columns": lambda x: da.from_array(x, (-1, 4)),
-    "uneven": lambda x: da.from_array(x, ((1, len(x) - 1), (4, 1, 7))),
+    "uneven": lambda x: da.from_array(x, ((1, len(x) - 1), (4, 1, 0, 7))),
     "unknown": unknown,
     "masked blocks": lambda x: da.from_array(masked(x), (31, 7), asarray=False),
     "sparse blocks": lambda x: da.from_array(x, (31, 7)).map_blocks(sparse.csr_array),
