@@ -65,13 +65,10 @@ class ClusterExecutor:
         return index in self._cache
 
     def trim(self, limit: float) -> None:
-        while self._cache and len(self._cache) > self._capacity(limit, self._block_bytes or 1):
+        while len(self._cache) * (self._block_bytes or 1) > limit * self._workers:
             self._cache.popitem()[1].release()
         if not self._cache:
             self._block_bytes = 0
-
-    def _capacity(self, limit: float, block_bytes: float) -> int:
-        return int(_EVENNESS * limit / block_bytes + 1e-6) * self._workers
 
     def compute(self, graph: Graph, keys: list[Key]) -> Sequence[Future]:
         return self._client.get(graph, keys, sync=False)
@@ -148,7 +145,8 @@ class ClusterExecutor:
         self, job: Job, schedule: Schedule, graph: Graph, shared: Any, token: str
     ) -> tuple[list[Key], dict[int, Key]]:
         """Add a task for each strip. Return their keys, and those of the blocks to keep."""
-        room = self._capacity(schedule.cache_bytes, self._block_bytes or schedule.block_bytes)
+        each = _EVENNESS * schedule.cache_bytes / (self._block_bytes or schedule.block_bytes)
+        room = int(each + 1e-6) * self._workers  # A plan may allow for just so many.
         leaves: list[Key] = []
         blocks: dict[int, Key] = {}
         for index, strip in job.strips:
@@ -176,10 +174,10 @@ class ClusterExecutor:
         """Follow the workers as they come and go, and relieve any that holds too much."""
         futures = list(self._cache.values())
         sizes = self._client.nbytes([future.key for future in futures], summary=False)
-        self._block_bytes = max(self._block_bytes, *sizes.values()) if sizes else 0
+        self._block_bytes = max(self._block_bytes, *sizes.values())
         self._workers = len(running_workers(self._client))
         self.trim(schedule.cache_bytes)
-        if self._capacity(schedule.cache_bytes, self._block_bytes or 1) >= schedule.cut.count:
+        if len(self._cache) == schedule.cut.count:
             return  # The limit is then the size of the data, and not what a worker has room for.
         holders = self._client.who_has(futures)
         held: Counter[str] = Counter()
