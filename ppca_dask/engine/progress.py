@@ -1,11 +1,13 @@
 """One line of progress, on a terminal or in a notebook."""
 
+import os
 import sys
 import threading
 
 from tqdm import tqdm
 
-_FORMAT = "{desc} {percentage:3.0f}%|{bar:12}| {elapsed}{postfix}"
+_FORMAT = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
+_COLUMNS = 90
 _SECONDS_ON_SCREEN, _SECONDS_IN_LOG = 0.1, 10  # between redraws: a log keeps every one
 
 
@@ -50,12 +52,23 @@ class Progress:
 def _open_bar(title: str, total: int) -> tqdm:
     # A notebook paints standard error red, as it would a warning.
     notebook = type(sys.stdout).__module__.startswith("ipykernel")
-    watched = notebook or sys.stderr.isatty()
+    columns = None if notebook else _terminal_columns()
     return tqdm(
         desc=title,
         total=total,
         bar_format=_FORMAT,
         file=sys.stdout if notebook else sys.stderr,
+        # Left to itself, tqdm draws nothing on a terminal that reports no size.
+        ncols=min(columns or _COLUMNS, _COLUMNS) - 1,
+        nrows=24,
         miniters=0,
-        mininterval=_SECONDS_ON_SCREEN if watched else _SECONDS_IN_LOG,
+        mininterval=_SECONDS_IN_LOG if columns is None and not notebook else _SECONDS_ON_SCREEN,
     )
+
+
+def _terminal_columns() -> int | None:
+    """None if standard error is not a terminal."""
+    try:
+        return os.get_terminal_size(sys.stderr.fileno()).columns
+    except (AttributeError, OSError, ValueError):
+        return None

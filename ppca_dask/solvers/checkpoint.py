@@ -132,7 +132,7 @@ def _parameters(request: Request) -> dict[str, Any]:
 def _read(path: Path) -> dict[str, np.ndarray]:
     try:
         # Not `np.load`, which would read the whole of an array that is not an archive.
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             if str(archive["format"]) == _FORMAT:
                 return dict(archive)
     except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):

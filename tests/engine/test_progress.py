@@ -1,3 +1,5 @@
+import contextlib
+import os
 import re
 
 import dask.array as da
@@ -58,6 +60,25 @@ def test_a_failed_fit_ends_its_line(capsys):
         PPCA(3, solver="krylov", progress=True).fit(low_rank(300, 60, 0.1))
     assert capsys.readouterr().err.endswith("\n")
     assert kept.tb is not None
+
+
+@pytest.mark.parametrize("columns", [0, 80, 200])
+def test_the_line_fits_a_terminal(columns):
+    termios = pytest.importorskip("termios")
+    screen, device = os.openpty()
+    termios.tcsetwinsize(device, (columns and 24, columns))
+    with open(screen, "rb", 0) as shown, open(device, "w") as terminal:
+        with contextlib.redirect_stderr(terminal):
+            bar = progress.Progress(shown=True)
+            bar.start("product", 1)
+            bar.note(-1.23456789e12, 1e-3)
+            bar.close()
+        terminal.write("\0")
+        terminal.flush()
+        text = b"".join(iter(lambda: shown.read(1), b"\0")).decode()
+    last = text.rstrip().rpartition("\r")[2]
+    assert last.endswith("objective -1.2345679e+12, residual 1.0e-03")
+    assert len(last) < (columns or 90)
 
 
 def test_silent_by_default(capsys):
