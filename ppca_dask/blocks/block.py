@@ -41,8 +41,8 @@ class Block:
 
     @property
     def live(self) -> np.ndarray:
-        """Which rows hold anything."""
-        return np.ones(self.n_rows, bool) if self.mask.live is None else self.mask.live
+        """Which rows hold anything. A fresh array, since merging may overwrite it."""
+        return np.ones(self.n_rows, bool) if self.mask.live is None else self.mask.live.copy()
 
     @property
     def mean(self) -> np.ndarray:

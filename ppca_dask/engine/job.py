@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
+from operator import add, iadd
 from typing import Any
 
 import numpy as np
@@ -48,18 +49,21 @@ def load_block(place: Place, dtype: np.dtype, *arguments: Any) -> Block:
     return prepare(gather(*arguments), place.numbers(COLUMNS), dtype)
 
 
-def merge(*results: Any) -> Any:
-    """Combine results in order: tuples entry by entry, lists end to end, all else by adding."""
+def merge(*results: Any, in_place: bool = False) -> Any:
+    """Combine results in order: tuples entry by entry, lists end to end, all else by adding.
+
+    `in_place` may overwrite the first, which is safe only where no task is ever run again.
+    """
     first = results[0]
     if isinstance(first, tuple):
-        return tuple(map(merge, *results))
+        return tuple(map(partial(merge, in_place=in_place), *results))
     if isinstance(first, list):
-        return [item for result in results for item in result]
-    return reduce(_add, results)
+        return reduce(iadd if in_place else add, results)
+    return reduce(partial(_add, in_place), results)
 
 
-def _add(left: Any, right: Any) -> Any:
+def _add(in_place: bool, left: Any, right: Any) -> Any:
     # Small sums are kept in float64. Large ones are few, and memory matters more.
     if isinstance(left, np.ndarray) and left.dtype == np.float32 and left.size < 2**22:
         return np.add(left, right, dtype=np.float64)
-    return left + right
+    return iadd(left, right) if in_place else left + right

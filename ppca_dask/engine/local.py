@@ -58,7 +58,7 @@ class LocalExecutor:
             results = in_order((partial(call, *args) for call, args in calls), in_flight, ahead)
             total = next(results)
             for result in results:
-                total = merge(total, result)
+                total = merge(total, result, in_place=True)
                 del result
             return total
 
@@ -107,7 +107,7 @@ def _run_graph(graph: Graph, calls: list[tuple[Any, list[Any]]], label: str, in_
         graph[key] = Task(key, call, *arguments)
         if number:
             key, result = ("merge", number), key
-            graph[key] = Task(key, merge, TaskRef(total), TaskRef(result))
+            graph[key] = Task(key, merge, TaskRef(total), TaskRef(result), in_place=True)
         total = key
     with ThreadPoolExecutor(in_flight, thread_name_prefix="ppca-dask") as pool:
         return dask.threaded.get(graph, total, pool=pool)

@@ -72,7 +72,7 @@ class ZarrReader(Reader):
     def _read_directly(self, box: Box, out: np.ndarray, chunk_format: ChunkFormat) -> None:
         wanted = chunks_in(box, chunk_format.shape)
         if self._shard_format is None:
-            fetched = self._fetch_chunks(wanted, chunk_format)
+            fetched = self._fetch_chunks(wanted, chunk_format, out.nbytes // 2)
         else:
             fetched = self._fetch_shards(wanted, self._shard_format)
         absent = spare = None
@@ -95,9 +95,11 @@ class ZarrReader(Reader):
             self._check_visible()
             self._refuse_if_complete(self._key(absent))
 
-    def _fetch_chunks(self, wanted: Iterator[Index], chunk_format: ChunkFormat) -> _Fetched:
+    def _fetch_chunks(
+        self, wanted: Iterator[Index], chunk_format: ChunkFormat, room: int
+    ) -> _Fetched:
         nbytes = max(1, prod(chunk_format.shape) * self.dtype.itemsize)
-        count = min(max(1, TARGET_CHUNK_BYTES // nbytes), _MOST_REQUESTS_AT_ONCE)
+        count = min(max(1, min(room, TARGET_CHUNK_BYTES) // 2 // nbytes), _MOST_REQUESTS_AT_ONCE)
         while batch := list(islice(wanted, count)):
             requests = [(self._key(index), None) for index in batch]
             yield from zip(batch, self._fetcher.get(requests), strict=True)

@@ -7,7 +7,7 @@ import numpy as np
 from ppca_dask.maths import packed
 from ppca_dask.maths.rotation import varimax
 from ppca_dask.maths.scaling import Census
-from ppca_dask.maths.subspace import singular_pairs
+from ppca_dask.maths.subspace import narrow, singular_pairs, widen
 
 NOISE_FLOOR = 1e-13
 """The least noise variance, as a fraction of the mean variance: about rounding level."""
@@ -42,10 +42,12 @@ class Uncertainty:
 
     def turned(self, turn: np.ndarray, shift: np.ndarray | float = 0) -> "Uncertainty":
         """For new loadings `turn @ W`, where the old z is `turnᵀ z + shift`."""
-        matrices = packed.unpack(self.covariance)
-        matrices = np.einsum("ai,ijr,bj->abr", turn, matrices, turn, optimize=True)
+        covariance = np.empty_like(self.covariance)
+        for batch in packed.batches(len(self.features), len(turn)):
+            half = np.tensordot(turn, packed.unpack(self.covariance[:, batch]), 1)
+            covariance[:, batch] = packed.pack(turn @ half)
         centre = np.linalg.solve(turn.T, (self.centre.T - shift).T)
-        return replace(self, covariance=packed.pack(matrices), centre=centre)
+        return replace(self, covariance=covariance, centre=centre)
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,7 @@ def isotropic_fit(eigenvalues: np.ndarray, census: Census) -> tuple[float, float
 def from_spectrum(eigenvalues: np.ndarray, components: np.ndarray, census: Census) -> LatentModel:
     """The closed form of Tipping and Bishop (1999): `W = U (Λ − σ² I)^½`."""
     noise, log_likelihood = isotropic_fit(eigenvalues, census)
-    components = components * _signs(components)
+    components *= _signs(components)
     inverse = reciprocal(census.factor)
     loadings = components * np.sqrt(np.maximum(eigenvalues - noise, 0))[:, None]
     loadings *= inverse
@@ -158,19 +160,18 @@ def from_parameters(
     """From an estimate in the input's units, turned so that `Wᵀ Ψ⁻¹ W` is diagonal.
 
     The components are the principal axes of `C = W Wᵀ + Ψ` within the span of W.
+    `loadings` is turned in place.
     """
     fitted, factor = census.fitted, census.factor
     noise = np.where(fitted, noise, census.stats.variance)
-    whitened = loadings * np.sqrt(reciprocal(noise))
-    turn = np.linalg.eigh(whitened @ whitened.T)[1].T[::-1]
-    turn = turn * _signs(turn @ loadings * factor)
-    loadings = turn @ loadings
+    turn = np.linalg.eigh((loadings * reciprocal(noise)) @ loadings.T)[1].T[::-1]
+    turn = turn * _signs((turn @ loadings) * factor)
+    loadings[:] = turn @ loadings
 
-    analysed = (loadings * factor)[:, fitted]
-    signal, axes = singular_pairs(analysed)
+    signal, axes = singular_pairs(narrow(loadings, fitted) * factor[fitted])
     values, mix = np.linalg.eigh(np.diag(signal) + (axes * (noise * factor**2)[fitted]) @ axes.T)
-    components = np.zeros_like(loadings)
-    components[:, fitted] = mix.T[::-1] @ axes
+    axes = mix.T[::-1] @ axes
+    axes *= _signs(axes)
     variance = np.einsum("qd,qd->d", loadings, loadings) + noise
     return LatentModel(
         mean=np.where(census.stats.count > 0, mean, np.nan),
@@ -178,7 +179,7 @@ def from_parameters(
         noise=noise,
         factor=factor,
         deviation=np.sqrt(variance),
-        components=components * _signs(components),
+        components=widen(axes, fitted),
         eigenvalues=values[::-1].copy(),
         rotation=np.eye(len(turn)),
         total_variance=float((variance if census.n_gaps else census.stats.variance) @ factor**2),

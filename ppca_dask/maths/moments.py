@@ -53,7 +53,12 @@ class Moments:
         return cls(int(block.live.sum()), ColumnStats.of(block, width), scatter)
 
     def __add__(self, other: "Moments") -> "Moments":
-        scatter = self.scatter + other.scatter
+        return self._joined(other, self.scatter + other.scatter)
+
+    def __iadd__(self, other: "Moments") -> "Moments":
+        return self._joined(other, np.add(self.scatter, other.scatter, out=self.scatter))
+
+    def _joined(self, other: "Moments", scatter: np.ndarray) -> "Moments":
         between = self.stats.between(other.stats)
         add_outer(scatter, between, between)
         return Moments(self.n_samples + other.n_samples, self.stats + other.stats, scatter)

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.linalg
 
 _DIRECT_SIZE = 700  # up to here LAPACK is faster than iterating
+_BEST_GAIN = 0.2  # no more is counted on, since early Ritz values are too low
 
 
 @dataclass(frozen=True)
@@ -51,15 +52,22 @@ class Subspace:
         residuals -= self._combine(coefficients * self.values[:count, None], self.basis)
         return residuals
 
-    def error(self, residuals: np.ndarray, q: int, tol: float) -> float:
-        """The largest `‖S y − θ y‖ / θ` of the first q, not counting rounding."""
+    def error(self, residuals: np.ndarray, q: int, tol: float, refined: bool = False) -> float:
+        """The largest `‖S y − θ y‖ / θ` of the first q, not counting rounding.
+
+        A `refined` vector has been multiplied by S once more, which shrinks its residual by
+        the ratio of the eigenvalues beyond the block to its own.
+        """
         if len(residuals) < q:
             return np.inf
         if len(self.basis) == self.basis.shape[1]:
             return 0.0
         values = self.values[:q]
         rounding = 16 * np.finfo(self.basis.dtype).eps * values[0] + 1e-300
-        return float(np.max(_norms(residuals[:q]) / (values + rounding / max(tol, 1e-16))))
+        errors = _norms(residuals[:q]) / (values + rounding / max(tol, 1e-16))
+        if refined:
+            errors *= np.clip(self.values[len(residuals) - 1] / (values + rounding), _BEST_GAIN, 1)
+        return float(errors.max())
 
     def directions(self, residuals: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
         """Up to `count` new orthonormal vectors: the residuals, topped up at random."""
@@ -100,6 +108,19 @@ class Subspace:
         if values[-1] <= 1e3 * np.finfo(self.basis.dtype).eps * values[0]:
             return values, np.linalg.qr(self.vectors(count).T.astype(np.float64))[0].T
         return singular_pairs(self._combine(coefficients / np.sqrt(values)[:, None], self.image))
+
+
+def widen(vectors: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Vectors over the kept features, with zeros put in for the others."""
+    if kept.all():
+        return vectors
+    whole = np.zeros((len(vectors), len(kept)), vectors.dtype)
+    whole[:, kept] = vectors
+    return whole
+
+
+def narrow(vectors: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    return vectors if kept.all() else vectors.take(np.flatnonzero(kept), axis=-1)
 
 
 def random_vectors(rng: np.random.Generator, count: int, size: int, dtype: np.dtype) -> np.ndarray:

@@ -9,7 +9,7 @@ _FLOPS = 3.2e11  # per second, times the size of a number in bytes
 _THIN_FLOPS = 2.6e11  # the same, for a product with a few dozen vectors
 _SPARSE_FLOPS = 3e9
 _TOUCH = 1.5e-9  # seconds to make, convert or add one number of a large array
-_TYPICAL_PASSES = {"krylov": 4, "em": 12}
+_TYPICAL_PASSES = {"krylov": 3, "em": 7}
 _TYPICAL_EM_PASSES = 10
 
 
@@ -34,7 +34,7 @@ class Size:
     @property
     def model_bytes(self) -> int:
         """The finished model, and the temporaries that make it."""
-        return 8 * self.d * (3 * self.q + 12)
+        return 8 * self.d * (3 * self.q + 16)
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,9 @@ class Cost:
     side: int
     passes: int
     state: float
-    """Bytes held between passes."""
+    """Bytes that the caller holds during a pass, what it broadcasts included."""
+    update: float
+    """The more that it holds for a moment between passes."""
     broadcast: float
     """Bytes that every task is given."""
     result: float
@@ -73,7 +75,8 @@ def direct(size: Size, side: int, whole_spectrum: bool) -> Cost:
         solver="covariance",
         side=side,
         passes=1,
-        state=8 * m * m + 64 * size.d,
+        state=72 * size.d,
+        update=8 * m * m * (2 + whole_spectrum),
         broadcast=8 * size.d,
         result=8 * m * m,
         task=(size.item + 8 * bool(size.density)) * m * m,
@@ -101,12 +104,13 @@ def subspace(size: Size, side: int, solver: str, memory: float) -> Cost:
         solver=solver,
         side=side,
         passes=passes + dual,
-        state=(3 * blocks + 2) * vectors + 8 * size.d * (8 + q * dual),
+        state=(2 * blocks + 1) * vectors + 8 * size.d * (9 + q * dual),
+        update=(2 * blocks + 1) * vectors,
         broadcast=vectors + 8 * size.d,
         result=block * m * (8 if dual or block * m < 2**22 else size.item),
         task=2 * vectors,
         line=3 * block * size.item,
-        lines=16 * block,
+        lines=8 * block,
         work=(2 * passes + dual / 2) * size.thin_product(block),
         per_strip=2 * _TOUCH * block * m,
         serial=passes * (1e-3 + 30.0 * block**2 * m * size.item / _THIN_FLOPS + 2e-8 * block**3),
@@ -126,7 +130,8 @@ def em(size: Size, side: int) -> Cost:
         solver="em",
         side=side,
         passes=passes,
-        state=sums * m * size.item + (2 + dual) * estimates + 80 * size.d,
+        state=(2 - dual) * sums * m * size.item + 2 * estimates + 96 * size.d,
+        update=estimates + 32 * size.d + 8 * min(2**21, size.n * size.d),
         broadcast=estimates + 48 * size.d if dual else sums * m * size.item,
         result=sums * m * (8 if dual or sums * m < 2**22 else size.item),
         task=sums * m * size.item + 8 * min(2**21, size.n * size.d),

@@ -8,9 +8,8 @@ from ppca_dask.engine.stream import Stream
 from ppca_dask.maths import rank
 from ppca_dask.maths.moments import Moments
 from ppca_dask.maths.scaling import Census
-from ppca_dask.maths.subspace import leading_eigenpairs
+from ppca_dask.maths.subspace import leading_eigenpairs, widen
 from ppca_dask.solvers.request import Report, Request, Spectrum
-from ppca_dask.solvers.tally import widen
 
 
 def solve(stream: Stream, request: Request) -> Spectrum:

@@ -9,7 +9,7 @@ from ppca_dask.engine.matrix import ROWS
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths import packed
 from ppca_dask.maths.em import Estimate, Problem, State, Step, movement
-from ppca_dask.maths.model import LatentModel, Uncertainty, from_parameters, reciprocal
+from ppca_dask.maths.model import LatentModel, from_parameters, reciprocal
 from ppca_dask.maths.moments import Moments
 from ppca_dask.maths.posterior import Gaussian
 from ppca_dask.maths.regression import fade
@@ -21,7 +21,7 @@ from ppca_dask.solvers.sweeps import ByColumns, ByRows, Outcome
 DEFAULT_TOL = 1e-3
 _SMALL_ENTRIES, _SMALL_TOL = 1e5, 1e-4  # iterations on a small table cost next to nothing
 _RARE = 20  # observations per coefficient, below which a feature keeps its own spread
-_RARE_NUMBERS = 2**22  # the most that those spreads may take
+_RARE_NUMBERS = 2**21  # the most that those spreads may take
 _FLOAT32_NOISE = 1e-4  # float32 products cannot resolve a smaller share of noise
 _SLOW = 0.5  # once steps shrink by less than this, momentum pays
 _MOST_STEPS_AHEAD = 5
@@ -103,9 +103,17 @@ def solve(
     del now
     if problem.has_prior:
         state, _, uncertainty = sweep(Step(problem, state, last=True))
-    state = replace(state, carried=None)
     stream.release()
-    return _model(state, problem, census, request, uncertainty, jacobian), report
+    # Back to a standard normal z and the input's units.
+    inverse, reduction = reciprocal(problem.factor), state.reduction
+    coefficients = reduction @ state.estimate.used[:-1]
+    coefficients *= inverse
+    noise, log_likelihood = state.noise * inverse**2, state.objective + jacobian
+    del state, problem
+    uncertainty = uncertainty and uncertainty.turned(reduction[:-1, :-1], reduction[-1, :-1])
+    census = replace(census, factor=request.scaling.factor(census.stats) * census.fitted)
+    mean, loadings = census.stats.mean + coefficients[-1], coefficients[:-1]
+    return from_parameters(mean, loadings, noise, census, log_likelihood, uncertainty), report
 
 
 def _problem(now: Iterate, request: Request) -> Problem:
@@ -153,27 +161,4 @@ def _advance(now: Iterate, problem: Problem, sweep: Callable[[Step], Outcome]) -
         steps=steps,
         run=run + 1 if slow and totals.alignment > 0 else 0,
         stalled=stalled,
-    )
-
-
-def _model(
-    state: State,
-    problem: Problem,
-    census: Census,
-    request: Request,
-    uncertainty: Uncertainty | None,
-    jacobian: float,
-) -> LatentModel:
-    """Back to a standard normal z and the input's units."""
-    inverse, reduction = reciprocal(problem.factor), state.reduction
-    coefficients = reduction @ state.estimate.used[:-1]
-    coefficients *= inverse
-    asked = request.scaling.factor(census.stats) * census.fitted
-    return from_parameters(
-        mean=problem.centre + coefficients[-1],
-        loadings=coefficients[:-1],
-        noise=state.noise * inverse**2,
-        census=replace(census, factor=asked),
-        log_likelihood=state.objective + jacobian,
-        uncertainty=uncertainty and uncertainty.turned(reduction[:-1, :-1], reduction[-1, :-1]),
     )

@@ -6,7 +6,7 @@ from math import ceil
 
 import numpy as np
 
-from ppca_dask.engine.matrix import TiledMatrix
+from ppca_dask.engine.matrix import ROWS, TiledMatrix
 from ppca_dask.engine.resources import Resources
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths import rank
@@ -82,7 +82,10 @@ def _fit(stream: Stream, planner: Planner, request: Request, checkpoint: Checkpo
     stream.follow(first.schedule)
     checkpoint.verify(stream)
     moments, start = None, checkpoint.resume(em.Iterate)
-    if start is None or (not start.census.n_gaps and first.solver == "covariance"):
+    # EM on the moments carries sums by column, as only a sweep by rows does.
+    if start is None or (
+        first.solver == "covariance" and start.side == ROWS and not start.census.n_gaps
+    ):
         spectrum = _spectrum(stream, planner, first, request, checkpoint)
         moments = spectrum.moments
         if request.noise.closed_form and not spectrum.census.n_gaps:

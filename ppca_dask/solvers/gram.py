@@ -9,18 +9,9 @@ from ppca_dask.engine.matrix import COLUMNS
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths import rank
 from ppca_dask.maths.scaling import Census, Scaling
-from ppca_dask.maths.subspace import leading_eigenpairs, singular_pairs
+from ppca_dask.maths.subspace import leading_eigenpairs, narrow, singular_pairs, widen
 from ppca_dask.solvers.request import Report, Request, Spectrum
-from ppca_dask.solvers.tally import (
-    Pieces,
-    join,
-    narrow,
-    own_factor,
-    row_excess,
-    take_census,
-    tally,
-    widen,
-)
+from ppca_dask.solvers.tally import Pieces, join, own_factor, row_excess, take_census, tally
 
 
 def solve(stream: Stream, request: Request) -> Spectrum:

@@ -60,7 +60,7 @@ def solve(stream: Stream, request: Request, plan: Plan, q: int, checkpoint: Chec
     while True:
         checkpoint.save(state)
         space, residuals = state.space, state.space.residuals(plan.block)
-        errors = np.append(state.errors, space.error(residuals, q, tol))
+        errors = np.append(state.errors, space.error(residuals, q, tol, refined=True))
         fit = isotropic_fit(space.values[:q] * census.total_variance, census)[1]
         objective = np.append(state.objective, fit)
         stream.progress.note(fit, errors[-1])

@@ -14,10 +14,10 @@ from ppca_dask.blocks.block import Block, add_outer
 from ppca_dask.engine.matrix import COLUMNS, ROWS
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths.scaling import Census, Scaling
-from ppca_dask.maths.subspace import Subspace, orthonormal, random_vectors
+from ppca_dask.maths.subspace import Subspace, narrow, orthonormal, random_vectors, widen
 from ppca_dask.solvers.gram import components_from
 from ppca_dask.solvers.request import Request
-from ppca_dask.solvers.tally import narrow, own_factor, row_excess, take_census, tally, widen
+from ppca_dask.solvers.tally import own_factor, row_excess, take_census, tally
 
 # The first strip may lack a direction that matters elsewhere; a little noise lets it in.
 _STIRRING = 0.02

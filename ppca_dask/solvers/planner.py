@@ -41,7 +41,8 @@ class Planner:
         n, d = matrix.shape
         if n < 2:
             raise ValueError(f"A fit needs at least 2 samples, but the data has {n} sample.")
-        single = matrix.single_precision and n * d * min(n, d) > _FLOAT64_FLOPS[matrix.lazy]
+        small = n * d * min(n, d) <= _FLOAT64_FLOPS[matrix.lazy] and 32 * n * d <= resources.memory
+        single = matrix.single_precision and not small
         dtype = np.dtype(np.float32 if single else np.float64)
         return cls(matrix, resources, rank.count(request.rank, n, d), dtype)
 
@@ -151,10 +152,10 @@ class Planner:
         waiting = in_flight * (1 if cost.result > _LARGE_RESULT else 2)
         if self.resources.client:
             return cost.broadcast + in_flight * task + (in_flight + 4) * cost.result
-        return cost.state + cost.broadcast + in_flight * task + (waiting + 1) * cost.result
+        return cost.state + in_flight * task + (waiting + 1) * cost.result
 
     def _client_bytes(self, cost: Cost) -> float:
-        return max(cost.state + cost.broadcast + 2 * cost.result, self._size.model_bytes)
+        return max(cost.state + cost.update + cost.result, self._size.model_bytes)
 
     def _most_lines(self, cost: Cost, in_flight: int) -> int:
         if self._client_bytes(cost) > self.resources.client_memory:

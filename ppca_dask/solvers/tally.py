@@ -48,16 +48,3 @@ def join(pieces: Pieces, width: int) -> np.ndarray:
         columns, piece = pieces.pop()
         whole[:, as_slice(columns)] = piece
     return whole
-
-
-def widen(vectors: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """Vectors over the kept features, with zeros put in for the others."""
-    if kept.all():
-        return vectors
-    whole = np.zeros((len(vectors), len(kept)), vectors.dtype)
-    whole[:, kept] = vectors
-    return whole
-
-
-def narrow(vectors: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    return vectors if kept.all() else vectors.take(np.flatnonzero(kept), axis=-1)

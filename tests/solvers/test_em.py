@@ -68,8 +68,8 @@ def test_the_log_likelihood_is_in_the_inputs_units(estimator, prior):
 @pytest.mark.parametrize("gaps", [0.01, 0.3])
 @pytest.mark.parametrize("prior", ["auto", None])
 @pytest.mark.parametrize("estimator", [PPCA, FactorAnalysis])
-def test_rows_and_columns_give_the_same_iterates(estimator, prior, gaps, force_side):
-    x = with_gaps(field(150, 60, rank=5), gaps)
+def test_rows_and_columns_give_the_same_model(estimator, prior, gaps, force_side):
+    x = with_gaps(field(150, 60, rank=3), gaps)
     x[7], x[:, 11], x[:40, :20] = np.nan, np.nan, np.nan
     fits = []
     for side, chunks in [(0, (20, -1)), (1, (-1, 7)), (0, (33, 13)), (1, (33, 13))]:

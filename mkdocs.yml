@@ -1,0 +1,26 @@
+site_name: ppca-dask
+theme:
+  name: readthedocs
+  highlightjs: false
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - Home: index.md
+  - The model: model.md
+  - Solvers and memory: solvers.md
+  - Missing data: missing-data.md
+  - Climate: climate.md
+  - Genomics: genomics.md
+  - Plots: plots.md
+  - Clusters: clusters.md
+  - Sizing: sizing.md
+  - Deployment: deployment.md
+  - Command line: command-line.md
+  - API: api.md
+  - Saved models: saved-models.md
+  - Moving from other tools: migrating.md
+  - Limits and safety: limits.md
+  - Benchmarks: benchmarks.md
+  - Architecture: architecture.md
