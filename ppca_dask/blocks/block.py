@@ -1,11 +1,14 @@
 """A block of samples × features, shifted so that its products do not cancel."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from ppca_dask.blocks.masks import Mask, stored_bytes
+from ppca_dask.blocks.slabs import column_squares
 
 _SLAB = 2**22
 # Above this density, BLAS on dense slabs beats a sparse-by-sparse product.
@@ -28,8 +31,22 @@ class Block:
     count: np.ndarray
     offset: np.ndarray
     """The mean of `values` over the observed entries."""
-    squares: np.ndarray
-    """The sum of squares about the mean."""
+
+    @cached_property
+    def squares(self) -> np.ndarray:
+        """Each column's sum of squares about its mean."""
+        if isinstance(self.values, np.ndarray):
+            return self._about_mean(column_squares(self.values))
+        return self._about_mean(self._squared().sum(axis=0))
+
+    def _about_mean(self, squares: np.ndarray) -> np.ndarray:
+        centred = squares - self.count * self.offset**2
+        # What is left of a constant column is rounding, which `scale` must not blow up.
+        return np.where(centred > 1e-11 * squares, centred, 0)
+
+    def _squared(self) -> sparse.sparray:
+        values: Any = self.values
+        return type(values)((values.data**2, values.indices, values.indptr), shape=values.shape)
 
     @property
     def dtype(self) -> np.dtype:
@@ -86,13 +103,15 @@ class Block:
         """Each row's weighted sum of squared values."""
         if isinstance(self.values, np.ndarray):
             return np.einsum("ij,ij,j->i", self.values, self.values, weights)
-        return self.values.power(2) @ weights
+        return self._squared() @ weights
 
     def scatter(self) -> np.ndarray:
         """`Σ (x − mean)(x − mean)ᵀ`, in float64."""
         scatter = _inner_products(self.values).astype(np.float64, copy=False)
         sums = self.offset * np.sqrt(self.count)
+        squares = self._about_mean(scatter.diagonal())
         add_outer(scatter, -sums, sums)
+        np.fill_diagonal(scatter, squares)
         return scatter
 
     def gram(self, factor: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Turn raw values into a Block: shift them, find what is missing, and measure the columns."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,11 +7,11 @@ from scipy import sparse
 
 from ppca_dask.blocks.block import Block
 from ppca_dask.blocks.masks import FewGaps, ManyGaps, Mask
+from ppca_dask.blocks.slabs import by_columns, shift_and_sum
 
-_SLAB = 2**18  # entries that stay in cache between being shifted and being summed
 _SAMPLED_ROWS = 16
 _FEW_GAPS = 0.03  # below this fraction, a sparse correction beats a dense mask product
-_SAFE_SQUARES = (1e-24, 1e24)  # mean squares whose float32 products stay in range
+_SMALLEST_VALUE, _LARGEST_SQUARES = 1e-12, 1e30
 
 
 def prepare(
@@ -32,7 +31,7 @@ def prepare(
 def _prepare_dense(
     raw: np.ndarray, columns: np.ndarray, dtype: np.dtype, origin: np.ndarray | None
 ) -> Block:
-    sample = raw[:: max(1, len(raw) // _SAMPLED_ROWS)]
+    sample = _sample(raw)
     recentre = origin is None
     suspect = not np.isfinite(sample).all()
     if suspect:
@@ -53,17 +52,16 @@ def _prepare_dense(
     if suspect:
         np.subtract(raw, origin, out=values)
     else:
-        sums, squares = _measure(values, raw, origin)
+        sums, total = shift_and_sum(values, raw, origin)
     if suspect or np.isnan(sums).any():
         mask, count = _zero_gaps(values)
-        sums, squares = _measure(values)
-    if dtype == np.float32 and not _within_range(sums, squares, count):
+        sums, total = shift_and_sum(values)
+    if dtype == np.float32 and not _within_range(values, sums / count, total):
         values = values.astype(np.float64)
-        sums, squares = _measure(values)
-    _refuse_infinity(squares)
+        sums, total = shift_and_sum(values)
+    _refuse_infinity(total)
 
     offset = sums / count
-    squares = np.maximum(squares - sums * offset, 0)
     origin = origin.astype(np.float64)
     if recentre and not mask.complete:
         # A zero in a gap must stand for the column's mean, not for a sampled guess at it.
@@ -71,7 +69,7 @@ def _prepare_dense(
         values -= step
         _zero_again(values, mask)
         origin, offset = origin + step, offset - step
-    return Block(values, mask, columns, origin, count, offset, squares)
+    return Block(values, mask, columns, origin, count, offset)
 
 
 def _prepare_sparse(raw: Any, columns: np.ndarray) -> Block:
@@ -93,24 +91,15 @@ def _prepare_sparse(raw: Any, columns: np.ndarray) -> Block:
         gaps = sparse.csr_array(gaps * live[:, None])
         gaps.eliminate_zeros()
         mask = FewGaps(None if live.all() else live, gaps if gaps.nnz else None)
-    sums, squares = values.sum(axis=0), values.power(2).sum(axis=0)
-    _refuse_infinity(squares)
-    offset = sums / count
-    centred = squares - sums * offset
-    # What is left of a constant column is rounding, which `scale` must not blow up.
-    centred[centred <= 1e-13 * squares] = 0
-    return Block(values, mask, columns, np.zeros(len(columns)), count, offset, centred)
+    _refuse_infinity(values.data @ values.data)
+    return Block(values, mask, columns, np.zeros(len(columns)), count, values.sum(axis=0) / count)
 
 
 def _keep(matrix: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """The kept columns, in the matrix's own memory order."""
-    if _by_columns(matrix):
+    if by_columns(matrix):
         return matrix.T[kept].T
     return matrix.take(np.flatnonzero(kept), axis=1)
-
-
-def _by_columns(matrix: np.ndarray) -> bool:
-    return abs(matrix.strides[0]) < abs(matrix.strides[1])
 
 
 def _centre_of(raw: np.ndarray, sample: np.ndarray) -> np.ndarray:
@@ -121,34 +110,6 @@ def _centre_of(raw: np.ndarray, sample: np.ndarray) -> np.ndarray:
     if not count.all():
         centre[count == 0] = np.fmax.reduce(_keep(raw, count == 0), axis=0)
     return centre
-
-
-def _slabs(matrix: np.ndarray) -> Iterator[tuple[slice, slice]]:
-    """Cache-sized pieces, each short enough for a float32 sum down it to stay accurate."""
-    n_rows, width = matrix.shape
-    if _by_columns(matrix):
-        height = min(n_rows, 8192)
-    else:
-        height = min(n_rows, 1024, max(64, _SLAB // max(width, 1)))
-    step = max(1, _SLAB // max(height, 1))
-    for top in range(0, n_rows, max(height, 1)):
-        for left in range(0, width, step):
-            yield slice(top, top + height), slice(left, left + step)
-
-
-def _measure(
-    values: np.ndarray, raw: np.ndarray | None = None, origin: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Column sums and sums of squares, after writing `raw − origin` to `values` if given."""
-    sums, squares = np.zeros((2, values.shape[1]))
-    ones = np.ones(min(len(values), 8192), values.dtype)
-    for rows, columns in _slabs(values):
-        slab = values[rows, columns]
-        if raw is not None and origin is not None:
-            np.subtract(raw[rows, columns], origin[columns], out=slab)
-        sums[columns] += ones[: len(slab)] @ slab
-        squares[columns] += np.einsum("ij,ij->j", slab, slab)
-    return sums, squares
 
 
 def _zero_gaps(values: np.ndarray) -> tuple[Mask, np.ndarray]:
@@ -165,7 +126,7 @@ def _zero_gaps(values: np.ndarray) -> tuple[Mask, np.ndarray]:
         count = mask.t_times(np.ones((1, n_rows), np.float32))[0].astype(np.float64)
     elif n_gaps:
         missing[dead] = False
-        gaps = _ones_at(missing.T).T if _by_columns(missing) else _ones_at(missing)
+        gaps = _ones_at(missing.T).T if by_columns(missing) else _ones_at(missing)
         mask, count = FewGaps(live, gaps), n_live - gaps.sum(axis=0, dtype=np.float64)
     else:
         mask, count = FewGaps(live), np.full(width, float(n_live))
@@ -196,14 +157,18 @@ def _zero_again(values: np.ndarray, mask: Mask) -> None:
         values[~mask.live] = 0
 
 
-def _within_range(sums: np.ndarray, squares: np.ndarray, count: np.ndarray) -> bool:
-    low, high = _SAFE_SQUARES
-    constant = (squares == 0) & (sums == 0)
-    return bool(np.all(constant | ((squares > low * count) & (squares < high * count))))
+def _within_range(values: np.ndarray, offset: np.ndarray, total: float) -> bool:
+    """Whether float32 can hold the products. A tiny column shows in a sample, or in its mean."""
+    size = np.maximum(np.abs(_sample(values)).max(axis=0, initial=0), np.abs(offset))
+    return total < _LARGEST_SQUARES and not np.any((size > 0) & (size < _SMALLEST_VALUE))
 
 
-def _refuse_infinity(per_column: np.ndarray) -> None:
-    if not np.isfinite(per_column).all():
+def _sample(matrix: np.ndarray) -> np.ndarray:
+    return matrix[:: max(1, len(matrix) // _SAMPLED_ROWS)]
+
+
+def _refuse_infinity(witness: np.ndarray | float) -> None:
+    if not np.isfinite(witness).all():
         raise ValueError(
             "The data contains infinity, or values too large to square. "
             "Replace them with NaN to have them treated as missing."

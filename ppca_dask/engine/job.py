@@ -30,6 +30,8 @@ class Schedule:
     """In one process."""
     single_pass: bool = False
     """If so, only blocks with gaps are worth keeping: they will call for EM."""
+    light_between: bool = False
+    """Whether the work between passes is too light to be worth BLAS's threads."""
 
 
 @dataclass(frozen=True)

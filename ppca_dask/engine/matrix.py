@@ -63,7 +63,7 @@ class Field:
     def chunks(self, side: int) -> Chunks:
         return tuple(self.data.chunks[axis] for axis in self.axes(side))
 
-    @property
+    @cached_property
     def chunk_bytes(self) -> int:
         if not self.lazy:
             return 0
@@ -100,7 +100,7 @@ class TiledMatrix:
         """The first column of each field."""
         return np.cumsum([0] + [field.width for field in self.fields])[:-1].tolist()
 
-    @property
+    @cached_property
     def lazy(self) -> bool:
         return any(field.lazy for field in self.fields)
 
@@ -109,7 +109,7 @@ class TiledMatrix:
         """Whether float32 holds every value exactly."""
         return self.density is None and all(fits_float32(f.data.dtype) for f in self.fields)
 
-    @property
+    @cached_property
     def density(self) -> float | None:
         return self.fields[0].density if len(self.fields) == 1 else None
 

@@ -1,6 +1,7 @@
 """Passes over a matrix: the one way in which solvers see the data."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from itertools import groupby
 from typing import Any
 from uuid import uuid4
@@ -16,6 +17,7 @@ from ppca_dask.engine.matrix import TiledMatrix
 from ppca_dask.engine.progress import Progress
 from ppca_dask.engine.resources import Resources
 from ppca_dask.engine.strips import Strip
+from ppca_dask.engine.threads import blas_threads
 
 
 class Stream:
@@ -30,6 +32,7 @@ class Stream:
         """How many times the source has been read."""
         self._strips: list[tuple[int, Strip]] = []
         self._source: SourceGraph | None = None
+        self._blas = ExitStack()
         self._executor = (
             LocalExecutor(resources.threads, self.progress)
             if resources.client is None
@@ -44,6 +47,7 @@ class Stream:
         if self._source is not None:
             # A traceback can keep this object, and with it the futures, alive.
             self._source.held.clear()
+        self._blas.close()
         self.progress.close()
 
     def release(self) -> None:
@@ -70,6 +74,12 @@ class Stream:
             self._strips = list(enumerate(schedule.cut.strips()))
             self._loader = Loader(self.matrix, schedule.cut.side, self._source)
         self.schedule = schedule
+        self._blas.close()
+        if schedule.light_between and schedule.cut.count > 1:
+            # Once woken, BLAS's threads spin for a while, on the cores that the next pass needs.
+            self._blas.enter_context(
+                blas_threads(max(1, self.resources.threads // schedule.in_flight))
+            )
 
     def reduce(self, label: str, function: Callable[[Block, Any], Any], parameters: Any) -> Any:
         """Merge `function(block, parameters)` over every strip."""

@@ -9,7 +9,7 @@ from ppca_dask.blocks.block import Block
 from ppca_dask.blocks.prepare import prepare
 from ppca_dask.engine.matrix import fits_float32
 from ppca_dask.maths import packed
-from ppca_dask.maths.posterior import FeatureTerms, Gaussian, RowSums
+from ppca_dask.maths.posterior import FeatureTerms, RowSums
 
 _FLOAT32_ENTRIES = 2**18  # smaller tiles cost too little for float32 to matter
 
@@ -31,14 +31,13 @@ class Evidence:
     def solve(self, prior_weight: float = 1.0, invert: bool = False) -> packed.Solution:
         """The posterior, under a standard normal prior of this weight."""
         q = len(self.sums.linear)
-        natural = self.sums.with_prior(Gaussian(np.zeros(q), np.eye(q) / prior_weight))
-        return packed.solve(natural.precision, natural.linear, invert)
+        precision = self.sums.precision + packed.pack(prior_weight * np.eye(q))[:, None]
+        return packed.solve(precision, self.sums.linear, invert)
 
     def unless_masked(self, per_sample: np.ndarray) -> np.ndarray:
         """With the samples' axis moved first, and NaN for a sample that has nothing observed."""
-        result = np.moveaxis(np.where(self.count > 0, per_sample, np.nan), -1, 0)
-        shape = (self.sums.linear.shape[1], *result.shape[1:])
-        return np.ascontiguousarray(np.broadcast_to(result, shape))
+        result = per_sample if self.count.all() else np.where(self.count > 0, per_sample, np.nan)
+        return np.ascontiguousarray(np.moveaxis(result, -1, 0))
 
 
 def evidence_table(mean: np.ndarray, precision: np.ndarray, loadings: np.ndarray) -> np.ndarray:

@@ -50,7 +50,10 @@ class Moments:
         if len(block.columns) < width:
             scatter, part = np.zeros((width, width)), scatter
             scatter[np.ix_(block.columns, block.columns)] = part
-        return cls(int(block.live.sum()), ColumnStats.of(block, width), scatter)
+        # σ² is the trace less the leading eigenvalues, so both must come from the scatter.
+        count, mean = (block.spread(part, width) for part in (block.count, block.mean))
+        stats = ColumnStats(count, mean, scatter.diagonal().copy())
+        return cls(int(block.live.sum()), stats, scatter)
 
     def __add__(self, other: "Moments") -> "Moments":
         return self._joined(other, self.scatter + other.scatter)

@@ -82,7 +82,7 @@ def solve(packed: np.ndarray, vectors: np.ndarray, invert: bool = False) -> Solu
         root, log_det[batch] = _inverse_root(packed[:, batch], q)
         # Through the factor, not the inverse, which loses the small directions.
         if length == 1:
-            solution = root[..., 0].T @ (root[..., 0] @ vectors)
+            solution = (vectors.T @ root[..., 0].T @ root[..., 0]).T
         else:
             half = np.einsum("ijb,jb->ib", root, vectors[:, batch])
             np.einsum("ijb,ib->jb", root, half, out=solution[:, batch])

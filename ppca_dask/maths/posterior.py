@@ -77,7 +77,9 @@ class RowSums:
         precision, constant = block.mask.times(
             terms.quadratic, intercept.astype(terms.quadratic.dtype)
         )
-        return cls(precision, np.subtract(block.times(terms.slope), constant, dtype=np.float64))
+        linear = block.times(terms.slope).astype(np.float64, copy=False)
+        linear -= constant
+        return cls(precision, linear)
 
     def __add__(self, other: "RowSums") -> "RowSums":
         precision = np.add(self.precision, other.precision, dtype=np.float64)

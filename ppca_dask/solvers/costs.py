@@ -81,7 +81,7 @@ def direct(size: Size, side: int, whole_spectrum: bool) -> Cost:
         result=8 * m * m,
         task=(size.item + 8 * bool(size.density)) * m * m,
         line=0,
-        lines=min(2 * m, 4096),
+        lines=min(12 * m, 4096),
         work=work,
         per_strip=4 * _TOUCH * m * m,
         serial=min(eigen, 2e-9 * m * m * (size.q + 6) + 0.02) + 2 * eigen * whole_spectrum,

@@ -1,7 +1,5 @@
 """One pass for the d × d scatter, then its leading eigenpairs."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ppca_dask.engine.stream import Stream
@@ -17,10 +15,7 @@ def solve(stream: Stream, request: Request) -> Spectrum:
 
 
 def accumulate(stream: Stream) -> Moments:
-    moments: Moments = stream.reduce("covariance", Moments.of, stream.width)
-    # σ² is the trace less the leading eigenvalues, so both must be rounded alike.
-    squares = np.where(moments.stats.squares > 0, moments.scatter.diagonal().clip(0), 0)
-    return replace(moments, stats=replace(moments.stats, squares=squares))
+    return stream.reduce("covariance", Moments.of, stream.width)
 
 
 def from_moments(moments: Moments, request: Request) -> Spectrum:

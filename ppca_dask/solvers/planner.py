@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import ceil
 
 import numpy as np
@@ -27,6 +28,7 @@ _EXACTNESS = 1.5  # a direct solver is worth this much more time
 _INERTIA = 1.5  # so is sparing the source a second read
 _MOST_REREADS = 200
 _LARGE_RESULT = 8e6
+_LIGHT_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Planner:
         dtype = np.dtype(np.float32 if single else np.float64)
         return cls(matrix, resources, rank.count(request.rank, n, d), dtype)
 
-    @property
+    @cached_property
     def _size(self) -> Size:
         return Size(*self.matrix.shape, self.q, self.dtype.itemsize, self.matrix.density)
 
@@ -198,7 +200,14 @@ class Planner:
             memory_limit=int(resources.memory),
             shape=matrix.shape,
             schedule=Schedule(
-                cut, self.dtype, in_flight, cost.result > _LARGE_RESULT, block, cache, single_pass
+                cut=cut,
+                dtype=self.dtype,
+                in_flight=in_flight,
+                large_results=cost.result > _LARGE_RESULT,
+                block_bytes=block,
+                cache_bytes=cache,
+                single_pass=single_pass,
+                light_between=cost.serial < _LIGHT_SECONDS * cost.passes,
             ),
             seconds=loading + work + cost.serial,
             pass_seconds=(work + cost.serial) / cost.passes + loading / (reads or 1) * uncached,
