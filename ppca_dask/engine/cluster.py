@@ -21,7 +21,7 @@ from ppca_dask.engine.job import Job, Schedule, load_block, merge
 from ppca_dask.engine.loading import Place, gather
 from ppca_dask.engine.progress import Progress
 from ppca_dask.engine.resources import running_workers, waiting_on_cluster
-from ppca_dask.engine.threads import blas_threads, one_of
+from ppca_dask.engine.threads import as_task, one_of
 
 _INLINE_BYTES = 2e4  # parameters this small cost less to copy into each task than to fetch
 _SCATTER_BYTES = 4e6  # smaller parameters go in the graph, where no worker's death loses them
@@ -198,15 +198,15 @@ class _Work:
     in_flight: int
 
     def load(self, *source: Any) -> Block:
-        with one_of(self.in_flight), blas_threads(1):
+        with one_of(self.in_flight), as_task():
             return load_block(self.place, self.dtype, *source)
 
     def apply(self, parameters: _Parcel, block: Block) -> _Parcel:
-        with one_of(self.in_flight), blas_threads(1):
+        with one_of(self.in_flight), as_task():
             return _Parcel.of(self.function(block, parameters.value))
 
     def load_and_apply(self, parameters: _Parcel, *source: Any) -> _Parcel:
-        with one_of(self.in_flight), blas_threads(1):
+        with one_of(self.in_flight), as_task():
             block = load_block(self.place, self.dtype, *source)
             return _Parcel.of(self.function(block, parameters.value))
 

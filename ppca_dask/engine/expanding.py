@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 
 from ppca_dask.engine.chunk_grid import TARGET_CHUNK_BYTES
-from ppca_dask.engine.threads import blas_threads
+from ppca_dask.engine.threads import as_task
 
 Expand = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From (rows, k) numbers and a table of (columns, m), to (rows, columns)."""
@@ -63,5 +63,5 @@ def _expand_tile(function: Expand, rows: np.ndarray, table: np.ndarray) -> np.nd
 
 
 def _expand_alone(function: Expand, rows: np.ndarray, table: np.ndarray) -> np.ndarray:
-    with blas_threads(1):
+    with as_task():
         return _expand_tile(function, rows, table)

@@ -1,6 +1,8 @@
 """The task graph of the user's own Dask arrays, made fit to be run again on every pass."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from math import prod
 from typing import Any
 from uuid import uuid4
@@ -16,6 +18,8 @@ from dask.typing import Key
 from ppca_dask.engine.adapters import with_our_reader
 
 Graph = dict[Key, GraphNode]
+
+_DEEPEST, _WIDEST = 4, 8  # beyond these a chunk's steps are worth running side by side
 
 
 class SourceGraph:
@@ -72,6 +76,32 @@ class SourceGraph:
         if key not in self._tasks:
             return key  # A future, which the user has persisted.
         return (f"{key[0]}-{token}", *key[1:]) if isinstance(key, tuple) else f"{key}-{token}"
+
+    def node(self, graph: Graph, key: Key, token: str, depth: int = 0) -> GraphNode | TaskRef:
+        """What computes a chunk, to be nested in the task that uses it.
+
+        Steps that serve this chunk alone are nested too, so a strip is one task however many
+        chunks it has, and nothing is read before its turn. All else is added to the graph.
+        """
+        task = self._tasks.get(key)
+        if (
+            task is None
+            or self._uses[key] > min(depth, 1)
+            or depth > _DEEPEST
+            or len(task.dependencies) > _WIDEST
+        ):
+            self.add_tasks(graph, [key], token)
+            return TaskRef(self.renamed(key, token))
+        inputs = {other: self.node(graph, other, token, depth + 1) for other in task.dependencies}
+        if isinstance(task, Alias):
+            return inputs[task.target]
+        return task.substitute(
+            {k: v.key if isinstance(v, TaskRef) else v for k, v in inputs.items()}
+        )
+
+    @cached_property
+    def _uses(self) -> Counter[Key]:
+        return Counter(key for task in self._tasks.values() for key in task.dependencies)
 
     def add_tasks(self, graph: Graph, keys: Iterable[Key], token: str) -> None:
         """Add the tasks behind these keys to the graph, renamed."""

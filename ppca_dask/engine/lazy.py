@@ -23,7 +23,7 @@ from ppca_dask.engine.local import in_order
 from ppca_dask.engine.matrix import COLUMNS, ROWS, Field, TiledMatrix, flatten, unflatten
 from ppca_dask.engine.reader import Chunks, Reader
 from ppca_dask.engine.resources import local_threads
-from ppca_dask.engine.threads import blas_threads
+from ppca_dask.engine.threads import as_task, blas_threads
 
 _SLAB = 2**20  # entries of an in-memory array that one thread takes at a time
 _SMALL_BYTES = 2**20  # Dask chunks smaller than this are joined
@@ -264,7 +264,7 @@ def _over_tiles(
 def _summarise_tile(
     summarise: Summarise, sample_axes: tuple[int, ...], tile: Any, table: np.ndarray
 ) -> np.ndarray:
-    with blas_threads(1):
+    with as_task():
         sums = summarise(read_only(flatten(tile, sample_axes)), table.reshape(-1, table.shape[-1]))
     return _boxed(_Box(sums, tuple(tile.shape[axis] for axis in sample_axes)), tile.ndim)
 
@@ -272,12 +272,12 @@ def _summarise_tile(
 def _finish_samples(
     finish: Callable[[Any], np.ndarray], shape: tuple[int, ...], boxed: np.ndarray
 ) -> np.ndarray:
-    with blas_threads(1):
+    with as_task():
         return finish(boxed.item().sums).reshape(*boxed.item().shape, *shape)
 
 
 def _finish_boxed(finish: Callable[[Any], Any], boxed: np.ndarray) -> np.ndarray:
-    with blas_threads(1):
+    with as_task():
         return _boxed(replace(boxed.item(), sums=finish(boxed.item().sums)), boxed.ndim)
 
 
@@ -290,6 +290,6 @@ def _fill_tile(
     boxed: np.ndarray,
 ) -> np.ndarray:
     table = table.reshape(-1, table.shape[-1])
-    with blas_threads(1):
+    with as_task():
         filled = fill(flatten(tile, sample_axes), boxed.item().sums, table)
     return unflatten(filled.astype(dtype, copy=False), tile.shape, sample_axes)

@@ -57,15 +57,15 @@ class Loader:
     def arguments(self, strip: Strip, graph: Graph, token: str) -> list[Any]:
         """The arguments of `gather`. Any tasks that they refer to are added to the graph."""
         readers = []
-        chunks: list[TaskRef] = []
+        chunks: list[Any] = []
         for index, field in enumerate(self._matrix.fields):
             if strip.field not in (None, index):
                 continue
             box, data = field.box(self._side, strip.part), self._data[index]
             read: Callable[..., Any]
-            keys: list[Key] = []
+            nodes: list[Any] = []
             if field.in_graph:
-                counts, keys = self._chunks(index, box, graph, token)
+                counts, nodes = self._chunks(index, box, graph, token)
                 read = partial(_stitch, counts)
             elif field.lazy:
                 read = partial(data.read, box)
@@ -75,36 +75,35 @@ class Loader:
                     if field.density is None
                     else partial(_take, data, box)
                 )
-            readers.append((read, len(keys), field.sample_axes))
-            chunks += map(TaskRef, keys)
+            readers.append((read, len(nodes), field.sample_axes))
+            chunks += nodes
         return [readers, *chunks]
 
     def _chunks(
         self, index: int, box: Box, graph: Graph, token: str
-    ) -> tuple[list[int], list[Key]]:
+    ) -> tuple[list[int], list[Any]]:
         assert self._source is not None
         name, edges = self._matrix.fields[index].data.name, self._edges[index]
         spans = [
             range(bisect_right(axis, taken.start) - 1, bisect_left(axis, taken.stop))
             for axis, taken in zip(edges, box, strict=True)
         ]
-        indices = list(product(*spans))
-        self._source.add_tasks(graph, [(name, *at) for at in indices], token)
-        keys = []
-        for at in indices:
-            key = self._source.renamed((name, *at), token)
+        nodes = []
+        for at in product(*spans):
+            node = self._source.node(graph, (name, *at), token)
             bounds = [axis[i : i + 2] for axis, i in zip(edges, at, strict=True)]
             inside = tuple(
                 slice(max(taken.start, low) - low, min(taken.stop, high) - low)
                 for taken, (low, high) in zip(box, bounds, strict=True)
             )
             if inside != tuple(slice(0, high - low) for low, high in bounds):
-                # In a task of its own, so that the rest of the chunk is freed at once.
-                trimmed: Key = (f"trim-chunk-{token}", index, *at)
-                graph[trimmed] = Task(trimmed, _trim, TaskRef(key), inside)
-                key = trimmed
-            keys.append(key)
-        return [len(span) for span in spans], keys
+                key: Key = (f"trim-chunk-{token}", index, *at)
+                shared, node = isinstance(node, TaskRef), Task(key, _trim, node, inside)
+                if shared:
+                    # In a task of its own, so that the rest of the chunk is freed at once.
+                    graph[key], node = node, TaskRef(key)
+            nodes.append(node)
+        return [len(span) for span in spans], nodes
 
 
 def gather(readers: list[tuple[Callable[..., Any], int, tuple[int, ...]]], *chunks: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 from uuid import uuid4
 
 import dask.threaded
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 
 from ppca_dask.blocks.block import Block
@@ -21,7 +21,7 @@ from ppca_dask.engine.threads import blas_threads
 
 
 class LocalExecutor:
-    """Strips that need no Dask graph go straight to a thread pool, with no scheduler."""
+    """Strips that share no work go straight to a thread pool, with no scheduler."""
 
     def __init__(self, threads: int, progress: Progress) -> None:
         self._threads, self._progress = threads, progress
@@ -42,20 +42,19 @@ class LocalExecutor:
     def run(self, job: Job, schedule: Schedule) -> Any:
         graph: Graph = {}
         token = uuid4().hex
-        calls = []
+        tasks = []
         for index, strip in job.strips:
             cached = self.holds(index) and not job.raw
             arguments = [] if cached else job.loader.arguments(strip, graph, token)
-            place = job.loader.place(strip)
-            calls.append((partial(self._apply, job, schedule, index, place), arguments))
-        in_flight = min(schedule.in_flight, len(calls))
-        if len(calls) == 1 and not graph:
-            return calls[0][0](*calls[0][1])
+            call = partial(self._apply, job, schedule, index, job.loader.place(strip))
+            tasks.append(Task((job.label, index), call, *arguments))
+        in_flight = min(schedule.in_flight, len(tasks))
         with blas_threads(max(1, self._threads // in_flight)):
-            if graph:
-                return _run_graph(graph, calls, job.label, in_flight)
+            if not all(isinstance(node, DataNode) for node in graph.values()):
+                return _run_graph(graph, tasks, in_flight)
+            values = {key: node(()) for key, node in graph.items()}
             ahead = in_flight if schedule.large_results else 2 * in_flight
-            results = in_order((partial(call, *args) for call, args in calls), in_flight, ahead)
+            results = in_order((partial(task, values) for task in tasks), in_flight, ahead)
             total = next(results)
             for result in results:
                 total = merge(total, result, in_place=True)
@@ -99,15 +98,13 @@ def in_order(calls: Iterable[Callable[[], Any]], threads: int, ahead: int) -> It
         pool.shutdown(cancel_futures=True)
 
 
-def _run_graph(graph: Graph, calls: list[tuple[Any, list[Any]]], label: str, in_flight: int) -> Any:
+def _run_graph(graph: Graph, tasks: list[Task], in_flight: int) -> Any:
     """Merge in a chain, which holds one running total where a tree would hold several."""
-    total: Key = (label, 0)
-    for number, (call, arguments) in enumerate(calls):
-        key: Key = (label, number)
-        graph[key] = Task(key, call, *arguments)
-        if number:
-            key, result = ("merge", number), key
-            graph[key] = Task(key, merge, TaskRef(total), TaskRef(result), in_place=True)
+    graph.update({task.key: task for task in tasks})
+    total = tasks[0].key
+    for number, task in enumerate(tasks[1:]):
+        key = ("merge", number)
+        graph[key] = Task(key, merge, TaskRef(total), task.ref(), in_place=True)
         total = key
     with ThreadPoolExecutor(in_flight, thread_name_prefix="ppca-dask") as pool:
         return dask.threaded.get(graph, total, pool=pool)

@@ -70,6 +70,14 @@ class Field:
         entries = prod(max(sizes) for sizes in self.data.chunks)
         return int(entries * (12 * self.density if self.density else self.data.dtype.itemsize))
 
+    @cached_property
+    def upstream_chunk_bytes(self) -> float:
+        """The largest chunk of any step in its Dask graph."""
+        layers = getattr(self.data.dask, "layers", {}) if self.in_graph else {}
+        steps = [layer.collection_annotations or {} for layer in layers.values()]
+        sizes = [prod(s["chunksize"]) * np.dtype(s["dtype"]).itemsize for s in steps if "dtype" in s]
+        return float(np.nanmax([0, *sizes]))
+
     @property
     def density(self) -> float | None:
         """The fraction of entries stored, if the blocks are sparse."""

@@ -8,6 +8,8 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+from ppca_dask.engine.allocator import reuse_memory
+
 
 @cache
 def _blas() -> ThreadpoolController:
@@ -41,6 +43,14 @@ def blas_threads(count: int) -> Iterator[None]:
             _limited.count -= 1
             if not _limited.count:
                 _limited.limit.restore_original_limits()
+
+
+@contextmanager
+def as_task() -> Iterator[None]:
+    """The setting for numerical work in one of Dask's threads, which has one core."""
+    reuse_memory()
+    with blas_threads(1):
+        yield
 
 
 @contextmanager

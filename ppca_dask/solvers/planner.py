@@ -8,7 +8,7 @@ from math import ceil
 import numpy as np
 
 from ppca_dask.engine.job import Schedule
-from ppca_dask.engine.matrix import COLUMNS, ROWS, TiledMatrix
+from ppca_dask.engine.matrix import COLUMNS, ROWS, Field, TiledMatrix
 from ppca_dask.engine.resources import Resources
 from ppca_dask.engine.strips import Cut
 from ppca_dask.maths import rank
@@ -23,7 +23,7 @@ _PREPARE = 3e-10
 _STRIP_BYTES = {True: 32e6, False: 4e6}  # read from a store; cut from memory, to stay in cache
 _ONE_STRIP = 2**17  # entries that are not worth a second thread
 _FLOAT64_FLOPS = {True: 4e9, False: 1e8}  # below this, float64's extra cost cannot be felt
-_COPIES = 2.25  # of a strip in a task: as read, as shifted or compacted, and its mask
+_WITH_MASK = 1.25  # a block's bytes, against its values'
 _EXACTNESS = 1.5  # a direct solver is worth this much more time
 _INERTIA = 1.5  # so is sparing the source a second read
 _MOST_REREADS = 200
@@ -147,14 +147,23 @@ class Planner:
 
     def _held(self, cost: Cost, in_flight: int, lines: int) -> float:
         """The bytes that a process with tasks holds during a pass, without the cache."""
-        chunk = max(f.chunk_bytes * (3 if f.in_graph else 2) for f in self.matrix.fields)
         strip = lines * self._line_bytes(cost.side)
-        # A strip that is one whole chunk is decoded straight into place.
-        task = cost.task + lines * cost.line + max(_COPIES * strip, 1.25 * strip + chunk)
+        reading = max(self._reading_bytes(field, strip) for field in self.matrix.fields)
+        task = cost.task + lines * cost.line + _WITH_MASK * strip + reading
         waiting = in_flight * (1 if cost.result > _LARGE_RESULT else 2)
         if self.resources.client:
             return cost.broadcast + in_flight * task + (in_flight + 4) * cost.result
         return cost.state + in_flight * task + (waiting + 1) * cost.result
+
+    def _reading_bytes(self, field: Field, strip: float) -> float:
+        """What a task holds besides its block: the strip as read, or a chunk being decoded."""
+        if not field.in_graph:
+            return max(strip, 2 * field.chunk_bytes)
+        if strip <= field.chunk_bytes:
+            return 3 * field.chunk_bytes
+        # Chunks are held while they are joined, and so are those that they were cut from.
+        # A very large one is the user's own array, wrapped whole.
+        return 2 * strip + 2 * min(field.upstream_chunk_bytes, self.resources.memory / 8)
 
     def _client_bytes(self, cost: Cost) -> float:
         return max(cost.state + cost.update + cost.result, self._size.model_bytes)
@@ -179,7 +188,7 @@ class Planner:
             held = max(held, self._client_bytes(cost))
         line = self._line_bytes(cost.side)
         # A block holds its columns' statistics too, and perhaps a mask.
-        block = 1.25 * line * cut.lines + 40 * (matrix.shape[1] if cost.side == ROWS else cut.lines)
+        block = _WITH_MASK * line * cut.lines + 40 * (matrix.shape[1] if cost.side == ROWS else cut.lines)
         everything = block * ceil(cut.count / resources.workers) * (1.25 if resources.client else 1)
         cache = min(resources.memory - held, everything)
         uncached = max(0, 1 - cache / (0.8 * everything))
