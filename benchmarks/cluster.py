@@ -54,25 +54,22 @@ def time_fit_and_iteration(workers, tall, gappy):
     from sklearn.exceptions import ConvergenceWarning
 
     from ppca_dask import PPCA, open_data
+    from ppca_dask.engine.progress import Progress
 
-    def iterate(count):
-        with clock() as result:
-            model = PPCA(COMPONENTS, max_iter=count, tol=1e-15).fit(open_data(gappy))
-        return result["seconds"], model.n_iter_
-
+    # Each iteration ends by noting its objective, whether or not progress is shown.
+    ends = []
+    Progress.note = lambda *_: ends.append(time.perf_counter())
     warnings.simplefilter("ignore", ConvergenceWarning)
     with _scheduler(workers):
         _warm_up()
         seconds, model = best_time(lambda: PPCA(COMPONENTS).fit(open_data(tall)), budget=8)
-        # The difference leaves out the first pass and the start, which both fits share.
-        (short, few), (long, many) = iterate(1), iterate(6)
-    if many <= few or long <= short:
-        raise RuntimeError(f"{few} EM iterations took {short:.2f} s, and {many} took {long:.2f} s")
-    return describe(model) | {"Tall fit": seconds, "EM iteration": (long - short) / (many - few)}
+        ends.clear()
+        PPCA(COMPONENTS, max_iter=6, tol=0).fit(open_data(gappy))
+    return describe(model) | {"Tall fit": seconds, "EM iteration": np.median(np.diff(ends))}
 
 
 def scaling(args):
-    tall, gappy = dataset("tall.zarr", args), dataset("short-gaps.zarr", args)
+    tall, gappy = dataset("tall.zarr", args), dataset("tall-gaps.zarr", args)
     runs = {n: fresh(time_fit_and_iteration, n, tall.path, gappy.path) for n in (THREADS, 1, 2)}
     for run in runs.values():
         _error(run, tall.eigenvalues)

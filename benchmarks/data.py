@@ -190,7 +190,6 @@ RECIPES = {
     "tall-gaps.zarr": partial(_matrix, shape=TALL, grid=(64, 1), gaps=0.2),
     "wide-gaps-by-columns.zarr": partial(_matrix, shape=WIDE, grid=(1, 64), gaps=0.2),
     "wide-gaps-by-rows.zarr": partial(_matrix, shape=WIDE, grid=(64, 1), gaps=0.2),
-    "short-gaps.zarr": partial(_matrix, shape=(400_000, 256), grid=(16, 1), gaps=0.2),
     "tall-8gb.zarr": partial(_matrix, shape=TALL, grid=(64, 1), copies=4),
 }
 

@@ -2,21 +2,22 @@
 
 import sys
 
+import numpy as np
+
 from . import contenders, harness
 from .data import dataset
 from .reference import eigenvalue_error
 
 LIMIT, GOAL_MB = "500MB", 800
 
-# The answer for a store with gaps is that of the data before 20% of it was lost, and the default
-# prior shrinks wide data's eigenvalues by a few percent. Filling in the mean would lose a third.
+# The answer for a store with gaps is that of the data before 20% of it was lost, so it is loose.
 TOLERANCES = {
     "tall": 1e-4,
     "middling": 1e-4,
     "square": 1e-4,
-    "tall-gaps": 0.05,
-    "wide-gaps-by-columns": 0.05,
-    "wide-gaps-by-rows": 0.05,
+    "tall-gaps": 0.02,
+    "wide-gaps-by-columns": 0.02,
+    "wide-gaps-by-rows": 0.02,
 }
 
 
@@ -27,7 +28,9 @@ def measure(name, args):
     row = {"Store": f"{name}, {data.shape[0]:,} × {data.shape[1]:,}"}
     if "failure" in run:
         return row | {"Goal": harness.verdict(False), "Notes": run["failure"]}
-    error = eigenvalue_error(run["eigenvalues"], data.eigenvalues)
+    # The prior shrinks each eigenvalue by about 2 f d σ² / (samples seen): here, 2 d / n.
+    shrinkage = 2 * data.shape[1] / data.shape[0] * ("gaps" in name)
+    error = eigenvalue_error(np.add(run["eigenvalues"], shrinkage), data.eigenvalues)
     right = error <= TOLERANCES[name] and run["converged"]
     return row | {
         "Peak MB": run["peak_mb"],

@@ -11,6 +11,7 @@ from typing import Any
 from uuid import uuid4
 
 import numpy as np
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 from distributed import Client, Future, as_completed
@@ -70,7 +71,7 @@ class ClusterExecutor:
         if not self._cache:
             self._block_bytes = 0
 
-    def compute(self, graph: Graph, keys: list[Key]) -> Sequence[Future]:
+    def compute(self, graph: Graph | HighLevelGraph, keys: list[Key]) -> Sequence[Future]:
         return self._client.get(graph, keys, sync=False)
 
     def run(self, job: Job, schedule: Schedule) -> Any:
@@ -125,7 +126,7 @@ class ClusterExecutor:
         leaves, blocks = self._map(job, schedule, graph, shared, token)
         ticks = _ticks(graph, leaves, token) if self._progress.shown else {}
         root = _tree(graph, leaves, 2 if schedule.large_results else 8, token)
-        futures = self.compute(graph, [root, *ticks, *blocks.values()])
+        futures = self.compute(self._dealt(graph, blocks), [root, *ticks, *blocks.values()])
         awaited = futures[: 1 + len(ticks)]
         try:
             self._cache.update(zip(blocks, futures[len(awaited) :], strict=True))
@@ -169,6 +170,26 @@ class ClusterExecutor:
             else:
                 graph[key] = read(key, work.load_and_apply, shared, *source)
         return leaves, blocks
+
+    def _dealt(self, graph: Graph, blocks: dict[int, Key]) -> Graph | HighLevelGraph:
+        """Deal new blocks out evenly: every later pass waits for whoever holds the most.
+
+        A block that is made from other tasks' results is best left beside them.
+        """
+        free = [(i, key) for i, key in blocks.items() if not graph[key].dependencies]
+        if not free:
+            return graph
+        threads = self._client.nthreads()
+        seats = [
+            a for n in range(max(threads.values(), default=0)) for a in threads if n < threads[a]
+        ]
+        homes = {key: seats[index % len(seats)] for index, key in free if seats}
+        wishes = {"workers": homes.get, "allow_other_workers": True}
+        layers = {
+            "blocks": MaterializedLayer({key: graph.pop(key) for key in homes}, annotations=wishes),
+            "pass": MaterializedLayer(graph),
+        }
+        return HighLevelGraph(layers, {"blocks": set(), "pass": {"blocks"}})
 
     def _review_cache(self, schedule: Schedule) -> None:
         """Follow the workers as they come and go, and relieve any that holds too much."""

@@ -75,7 +75,9 @@ class Field:
         """The largest chunk of any step in its Dask graph."""
         layers = getattr(self.data.dask, "layers", {}) if self.in_graph else {}
         steps = [layer.collection_annotations or {} for layer in layers.values()]
-        sizes = [prod(s["chunksize"]) * np.dtype(s["dtype"]).itemsize for s in steps if "dtype" in s]
+        sizes = [
+            prod(s["chunksize"]) * np.dtype(s["dtype"]).itemsize for s in steps if "dtype" in s
+        ]
         return float(np.nanmax([0, *sizes]))
 
     @property

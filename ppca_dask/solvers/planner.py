@@ -188,7 +188,9 @@ class Planner:
             held = max(held, self._client_bytes(cost))
         line = self._line_bytes(cost.side)
         # A block holds its columns' statistics too, and perhaps a mask.
-        block = _WITH_MASK * line * cut.lines + 40 * (matrix.shape[1] if cost.side == ROWS else cut.lines)
+        block = _WITH_MASK * line * cut.lines + 40 * (
+            matrix.shape[1] if cost.side == ROWS else cut.lines
+        )
         everything = block * ceil(cut.count / resources.workers) * (1.25 if resources.client else 1)
         cache = min(resources.memory - held, everything)
         uncached = max(0, 1 - cache / (0.8 * everything))
