@@ -7,7 +7,7 @@ from scipy import sparse
 
 from ppca_dask.blocks.block import Block
 from ppca_dask.blocks.masks import FewGaps, ManyGaps, Mask
-from ppca_dask.blocks.slabs import by_columns, shift_and_sum
+from ppca_dask.blocks.slabs import by_columns, keep_only, shift_and_sum
 
 _SAMPLED_ROWS = 16
 _FEW_GAPS = 0.03  # below this fraction, a sparse correction beats a dense mask product
@@ -147,9 +147,7 @@ def _ones_at(flags: np.ndarray) -> sparse.csr_array:
 
 def _zero_again(values: np.ndarray, mask: Mask) -> None:
     if isinstance(mask, ManyGaps):
-        # Multiplying the bits clears NaN too, and has no branch to mispredict.
-        bits = values.view(f"i{values.itemsize}")
-        np.multiply(bits, mask.observed, out=bits)
+        keep_only(values, mask.observed)
         return
     if mask.gaps is not None:
         values[mask.gaps.tocoo().coords] = 0

@@ -39,6 +39,12 @@ def column_squares(values: np.ndarray) -> np.ndarray:
     return squares
 
 
+def keep_only(values: np.ndarray, kept: np.ndarray) -> None:
+    """Zero the other entries. Multiplying the bits clears NaN too, and never mispredicts."""
+    bits = values.view(f"i{values.itemsize}")
+    np.multiply(bits, kept, out=bits)
+
+
 def _slabs(matrix: np.ndarray, foldable: bool) -> Iterator[tuple[slice, slice, int]]:
     """Rows, columns, and how many short rows to treat as one long one."""
     n_rows, width = matrix.shape

@@ -10,7 +10,11 @@ import dask.array as da
 import numpy as np
 
 from ppca_dask.engine.chunk_grid import TARGET_CHUNK_BYTES
+from ppca_dask.engine.local import in_order
+from ppca_dask.engine.resources import local_threads
 from ppca_dask.engine.threads import as_task
+
+_SLAB = 2**18
 
 Expand = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From (rows, k) numbers and a table of (columns, m), to (rows, columns)."""
@@ -22,7 +26,7 @@ def expand(function: Expand, rows: Any, table: np.ndarray, feature_chunks: Any =
     The result is lazy if `rows` is.
     """
     if not isinstance(rows, da.Array):
-        return _expand_tile(function, rows, table)
+        return _expand_tile(function, rows, table, local_threads())
     rows = rows.rechunk({rows.ndim - 1: -1})
     height = np.nan_to_num(prod(rows.chunksize[:-1]), nan=1)
     chunks = da.core.normalize_chunks(
@@ -34,7 +38,7 @@ def expand(function: Expand, rows: Any, table: np.ndarray, feature_chunks: Any =
     lazy_table = da.from_array(table, (*chunks, -1), name=f"parameters-{uuid4().hex}")
     axes = tuple(range(rows.ndim + table.ndim - 2))
     return da.blockwise(
-        partial(_expand_alone, function),
+        partial(_expand_tile, function, threads=1),
         axes,
         rows,
         (*axes[: rows.ndim - 1], len(axes)),
@@ -57,11 +61,15 @@ def lazy_normal(
     return generator.standard_normal((n_rows, width), chunks=(chunks, -1))
 
 
-def _expand_tile(function: Expand, rows: np.ndarray, table: np.ndarray) -> np.ndarray:
-    flat = function(rows.reshape(-1, rows.shape[-1]), table.reshape(-1, table.shape[-1]))
-    return flat.reshape(*rows.shape[:-1], *table.shape[:-1])
+def _expand_tile(function: Expand, rows: np.ndarray, table: np.ndarray, threads: int) -> np.ndarray:
+    flat, features = rows.reshape(-1, rows.shape[-1]), table.reshape(-1, table.shape[-1])
+    result = np.empty((len(flat), len(features)))
+    step = max(16, _SLAB // max(len(features), 1))
 
+    def write(top: int) -> None:
+        result[top : top + step] = function(flat[top : top + step], features)
 
-def _expand_alone(function: Expand, rows: np.ndarray, table: np.ndarray) -> np.ndarray:
+    calls = [partial(write, top) for top in range(0, len(flat), step)]
     with as_task():
-        return _expand_tile(function, rows, table)
+        list(in_order(calls, threads if len(calls) > 1 else 1, len(calls)))
+    return result.reshape(*rows.shape[:-1], *table.shape[:-1])

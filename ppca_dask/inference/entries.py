@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ppca_dask.blocks.slabs import keep_only
 from ppca_dask.engine.matrix import TiledMatrix
 from ppca_dask.inference.evidence import Evidence
 from ppca_dask.inference.features import Matched
@@ -40,9 +41,7 @@ def draw(normal: np.ndarray, table: np.ndarray) -> np.ndarray:
     seed = normal[:1, -1].view(np.uint64).tolist() + table[:1, -1].astype(int).tolist()
     result = np.random.default_rng(seed).standard_normal((len(normal), len(table)))
     result *= table[:, -2]
-    step = max(1, _SLAB // max(len(table), 1))
-    for top in range(0, len(result), step):
-        result[top : top + step] += predict(normal[top : top + step, :-1], table[:, :-2])
+    result += predict(normal[:, :-1], table[:, :-2])
     return result
 
 
@@ -119,7 +118,7 @@ def _deviation(tile: Any, posterior: packed.Solution, table: np.ndarray) -> np.n
     mean, covariance, _ = posterior
     q = len(mean)
     missing = np.isnan(_dense(tile))
-    result = np.zeros(missing.shape, _result_type(tile.dtype))
+    result = np.empty(missing.shape, _result_type(tile.dtype))
     second = packed.outer(mean) + covariance
     per_sample = [np.broadcast_to(covariance, second.shape), np.ones((1, mean.shape[1]))]
     per_sample.append(packed.pack(np.eye(q))[None] @ second)
@@ -136,6 +135,7 @@ def _deviation(tile: Any, posterior: packed.Solution, table: np.ndarray) -> np.n
         step = max(64, _SLAB // width)
         for top in range(0, len(left), step):
             rows = slice(top, top + step)
-            variance = np.maximum(left[rows] @ right, 0)
-            result[rows, columns] = np.where(missing[rows, columns], np.sqrt(variance), 0)
+            variance = left[rows] @ right
+            np.sqrt(np.abs(variance, out=variance), out=result[rows, columns], casting="same_kind")
+            keep_only(result[rows, columns], missing[rows, columns])
     return result
