@@ -7,6 +7,7 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
+from math import isqrt
 from typing import Any
 from uuid import uuid4
 
@@ -110,10 +111,13 @@ class ClusterExecutor:
             return total
 
     def _scatter(self, parameters: _Parcel) -> Future:
+        """Seed √w of the w workers, so that none has to serve more than √w of the others."""
         running_workers(self._client)
-        key = f"parameters-{uuid4().hex}"
+        key, workers = f"parameters-{uuid4().hex}", list(self._client.nthreads())
+        seeds = workers[: isqrt(len(workers))]
+        where = {"workers": seeds, "broadcast": True} if len(seeds) > 1 else {}
         try:
-            return self._client.scatter({key: parameters})[key]
+            return self._client.scatter({key: parameters}, **where)[key]
         except (OSError, KeyError) as error:  # The scheduler looks up a worker that has left.
             raise _ScatterFailed(error) from error
 

@@ -124,7 +124,7 @@ def em(size: Size, side: int) -> Cost:
     m, q, passes = size.across(side), size.q, _TYPICAL_EM_PASSES
     sums = packed.size(q) + 2 * q
     estimates = 2 * (q + 2) * size.d * size.item
-    solving = 2e-9 * (q + 4) ** 3
+    solving = 1e-9 * (q + 4) ** 3
     dual = side != ROWS
     return Cost(
         solver="em",

@@ -81,30 +81,31 @@ def _fit(stream: Stream, planner: Planner, request: Request, checkpoint: Checkpo
     first = planner.first(request)
     stream.follow(first.schedule)
     checkpoint.verify(stream)
-    moments, start = None, checkpoint.resume(em.Iterate)
-    # EM on the moments carries sums by column, as only a sweep by rows does.
-    if start is None or (
-        first.solver == "covariance" and start.side == ROWS and not start.census.n_gaps
-    ):
-        spectrum = _spectrum(stream, planner, first, request, checkpoint)
-        moments = spectrum.moments
-        if request.noise.closed_form and not spectrum.census.n_gaps:
-            stream.release()
-            _check_precision(spectrum, planner.dtype)
-            return _closed_form(spectrum)
-        if moments is None:
-            planner = replace(planner, q=len(spectrum.values))
-            stream.follow(planner.em(stream.schedule.cut).schedule)
-        dtype = planner.dtype if moments is None else _FLOAT64
-        start = start or em.begin(spectrum, request, stream.side, dtype)
-        del spectrum
-    else:
-        dtype = start.state.estimate.used.dtype
-        stream.follow(replace(planner, dtype=dtype).em(None, start.side).schedule)
-    # Handed over in a list, so that this frame does not keep the start alive.
-    holder = [start]
-    del start
-    return Fit(*em.solve(stream, request, holder.pop(), moments, checkpoint))
+    # EM takes its start out of this list, so that no frame here keeps it alive.
+    start = [saved] if (saved := checkpoint.resume(em.Iterate)) else []
+    del saved
+    if start and not _runs_on_moments(start[0], first):
+        planner = replace(planner, dtype=start[0].state.estimate.used.dtype)
+        stream.follow(planner.em(None, start[0].side).schedule)
+        return Fit(*em.solve(stream, request, start.pop(), None, checkpoint))
+
+    spectrum = _spectrum(stream, planner, first, request, checkpoint)
+    if request.noise.closed_form and not spectrum.census.n_gaps:
+        stream.release()
+        _check_precision(spectrum, planner.dtype)
+        return _closed_form(spectrum)
+    moments, dtype = spectrum.moments, _FLOAT64
+    if moments is None:
+        stream.follow(replace(planner, q=len(spectrum.values)).em(stream.schedule.cut).schedule)
+        dtype = planner.dtype
+    start = start or [em.begin(spectrum, request, stream.side, dtype)]
+    del spectrum
+    return Fit(*em.solve(stream, request, start.pop(), moments, checkpoint))
+
+
+def _runs_on_moments(saved: em.Iterate, first: Plan) -> bool:
+    """EM on the moments carries sums by column, as only a sweep by rows does."""
+    return first.solver == "covariance" and saved.side == ROWS and not saved.census.n_gaps
 
 
 def _spectrum(

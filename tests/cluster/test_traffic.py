@@ -22,6 +22,7 @@ from tests.cluster.support import (
     after_each_pass,
     assert_same_model,
     holdings,
+    local_cluster,
     low_rank,
     on_threads,
     stored,
@@ -139,3 +140,20 @@ def test_tasks_stay_small_with_very_many_chunks(client, tmp_path, monkeypatch, o
     graph = caught.value.args[0]
     assert max(len(pickle.dumps(task)) for task in list(graph.values())[::20]) < 10_000
     assert len(pickle.dumps(graph)) < 1000 * len(graph)
+
+
+def test_several_workers_are_seeded_with_the_parameters(tmp_path, monkeypatch):
+    monkeypatch.setattr("ppca_dask.engine.cluster._SCATTER_BYTES", 0)
+    x = stored(tmp_path / "x", low_rank(3000, 60), (250, 60))
+    scatter, seeds = Client.scatter, []
+
+    def watched(client, data, **where):
+        seeds.append(len(where["workers"]))
+        return scatter(client, data, **where)
+
+    monkeypatch.setattr(Client, "scatter", watched)
+    with local_cluster(n_workers=4) as cluster, Client(cluster):
+        model = PPCA(3, solver="krylov").fit(x)
+    assert set(seeds) == {2}
+    expected = np.linalg.eigvalsh(np.cov(x[:].T, bias=True))[:-4:-1]
+    np.testing.assert_allclose(model.explained_variance_, expected, rtol=1e-6)

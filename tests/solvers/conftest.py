@@ -1,14 +1,14 @@
 import pytest
 
-from ppca_dask.solvers import costs, planner
+from ppca_dask.solvers import budget, costs, planner
 
 
 @pytest.fixture
 def small_strips(monkeypatch):
     """Have small test arrays take the path of large ones: many strips, and float32 products."""
-    monkeypatch.setattr(planner, "_ONE_STRIP", 0)
+    monkeypatch.setattr(budget, "_ONE_STRIP", 0)
     monkeypatch.setattr(planner, "_FLOAT64_FLOPS", {True: 0, False: 0})
-    monkeypatch.setattr(planner.Planner, "_wanted_lines", _a_seventh)
+    monkeypatch.setattr(budget.Budget, "_wanted_lines", _a_seventh)
 
 
 @pytest.fixture

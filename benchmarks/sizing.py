@@ -1,0 +1,112 @@
+"""Hold the planner's model of time and memory to measurements, then project it to large jobs."""
+
+import sys
+
+from . import harness
+from .data import dataset
+from .harness import COMPONENTS, clock, fresh
+
+LIMIT = "1GB"
+CASES = [
+    ("tall", "covariance"),
+    ("middling", "covariance"),
+    ("genotypes", "gram"),
+    ("square", "krylov"),
+    ("square", "em"),
+    ("tall-gaps", "auto"),
+    ("wide-gaps-by-columns", "auto"),
+]
+WORKERS, THREADS, WORKER_BYTES, CLIENT_BYTES = 100, 8, 64e9, 16e9
+PROJECTED = {
+    "10 TB of climate": ((2_408_000, 1_038_240), (24, 1_038_240)),
+    "Genotypes": ((500_000, 500_000), (10_000, 1000)),
+}
+
+
+def _planner(x, resources):
+    from ppca_dask import PPCA
+    from ppca_dask.io.samples import Samples
+    from ppca_dask.io.weights import feature_weights
+    from ppca_dask.solvers.planner import Planner
+
+    samples = Samples.to_fit(x, None)
+    request = PPCA(COMPONENTS)._request(samples, feature_weights(None, samples.layout))
+    return Planner.of(samples.matrix, resources, request), request
+
+
+def one_pass(path, solver):
+    """Time each pass of a fit, and return the last of its main kind beside the plan's figure."""
+    from ppca_dask import PPCA, open_data
+    from ppca_dask.engine.resources import find_resources
+    from ppca_dask.engine.stream import Stream
+
+    x, model = open_data(path), PPCA(COMPONENTS, solver=solver, memory_limit=LIMIT)
+    plan = model.plan(x)
+    if gappy := "gaps" in path:
+        plan = _planner(x, find_resources(LIMIT, True))[0].em(plan.schedule.cut)
+    passes, reduce = [], Stream.reduce
+
+    def timed(stream, label, *arguments):
+        with clock() as result:
+            merged = reduce(stream, label, *arguments)
+        passes.append(result["seconds"])
+        return merged
+
+    Stream.reduce, before = timed, harness.peak_megabytes()
+    with clock() as result:
+        model.fit(x)
+    iterative = gappy or plan.block
+    return {
+        "Solver": "em, with gaps" if gappy else solver,
+        "Timed": "a later pass" if iterative else "the fit",
+        "Model s": plan.pass_seconds if iterative else plan.seconds,
+        "Measured s": passes[-1] if iterative else result["seconds"],
+        "Plan MB": plan.memory / 1e6,
+        "Measured MB": result["peak_mb"] - before,
+    }
+
+
+def projections():
+    import zarr
+
+    from ppca_dask.engine.resources import Resources
+    from ppca_dask.solvers import costs
+
+    cluster = Resources(THREADS, 0.68 * WORKER_BYTES, CLIENT_BYTES, WORKERS, client=True)
+    for name, (shape, chunks) in PROJECTED.items():
+        x = zarr.create_array({}, shape=shape, chunks=chunks, dtype="float32")
+        planner, request = _planner(x, cluster)
+        first = planner.first(request)
+        for gaps, plan in (("no", first), ("yes", planner.em(first.schedule.cut))):
+            cut, size = plan.schedule.cut, planner._size
+            cost = costs.em(size, cut.side)
+            if plan.block:
+                cost = costs.subspace(size, cut.side, plan.solver, CLIENT_BYTES)
+            yield {
+                "Job": name,
+                "Gaps": gaps,
+                "Solver": plan.solver,
+                "Strips": f"{cut.count:,}",
+                "Broadcast MB": cost.broadcast / 1e6,
+                "Merged GB": cut.count * cost.result / 1e9,
+                "Client GB": (cost.state + cost.update + cost.result) / 1e9,
+                "Client s": cost.serial / cost.passes,
+                "Pass s": plan.pass_seconds,
+            }
+
+
+def main():
+    args = harness.start(harness.options(__doc__, ["measured", "projected"]))
+    rows = []
+    for name, solver in CASES if args.names != ["projected"] else ():
+        data = dataset(name + (".vcz" if name == "genotypes" else ".zarr"), args)
+        rows.append({"Store": name} | fresh(one_pass, data.path, solver))
+    if rows:
+        harness.print_table(rows)
+    if args.names != ["measured"]:
+        harness.print_table(list(projections()))
+    return int(any("failure" in row for row in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
