@@ -1,9 +1,14 @@
-"""Small tables of facts, as plain text and as HTML."""
+"""Names, sizes and small tables of facts, as plain text and as HTML."""
 
 from collections.abc import Sequence
 from html import escape
 
 Rows = Sequence[Sequence[str]]
+
+
+def component_name(component: int) -> str:
+    """Components are numbered from 1 in print, as in papers and in PLINK."""
+    return f"PC{component + 1}"
 
 
 def format_size(nbytes: float) -> str:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import io
 import sys
 import traceback
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Any
 
 from ppca_dask.cli.parser import PROGRAM, parse
+from ppca_dask.engine.redaction import redact
 
 FAILED = 1
 INTERRUPTED = 130
@@ -20,13 +21,16 @@ _EXPLAINED = (ValueError, TypeError, OSError, ImportError, MemoryError)
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # As on standard error: a name that the terminal cannot show must not stop the command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         args = parse(argv)
     except SystemExit as stop:
         return int(stop.code or 0)
 
     def report(kind: str, text: str) -> None:
-        line = " ".join(_redacted(text, args.storage_options).split())
+        line = " ".join(redact(text, args.storage_options).split())
         print(f"{PROGRAM}: {kind}: {line}", file=sys.stderr)
 
     try:
@@ -39,14 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     except Exception as error:
         if args.traceback:
-            print(_redacted(traceback.format_exc(), args.storage_options), file=sys.stderr)
+            print(redact(traceback.format_exc(), args.storage_options), file=sys.stderr)
         explained = isinstance(error, _EXPLAINED) and str(error)
         report("error", explained or f"{type(error).__name__}: {error} (--traceback shows where)")
         return FAILED
     return 0
-
-
-def _redacted(text: str, storage_options: dict[str, Any] | None) -> str:
-    from ppca_dask.io.stores import redact
-
-    return redact(text, storage_options)

@@ -12,6 +12,7 @@ import xarray as xr
 from ppca_dask import plots
 from ppca_dask.cli.console import progress_bar, say
 from ppca_dask.cli.inputs import Data, Model, options_for
+from ppca_dask.cli.values import LabelFile
 from ppca_dask.io.locations import is_url, local_path
 from ppca_dask.io.stores import atomic_file, check_file, check_output, write_store
 from ppca_dask.io.tables import SEPARATORS, write_plink, write_table
@@ -93,6 +94,8 @@ def write_figure(model: Model, data: Data | None, path: str, args: Namespace) ->
 
 def _file_rules(args: Namespace) -> dict[str, Any]:
     inputs = [getattr(args, name) for name in ("store", "model") if name in args]
+    lists = [labels for _, labels in getattr(args, "select", ())]
+    inputs += [labels.path for labels in lists if isinstance(labels, LabelFile)]
     return {"overwrite": args.overwrite, "inputs": inputs}
 
 

@@ -21,6 +21,8 @@ class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         # argparse repeats a misplaced argument, which may be storage options or a URL's password.
         message = re.sub(r"\{.*|(?<=://)\S+", "...", " ".join(message.split()))
+        if re.fullmatch(r"unrecognized arguments: [^-].*\.nc4?", message):
+            message += '. Give several files as one quoted glob, such as "sst_*.nc"'
         self.exit(USAGE_ERROR, f"{PROGRAM}: error: {message} (see '{self.prog} --help')\n")
 
 

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
-from typing import TypeVar
+from decimal import Decimal
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ppca_dask.io.store_encoding import plain_labels
+
 Data = TypeVar("Data", xr.DataArray, xr.Dataset)
+
+_TRUTH = {"true": True, "false": False, "1": True, "0": False}
 
 
 def subset(
@@ -49,9 +55,8 @@ def _matches(coordinate: xr.DataArray, wanted: slice | list[str]) -> np.ndarray:
     try:
         if isinstance(index, pd.DatetimeIndex | xr.CFTimeIndex):
             return _dates(index, wanted)
-        if isinstance(wanted, slice):
-            return _between(coordinate.values, wanted)
-        return _listed(coordinate.values, wanted)
+        labels = plain_labels(coordinate.values)
+        return _between(labels, wanted) if isinstance(wanted, slice) else _listed(labels, wanted)
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(
             f"--select {coordinate.name}: {error}. Its labels run from {index[0]} to {index[-1]}."
@@ -62,6 +67,10 @@ def _dates(index: pd.Index, wanted: slice | list[str]) -> np.ndarray:
     """A partial date, such as 1990 or 1990-06, stands for its whole period."""
     order = index.argsort()
     spans = [wanted] if isinstance(wanted, slice) else [slice(date, date) for date in wanted]
+    for date in (end for span in spans for end in (span.start, span.stop) if end):
+        # pandas would guess whether 01/02/2000 is in January or in February.
+        if not re.match(r"-?\d{4}", date):
+            raise ValueError(f"write {date!r} with the year first, as in 2000-12-31")
     found = [order[index[order].slice_indexer(span.start, span.stop)] for span in spans]
     for span, positions in zip(spans, found, strict=True):
         if not positions.size and span is not wanted:
@@ -70,12 +79,24 @@ def _dates(index: pd.Index, wanted: slice | list[str]) -> np.ndarray:
 
 
 def _between(labels: np.ndarray, span: slice) -> np.ndarray:
+    is_text = labels.dtype.kind == "O"
+    codes = np.arange(len(labels))
+    if is_text:
+        codes, texts = pd.factorize(labels)
+        if (whole := f"{span.start}:{span.stop}") in set(texts):
+            raise ValueError(f"{whole!r} is both a range and a label: give labels in an @FILE")
+        labels = np.fromiter(map(_natural, texts), object)
     inside = np.ones(labels.shape, bool)
-    if span.start is not None:
-        inside &= labels >= _like(labels, [span.start])
-    if span.stop is not None:
-        inside &= labels <= _like(labels, [span.stop])
-    return np.flatnonzero(inside)
+    for end, compare in ((span.start, np.greater_equal), (span.stop, np.less_equal)):
+        if end is not None:
+            bound = np.fromiter([_natural(end)], object) if is_text else _like(labels, [end])
+            inside &= compare(labels, bound)
+    return np.flatnonzero(inside[codes])
+
+
+def _natural(text: str) -> tuple[Any, ...]:
+    """A key that orders digits as numbers, so that chr9 lies between chr1 and chr22."""
+    return tuple(int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", text)))
 
 
 def _listed(labels: np.ndarray, texts: list[str]) -> np.ndarray:
@@ -88,5 +109,22 @@ def _listed(labels: np.ndarray, texts: list[str]) -> np.ndarray:
 
 def _like(labels: np.ndarray, texts: list[str]) -> np.ndarray:
     """Text as the labels' type: a float32 latitude of 34.01 is not the float64 one."""
-    kind = labels.dtype.kind
-    return np.array(texts, dtype=labels.dtype if kind == "f" else float if kind in "iu" else object)
+    match labels.dtype.kind:
+        case "f":
+            return np.array(texts, labels.dtype)
+        case "i" | "u":
+            return np.array([_exact(text) for text in texts], object)
+        case "b":
+            if unknown := [text for text in texts if text.lower() not in _TRUTH]:
+                raise ValueError(f"{unknown[0]!r} is neither true nor false")
+            return np.array([_TRUTH[text.lower()] for text in texts])
+        case "m":
+            if bare := [text for text in texts if not re.search(r"[^\d.+-]", text)]:
+                raise ValueError(f"{bare[0]!r} needs a unit, as in 6h or 2D")
+            return pd.to_timedelta(texts).to_numpy()
+    return np.array(texts, object)
+
+
+def _exact(text: str) -> int | float:
+    """As floats, long ids would equal their neighbours."""
+    return int(Decimal(text)) if float(text).is_integer() else float(text)

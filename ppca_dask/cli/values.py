@@ -3,9 +3,22 @@
 from __future__ import annotations
 
 import json
+import re
 from argparse import ArgumentTypeError
 from pathlib import Path
 from typing import Any
+
+# A time of day is matched whole, so that its colons do not end the label.
+_LABEL = r"(?:-\d\dT\d\d(?::\d\d(?!\d)){1,2}|[^:])*+"
+
+
+class LabelFile(list[str]):
+    """The labels in a file, one to a line. It keeps its path, which no output may replace."""
+
+    def __init__(self, path: str) -> None:
+        lines = Path(path).read_text(encoding="utf-8-sig").splitlines()
+        super().__init__(line.strip() for line in lines if line.strip())
+        self.path = path
 
 
 def n_components(text: str) -> int | float | str:
@@ -30,7 +43,7 @@ def size(text: str) -> int | str:
 def storage_options(text: str) -> dict[str, Any]:
     """A JSON object, or @FILE that holds one. No message repeats it: it may hold a secret."""
     try:
-        options = json.loads(Path(text[1:]).read_text() if text.startswith("@") else text)
+        options = json.loads(Path(text[1:]).read_bytes() if text.startswith("@") else text)
     except OSError as error:
         raise ArgumentTypeError(f"cannot read the file: {error.strerror}") from None
     except ValueError as error:
@@ -44,16 +57,26 @@ def label_selection(text: str) -> tuple[str, slice | list[str]]:
     """NAME=START:STOP, NAME=A,B,… or NAME=@FILE, as a name and a range or a list of labels."""
     name, _, wanted = text.partition("=")
     if name and wanted.startswith("@"):
-        try:
-            lines = Path(wanted[1:]).read_text(encoding="utf-8-sig").splitlines()
-        except OSError as error:
-            raise ArgumentTypeError(f"cannot read {wanted[1:]!r}: {error.strerror}") from None
-        return name, [line.strip() for line in lines if line.strip()]
-    if not name or not wanted or wanted.count(":") > 1:
-        raise ArgumentTypeError(f"expected NAME=START:STOP, NAME=A,B or NAME=@FILE, got {text!r}")
-    if ":" in wanted:
-        return name, slice(*(end or None for end in wanted.split(":")))
-    return name, wanted.split(",")
+        return name, _label_file(wanted[1:])
+    if name and wanted and re.fullmatch(_LABEL, wanted):
+        return name, [label.strip() for label in wanted.split(",")]
+    if name and (ends := re.fullmatch(f"({_LABEL}):({_LABEL})", wanted)):
+        return name, slice(*(end or None for end in ends.groups()))
+    raise ArgumentTypeError(
+        f"expected NAME=START:STOP, NAME=A,B or, for labels with colons, NAME=@FILE, got {text!r}"
+    )
+
+
+def _label_file(path: str) -> LabelFile:
+    try:
+        labels = LabelFile(path)
+    except OSError as error:
+        raise ArgumentTypeError(f"cannot read {path!r}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ArgumentTypeError(f"{path!r} is not UTF-8 text: save it as that") from None
+    if not labels:
+        raise ArgumentTypeError(f"{path!r} is empty: it needs one label to a line")
+    return labels
 
 
 def position_selection(text: str) -> tuple[str, slice]:
@@ -62,7 +85,10 @@ def position_selection(text: str) -> tuple[str, slice]:
     parts = wanted.split(":")
     if not dim or len(parts) not in (2, 3) or any(_is_not_position(part) for part in parts):
         raise ArgumentTypeError(f"expected DIM=START:STOP[:STEP] in whole numbers, got {text!r}")
-    return dim, slice(*(int(part) if part else None for part in parts))
+    span = slice(*(int(part) if part else None for part in parts))
+    if span.step == 0:
+        raise ArgumentTypeError(f"expected a STEP other than 0, got {text!r}")
+    return dim, span
 
 
 def _is_not_position(text: str) -> bool:

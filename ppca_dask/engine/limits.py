@@ -12,6 +12,7 @@ MAX_CHUNK_BYTES = 16 * 2**30
 MAX_FEATURES = 2 * 10**8
 MAX_LABELS = 2 * 10**8
 """The longest coordinate. Labels, unlike data, are held in memory."""
+MAX_LABEL_BYTES = 16 * 2**30
 
 _CHECK_METADATA = "Check that its metadata is not damaged"
 
@@ -45,10 +46,16 @@ def check_geometry(
         )
 
 
-def check_labels(shape: Sequence[int], what: str) -> None:
-    """Raise ValueError if the labels called `what` are too many to load."""
+def check_labels(shape: Sequence[int], itemsize: int, what: str) -> None:
+    """Raise ValueError if the labels called `what` are too many, or too long, to load."""
     if (count := prod(map(int, shape))) > MAX_LABELS:
         raise ValueError(
             f"{what} claims {count:,} labels, but the limit is {MAX_LABELS:,}. "
             f"{_CHECK_METADATA}, or store the data without these labels."
+        )
+    if count * itemsize > MAX_LABEL_BYTES:
+        raise ValueError(
+            f"{what} claims {format_bytes(count * itemsize)} of labels, but the limit is "
+            f"{format_bytes(MAX_LABEL_BYTES)}. {_CHECK_METADATA}, or store the data without "
+            "these labels."
         )

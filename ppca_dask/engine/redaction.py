@@ -8,6 +8,7 @@ from urllib.parse import quote
 _USER_INFO = re.compile(r"(?<=://)(?:[^/\s\"@]*@)+")
 # Secret keys often hold a slash, which people paste into a URL unescaped. A port is no password.
 _PASSWORD_WITH_SLASH = re.compile(r"(?<=://)[^/\s\":@\[]+:(?!\d+/)[^\s\"@]+@")
+_PASSWORD_WITH_SPACE = re.compile(r"(?<=://)[^/\s\":@\[]+:(?!\d+\b)[^/\n\"@]+@")
 _QUERY = re.compile(r"\?[^\s\"'\\<>?]*=[^\s\"'\\<>]*")
 _SIGNED = re.compile(r"[?&][^=&]*(sig|token|key|cred|secret|pass|auth|jwt|hmac)[^=&]*=", re.I)
 _PUBLIC_OPTIONS = {"endpoint_url", "region_name", "addressing_style", "protocol", "host"}
@@ -23,7 +24,9 @@ def redact(text: object, storage_options: Mapping[str, Any] | None = None) -> st
     >>> redact("hunter2 was refused", {"secret": "hunter2"})
     '*** was refused'
     """
-    clean = _USER_INFO.sub("", _PASSWORD_WITH_SLASH.sub("", str(text)))
+    clean = str(text)
+    for user_info in (_PASSWORD_WITH_SLASH, _USER_INFO, _PASSWORD_WITH_SPACE):
+        clean = user_info.sub("", clean)
     clean = _QUERY.sub(lambda query: "" if _SIGNED.search(query[0]) else query[0], clean)
     for secret in sorted(set(_secrets(storage_options)), key=len, reverse=True):
         clean = clean.replace(secret, "***").replace(quote(secret, safe=""), "***")

@@ -28,11 +28,13 @@ def make_request(
     choice("rotation", (None, "varimax"))
     scale = choice("scale", (None, "std", "binomial"))
     ploidy = float(samples.layout.grids[0].attrs.get("ploidy", 2))
+    if np.isnan(weights.sum()):
+        weights = np.nan_to_num(weights)
     return Request(
         rank=_rank(parameters["n_components"], noise.closed_form),
         solver=choice("solver", SOLVERS if noise.closed_form else ("auto", "covariance", "em")),
         noise=noise,
-        scaling=Scaling(np.nan_to_num(weights), scale, ploidy),
+        scaling=Scaling(weights, scale, ploidy),
         prior=choice("prior", ("auto", None)) is not None,
         tol=_tolerance(parameters["tol"]),
         max_iter=_iterations(parameters["max_iter"]),

@@ -1,5 +1,6 @@
 """Open a matrix of an AnnData Zarr store, labelled with its obs and var tables."""
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from ppca_dask.engine.limits import check_labels
 from ppca_dask.engine.reader import Reader
 from ppca_dask.engine.zarr_reader import ZarrReader
 from ppca_dask.io.cf_variables import Wanted, choose
+from ppca_dask.io.layout import COMPONENT, SECOND_COMPONENT
 from ppca_dask.io.sparse_reader import SparseReader
 from ppca_dask.io.zarr_nodes import Node, find_node, members
 
@@ -41,7 +43,7 @@ def open_anndata(group: zarr.Group, wanted: Wanted, name: str) -> xr.Dataset:
         coords[dim] = (dim, _column(table.index))
         for column in table.columns:
             # Both tables often have a column such as n_counts.
-            is_taken = column in coords or column in _DIMS or column in keys
+            is_taken = column in (*coords, *_DIMS, *keys, COMPONENT, SECOND_COMPONENT)
             coords[f"{dim}_{column}" if is_taken else column] = (dim, _column(table[column]))
     return xr.Dataset({key: (_DIMS, reader.lazy()) for key, reader in readers.items()}, coords)
 
@@ -75,7 +77,13 @@ def _table(node: Node | ValueError | None, length: int, what: str) -> pd.DataFra
     if not isinstance(node, zarr.Group):
         raise ValueError(f"The table {what} is missing or damaged. Restore or rewrite the store.")
     _check_arrays(node)
-    table: Any = read_elem(node)
+    try:
+        table: Any = read_elem(node)
+    except (RuntimeError, ValueError, KeyError, EOFError, zlib.error) as error:
+        raise OSError(
+            f"Cannot read the table {what} ({type(error).__name__}: {error}). It is corrupt or "
+            "incomplete: restore or rewrite the store."
+        ) from error
     if len(table) != length:
         raise ValueError(
             f"The table {what} has {len(table):,} rows, but the matrix calls for {length:,}. "
@@ -92,7 +100,7 @@ def _check_arrays(group: zarr.Group) -> None:
         if isinstance(node, zarr.Group):
             _check_arrays(node)
         else:
-            check_labels(node.shape, ZarrReader(node).name)
+            check_labels(node.shape, node.dtype.itemsize, ZarrReader(node).name)
 
 
 def _column(column: pd.Series | pd.Index) -> np.ndarray:

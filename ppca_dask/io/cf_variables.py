@@ -82,6 +82,11 @@ class Catalogue:
                 f"The variable {name!r} of {self.name} holds {variable.dtype} values, not real "
                 f"numbers. Choose one of {self.candidates()}."
             )
+        if name in variable.dims:
+            raise ValueError(
+                f"The variable {name!r} of {self.name} holds the labels of a dimension, not data. "
+                f"Choose one of {self.candidates()}."
+            )
         reader = unpacked(variable.reader(), variable.attrs)
         return xr.Variable(variable.dims, reader.lazy(), _descriptive(variable.attrs))
 
@@ -97,7 +102,7 @@ class Catalogue:
         reader, attrs = variable.reader(), _descriptive(variable.attrs)
         if len(variable.dims) > 1 and prod(variable.shape) > _LARGEST_LOADED_COORDINATE:
             return xr.Variable(variable.dims, unpacked(reader, variable.attrs).lazy(), attrs)
-        check_labels(variable.shape, what)
+        check_labels(variable.shape, variable.dtype.itemsize, what)
         labels = xr.Variable(variable.dims, _load_labels(reader, variable.attrs), attrs)
         if _label_dims(variable) != variable.dims:
             return _join_characters(labels)

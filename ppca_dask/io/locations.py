@@ -80,7 +80,7 @@ def hiding_credentials(name: str, storage_options: StorageOptions) -> Iterator[N
                 f"Cannot reach {name}: {message}. For S3, run `pip install 'ppca-dask[s3]'`; "
                 "other protocols need their own fsspec package."
             )
-        elif name in str(error):
+        elif plain and name in str(error) and message != name:
             # Already one of this package's messages, in which a short key must not garble names.
             parts = redact(error).split(name)
             message = name.join(redact(part, storage_options) for part in parts)

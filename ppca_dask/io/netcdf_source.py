@@ -58,6 +58,8 @@ def open_netcdf(files: Sequence[Location], wanted: Wanted, name: str) -> xr.Data
         for catalogue in catalogues
         if (held := [key for key in names if key in catalogue.variables])
     ]
+    if not set(names) & set(candidates) and _repeated(parts):
+        return parts[0]
     try:
         return _combine(parts)[names]
     except (ValueError, TypeError) as error:
@@ -65,6 +67,13 @@ def open_netcdf(files: Sequence[Location], wanted: Wanted, name: str) -> xr.Data
             f"The {len(parts)} files of {name} cannot be combined by their coordinates ({error}). "
             "They must share one grid and one calendar, and must not overlap."
         ) from None
+
+
+def _repeated(parts: list[xr.Dataset]) -> bool:
+    """Whether every file holds the same values, as it does for cell areas or a land mask."""
+    first, *rest = parts
+    # Labels first, so that a variable that runs through the files is not read.
+    return all(part.coords.equals(first.coords) for part in rest) and all(map(first.equals, rest))
 
 
 def _combine(parts: list[xr.Dataset]) -> xr.Dataset:

@@ -1,5 +1,6 @@
 """Decide whether an output may be written, so that no write destroys anything else."""
 
+import errno
 import json
 import os
 import re
@@ -32,6 +33,8 @@ UNFINISHED_KEY = ".ppca-dask-unfinished"
 """Marks a write in progress on an object store, and lists what belongs to it."""
 
 _OWN_KEY = re.compile(r"([^/]+)/(zarr\.json|c(/\d+)*)")
+_FILE_SUFFIXES = (".nc", ".nc4", ".h5", ".h5ad", ".csv", ".tsv", ".zip")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def check_output(
@@ -60,6 +63,10 @@ def check_output(
             )
         if target.fs.exists(target.path) and target.fs.ls(target.path, detail=False):
             _check_replaceable(target, kind, overwrite)
+    if (suffix := PurePosixPath(target.name).suffix).lower() in _FILE_SUFFIXES:
+        raise ValueError(
+            f"{target.name} would be a Zarr store, not a {suffix} file. End its name in .zarr."
+        )
 
 
 def check_file(path: PathLike, *, overwrite: bool = False, inputs: Iterable[Any] = ()) -> None:
@@ -94,11 +101,28 @@ def atomic_file(
     # Libraries choose the format and the compression by the suffix.
     temporary = file.with_name(f".partial-{uuid4().hex[:8]}-{local_path(path).name}")
     try:
-        yield temporary
+        with naming_a_full_disk(os.fspath(path)):
+            yield temporary
         check_file(path, overwrite=overwrite, inputs=inputs)
         temporary.replace(file)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def naming_a_full_disk(name: str) -> Iterator[None]:
+    """Say which output could not be written, which the system's own error does not."""
+    try:
+        yield
+    except OSError as error:
+        # One with a cause is this function's own, from a write within the write.
+        if error.errno not in _NO_ROOM or error.__cause__:
+            raise
+        raise OSError(
+            error.errno,
+            f"Cannot write {name}: {error.strerror}. Nothing was replaced. "
+            "Free some space, or choose another path.",
+        ) from error
 
 
 def keys_below(place: Location) -> list[str]:

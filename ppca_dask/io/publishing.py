@@ -1,6 +1,5 @@
 """Make a store appear all at once, so that a failed write leaves the old one or none."""
 
-import errno
 import json
 import shutil
 from collections.abc import Callable, Mapping
@@ -13,32 +12,31 @@ from uuid import uuid4
 import xarray as xr
 
 from ppca_dask.io.locations import Location
-from ppca_dask.io.outputs import ARRAYS_ATTRIBUTE, ROOT_KEY, UNFINISHED_KEY, keys_below
+from ppca_dask.io.outputs import (
+    ARRAYS_ATTRIBUTE,
+    ROOT_KEY,
+    UNFINISHED_KEY,
+    keys_below,
+    naming_a_full_disk,
+)
 from ppca_dask.io.store_writing import put, write_chunks
-
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def publish_locally(dataset: xr.Dataset, target: Location, check: Callable[[], None]) -> None:
     """Write beside the target and rename. `check` runs again just before anything is replaced."""
     stage, old = _beside(target, "partial"), _beside(target, "old")
-    Path(stage.path).mkdir(parents=True)
     try:
-        _put_metadata(stage, write_chunks(dataset, stage))
+        with naming_a_full_disk(target.name):
+            Path(stage.path).mkdir(parents=True)
+            _put_metadata(stage, write_chunks(dataset, stage))
         check()
         if Path(target.path).exists():
             Path(target.path).rename(old.path)
         Path(stage.path).rename(target.path)
-    except BaseException as error:
+    except BaseException:
         if Path(old.path).exists() and not Path(target.path).exists():
             Path(old.path).rename(target.path)
         shutil.rmtree(stage.path, ignore_errors=True)
-        if isinstance(error, OSError) and error.errno in _NO_ROOM:
-            raise OSError(
-                error.errno,
-                f"Cannot write {target.name}: {error.strerror}. Nothing was replaced. "
-                "Free some space, or choose another path.",
-            ) from error
         raise
     shutil.rmtree(old.path, ignore_errors=True)
 

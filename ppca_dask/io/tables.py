@@ -15,7 +15,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ppca_dask.engine.redaction import redact
 from ppca_dask.io.stores import atomic_file
+from ppca_dask.text import component_name
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
@@ -55,6 +57,7 @@ def write_table(scores: Any, path: str | os.PathLike[str], *, overwrite: bool = 
     """Write scores as a table, with a row for each sample.
 
     The columns are the sample dimensions, the samples' other coordinates, and ``PC1``, ``PC2``, …
+    A coordinate that has the name of one of those becomes ``input_PC1``, and so on.
     A label that a spreadsheet would run or alter, such as ``=A1``, ``007`` or ``SEPT2``, is
     written after an apostrophe, with a warning.
 
@@ -69,7 +72,7 @@ def write_table(scores: Any, path: str | os.PathLike[str], *, overwrite: bool = 
     """
     separator = SEPARATORS.get(Path(path).suffix.lower())
     if separator is None:
-        raise ValueError(f"The name of a table must end in .csv or .tsv, got {os.fspath(path)!r}.")
+        raise ValueError(f"The name of a table must end in .csv or .tsv, got {redact(path)!r}.")
     marked: list[str] = []
     with (
         atomic_file(path, overwrite=overwrite) as temporary,
@@ -79,6 +82,7 @@ def write_table(scores: Any, path: str | os.PathLike[str], *, overwrite: bool = 
             labels = _sample_labels(batch)
             for name in labels.select_dtypes(_TEXT_TYPES):
                 labels[name] = [_as_text(label, marked) for label in labels[name]]
+            labels = labels.rename(columns={name: f"input_{name}" for name in _score_names(batch)})
             labels.columns = pd.Index([_as_text(str(name), marked) for name in labels.columns])
             table = pd.concat([labels, _score_columns(batch)], axis=1)
             table.to_csv(
@@ -191,7 +195,7 @@ def _sample_labels(scores: xr.DataArray) -> pd.DataFrame:
 
 
 def _score_names(scores: xr.DataArray) -> list[str]:
-    return [f"PC{component + 1}" for component in scores["component"].values]
+    return [component_name(component) for component in scores["component"].values]
 
 
 def _score_columns(scores: xr.DataArray) -> pd.DataFrame:

@@ -97,6 +97,6 @@ def _labels(group: zarr.Group, key: str, count: int | None = None) -> np.ndarray
             f"{reader.name} has the shape {array.shape}, but {GENOTYPES} calls for {count:,} "
             "labels. Convert the VCF again."
         )
-    check_labels(array.shape, reader.name)
+    check_labels(array.shape, array.dtype.itemsize, reader.name)
     values = reader.read(whole(array.shape))
     return values.astype(str).astype(object) if values.dtype.kind in "SU" else values

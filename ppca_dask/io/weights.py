@@ -15,6 +15,9 @@ from ppca_dask.io.matching import locate, order_along
 
 def feature_weights(weights: Any, layout: Layout) -> np.ndarray:
     """NaN is kept: it is fine over a mask, which only the fit can tell."""
+    if weights is None:
+        # It takes no memory, so that data too wide to fit is refused before anything is allocated.
+        return np.broadcast_to(1.0, layout.width)
     parts = [_on_grid(_for_variable(weights, grid), grid).ravel() for grid in layout.grids]
     flat = np.concatenate(parts)
     if not (flat > 0).any() or (flat < 0).any() or np.isinf(flat).any():

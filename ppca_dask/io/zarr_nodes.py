@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 from typing import Any
+from zipfile import is_zipfile
 
 import zarr
 from zarr.abc.store import Store
@@ -28,6 +29,8 @@ def store_at(path: PathLike | Store, storage_options: StorageOptions = None) -> 
         options = {"use_listings_cache": False, **(storage_options or {})}
         store = FsspecStore.from_url(os.fspath(path).rstrip("/"), options, read_only=True)
     elif local_path(path).suffix == ".zip" and local_path(path).is_file():
+        if not is_zipfile(local_path(path)):
+            raise ValueError(f"{path} is not a whole zip file. Copy or download it again.")
         store = sync(ZipStore.open(local_path(path), mode="r"))
     else:
         store = LocalStore(local_path(path), read_only=True)

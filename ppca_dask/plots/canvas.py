@@ -37,8 +37,3 @@ def caption(array: xr.DataArray) -> str:
     name = array.attrs.get("long_name", array.name)
     units = array.attrs.get("units")
     return literal(f"{name} [{units}]" if units else name)
-
-
-def component_name(component: int) -> str:
-    """Components are numbered from 1 in print, as in papers and in PLINK."""
-    return f"PC{component + 1}"

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppca_dask.plots.canvas import component_name
+from ppca_dask.text import component_name
 
 Components = int | Sequence[int] | None
 

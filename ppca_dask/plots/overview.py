@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ppca_dask.plots.canvas import component_name, literal, new_figure
+from ppca_dask.plots.canvas import literal, new_figure
 from ppca_dask.plots.components import Components, choose, patterns_of, scores_of, titles
 from ppca_dask.plots.genome import draw_genome, is_genomic
 from ppca_dask.plots.maps import draw_pattern
 from ppca_dask.plots.scores import draw_series, score_scatter, time_dim
 from ppca_dask.plots.spectrum import scree
+from ppca_dask.text import component_name
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

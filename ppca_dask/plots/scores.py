@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppca_dask.plots.canvas import axes_or_new, caption, component_name, literal, new_figure
+from ppca_dask.plots.canvas import axes_or_new, caption, literal, new_figure
 from ppca_dask.plots.components import Components, choose, scores_of
+from ppca_dask.text import component_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,3 +1,4 @@
+import io
 import os
 import signal
 import subprocess
@@ -25,6 +26,8 @@ from ppca_dask import PPCA, load
         ("transform MODEL STORE -o s.csv --slice lon=1:", "lon"),
         ("transform STORE MODEL -o s.csv", "not a model"),
         ("impute MODEL STORE -o MODEL --overwrite", "is the input"),
+        ("fit STORE -o m.zarr --variable lat", "labels of a dimension"),
+        ("impute MODEL STORE -o filled.nc", "not a .nc file"),
         ("info absent.zarr", "absent.zarr"),
     ],
 )
@@ -57,6 +60,33 @@ def test_outputs_are_checked_before_the_work(run, model, store, monkeypatch, fla
     words = ({"STORE": store, "MODEL": model}.get(word, word) for word in flags.split())
     assert cause in run("fit", store, "--variable sst", *words, status=1).err
     assert os.listdir() == ["old.eigenval"]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [("plan a.nc b.nc", "quoted glob"), ("plan a.nc --slice time=::0", "other than 0")],
+)
+def test_a_usage_error_says_what_to_do(run, words, cause):
+    assert cause in run(words, status=2).err
+
+
+def test_a_list_of_labels_is_an_input(run, model, store):
+    Path("keep.csv").write_text("2000-01")
+    words = "--select time=@keep.csv -o keep.csv --overwrite"
+    assert "is the input" in run("transform", model, store, words, status=1).err
+    assert Path("keep.csv").read_text() == "2000-01"
+
+
+def test_a_truncated_zip_is_named(run):
+    Path("cut.zip").write_bytes(b"PK")
+    assert "cut.zip is not a whole zip file" in run("plan cut.zip", status=1).err
+
+
+def test_a_name_that_the_terminal_cannot_show_stops_nothing(run, store, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+        run("fit", store, "--variable sst -k 1 -o 海.zarr --scores s.csv")
+    assert Path("s.csv").exists()
 
 
 def test_overwrite_replaces_every_output(run, store):

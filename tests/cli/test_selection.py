@@ -1,11 +1,14 @@
+from argparse import ArgumentTypeError
+
 import numpy as np
 import pytest
 import xarray as xr
 
 from ppca_dask.cli.selection import subset
-from ppca_dask.cli.values import label_selection, position_selection
+from ppca_dask.cli.values import label_selection, position_selection, storage_options
 
 MONTHS = xr.date_range("2000-01", periods=24, freq="MS")
+HOURS = xr.date_range("2000-01-01", periods=4, freq="6h")
 
 
 def kept(labels, *selections, slices=()):
@@ -29,6 +32,20 @@ def kept(labels, *selections, slices=()):
         ([100, 5_000_000, 7], "c=1e6:", [1]),
         (["1", "1", "2", "X", "10"], "c=X,1", [0, 1, 3]),
         (np.array(["b", "a"], np.dtypes.StringDType()), "c=a", [1]),
+        (["1", "3", "9", "10", "22", "X"], "c=1:22", [0, 1, 2, 3, 4]),
+        (["chr1", "chr3", "chr10", "chrX", "chr3"], "c=chr2:chr10", [1, 2, 4]),
+        (["b", "a", "d"], "c=b:", [0, 2]),
+        (["a", "b", "c"], "c=a, c", [0, 2]),
+        (2**60 + np.arange(3), f"c={2**60 + 1}", [1]),
+        (2**60 + np.arange(3), f"c={2**60 + 1}:", [1, 2]),
+        ([1, 2, 3], "c=1.5:3.0", [1, 2]),
+        ([True, False, True], "c=True", [0, 2]),
+        (np.array([b"a", b"b"]), "c=b", [1]),
+        (np.arange(4).astype("m8[h]").astype("m8[s]"), "c=1h:2h", [1, 2]),
+        (np.arange(4).astype("m8[h]").astype("m8[s]"), "c=180min", [3]),
+        (HOURS, "c=2000-01-01T06:00", [1]),
+        (HOURS, "c=2000-01-01T06:00:2000-01-01T12:00:00", [1, 2]),
+        (HOURS, "c=2000-01-01T12:2000-01-02", [2, 3]),
     ],
 )
 def test_labels(labels, selection, positions):
@@ -38,6 +55,18 @@ def test_labels(labels, selection, positions):
 def test_a_list_in_a_file(tmp_path):
     (tmp_path / "keep.txt").write_bytes(b"c\r\n\r\n a\r\n")
     assert kept(["a", "b", "c"], f"c=@{tmp_path / 'keep.txt'}") == [0, 2]
+
+
+@pytest.mark.parametrize(("content", "cause"), [(b"\n", "is empty"), (b"Jos\xe9", "not UTF-8")])
+def test_a_list_that_cannot_be_used(tmp_path, content, cause):
+    (tmp_path / "keep.txt").write_bytes(content)
+    with pytest.raises(ArgumentTypeError, match=cause):
+        label_selection(f"c=@{tmp_path / 'keep.txt'}")
+
+
+def test_storage_options_in_a_file_do_not_depend_on_the_locale(tmp_path):
+    (tmp_path / "options.json").write_text('{"key": "café"}', encoding="utf-8-sig")
+    assert storage_options(f"@{tmp_path / 'options.json'}") == {"key": "café"}
 
 
 def test_positions_apply_after_labels():
@@ -53,6 +82,10 @@ def test_positions_apply_after_labels():
         ([1, 2], "c=low:high", "run from 1 to 2"),
         (MONTHS, "c=spring:", "run from 2000-01-01"),
         (MONTHS, "c=2000,2030", "2030"),
+        (MONTHS, "c=01/02/2000:", "year first"),
+        (["1:100", "1:200"], "c=1:200", "both a range and a label"),
+        ([True, False], "c=yes", "neither true nor false"),
+        (np.arange(4).astype("m8[h]").astype("m8[s]"), "c=1:3", "needs a unit"),
     ],
 )
 def test_mistakes(labels, selection, cause):
