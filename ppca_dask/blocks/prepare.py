@@ -11,6 +11,7 @@ from ppca_dask.blocks.slabs import by_columns, keep_only, shift_and_sum
 
 _SAMPLED_ROWS = 16
 _FEW_GAPS = 0.03  # below this fraction, a sparse correction beats a dense mask product
+_WILD = 10  # times the sum of squares that the sampled rows suggest
 _SMALLEST_VALUE, _LARGEST_SQUARES = 1e-12, 1e30
 
 
@@ -20,7 +21,7 @@ def prepare(
     """Prepare rows × columns of raw values, in which NaN means missing.
 
     A writeable `raw` is overwritten. Dense values are shifted by `origin`, by default a
-    point near their mean; sparse values are not shifted, and so are kept in float64.
+    point near their mean; most sparse columns cannot be, and so are kept in float64.
     """
     with np.errstate(over="ignore", invalid="ignore"):
         if sparse.issparse(raw):
@@ -41,7 +42,7 @@ def _prepare_dense(
             origin = None if origin is None else origin[kept]
             suspect = not np.isfinite(sample).all()
     if origin is None:
-        origin = _centre_of(raw, sample) if suspect else sample.mean(axis=0, dtype=np.float64)
+        origin = _centre_of(raw, sample) if suspect else _trimmed_mean(sample)
     _refuse_infinity(origin)
     origin = origin.astype(dtype)
     owned = raw.flags.writeable and raw.dtype == dtype and raw.flags.forc
@@ -92,7 +93,23 @@ def _prepare_sparse(raw: Any, columns: np.ndarray) -> Block:
         gaps.eliminate_zeros()
         mask = FewGaps(None if live.all() else live, gaps if gaps.nnz else None)
     _refuse_infinity(values.data @ values.data)
-    return Block(values, mask, columns, np.zeros(len(columns)), count, values.sum(axis=0) / count)
+    origin = _shift_full_columns(values, count)
+    return Block(values, mask, columns, origin, count, values.sum(axis=0) / count)
+
+
+def _shift_full_columns(values: Any, count: np.ndarray) -> np.ndarray:
+    """A column with no zeros may sit on a large offset, and shifting it costs no sparsity."""
+    values.eliminate_zeros()
+    width = values.shape[1]
+    lengths = np.diff(values.indptr)
+    full = (
+        lengths if values.format == "csc" else np.bincount(values.indices, None, width)
+    ) == count
+    if not full.any():
+        return np.zeros(width)
+    origin = values.sum(axis=0) / count * full
+    values.data -= origin.repeat(lengths) if values.format == "csc" else origin[values.indices]
+    return origin
 
 
 def _keep(matrix: np.ndarray, kept: np.ndarray) -> np.ndarray:
@@ -100,6 +117,14 @@ def _keep(matrix: np.ndarray, kept: np.ndarray) -> np.ndarray:
     if by_columns(matrix):
         return matrix.T[kept].T
     return matrix.take(np.flatnonzero(kept), axis=1)
+
+
+def _trimmed_mean(sample: np.ndarray) -> np.ndarray:
+    """Without each column's extremes, so that one wild row does not shift all the others."""
+    total = sample.sum(axis=0, dtype=np.float64)
+    if len(sample) < 4:
+        return total / len(sample)
+    return (total - sample.max(axis=0) - sample.min(axis=0)) / (len(sample) - 2)
 
 
 def _centre_of(raw: np.ndarray, sample: np.ndarray) -> np.ndarray:
@@ -157,8 +182,13 @@ def _zero_again(values: np.ndarray, mask: Mask) -> None:
 
 def _within_range(values: np.ndarray, offset: np.ndarray, total: float) -> bool:
     """Whether float32 can hold the products. A tiny column shows in a sample, or in its mean."""
-    size = np.maximum(np.abs(_sample(values)).max(axis=0, initial=0), np.abs(offset))
-    return total < _LARGEST_SQUARES and not np.any((size > 0) & (size < _SMALLEST_VALUE))
+    sample = _sample(values)
+    size = np.maximum(np.abs(sample).max(axis=0, initial=0), np.abs(offset))
+    # A few wild rows would round away everything that is added after them.
+    usual = float(np.median(np.einsum("ij,ij->i", sample, sample))) if sample.size else 0
+    wild = 0 < _WILD * usual * len(values) < total
+    tiny = np.any((size > 0) & (size < _SMALLEST_VALUE))
+    return total < _LARGEST_SQUARES and not (wild or tiny)
 
 
 def _sample(matrix: np.ndarray) -> np.ndarray:

@@ -3,11 +3,11 @@
 import copy
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import zarr
 from dask.highlevelgraph import HighLevelGraph
 
+from ppca_dask.engine import dask_arrays as da
 from ppca_dask.engine.reader import READ_PREFIX, Box, Chunks, Reader
 from ppca_dask.engine.zarr_reader import ZarrReader
 

@@ -6,9 +6,9 @@ from math import prod
 from typing import Any
 from uuid import uuid4
 
-import dask.array as da
 import numpy as np
 
+from ppca_dask.engine import dask_arrays as da
 from ppca_dask.engine.chunk_grid import TARGET_CHUNK_BYTES
 from ppca_dask.engine.local import in_order
 from ppca_dask.engine.resources import local_threads
@@ -29,7 +29,7 @@ def expand(function: Expand, rows: Any, table: np.ndarray, feature_chunks: Any =
         return _expand_tile(function, rows, table, local_threads())
     rows = rows.rechunk({rows.ndim - 1: -1})
     height = np.nan_to_num(prod(rows.chunksize[:-1]), nan=1)
-    chunks = da.core.normalize_chunks(
+    chunks = da.normalize_chunks(
         feature_chunks,
         table.shape[:-1],
         limit=int(max(4 * TARGET_CHUNK_BYTES // max(height, 1), 8)),
@@ -57,7 +57,7 @@ def lazy_normal(
     """Standard normal numbers (n_rows, width), in blocks of rows."""
     if chunks == "auto":
         chunks = max(1, TARGET_CHUNK_BYTES // row_bytes)
-    generator = da.random.default_rng(int(rng.integers(2**63)))
+    generator = da.default_rng(int(rng.integers(2**63)))
     return generator.standard_normal((n_rows, width), chunks=(chunks, -1))
 
 

@@ -7,7 +7,6 @@ from math import prod
 from typing import Any
 from uuid import uuid4
 
-import dask.array as da
 import numpy as np
 from dask._task_spec import convert_legacy_graph
 from dask.core import flatten
@@ -15,6 +14,7 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Alias, DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
 
+from ppca_dask.engine import dask_arrays as da
 from ppca_dask.engine.adapters import with_our_reader
 
 Graph = dict[Key, GraphNode]

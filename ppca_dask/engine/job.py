@@ -30,6 +30,8 @@ class Schedule:
     """In one process."""
     single_pass: bool = False
     """If so, only blocks with gaps are worth keeping: they will call for EM."""
+    scarce: bool = False
+    """Whether the data is too large to be held while strips wait for chunks that they share."""
     light_between: bool = False
     """Whether the work between passes is too light to be worth BLAS's threads."""
 

@@ -12,10 +12,10 @@ from operator import add
 from typing import Any
 from uuid import uuid4
 
-import dask.array as da
 import numpy as np
 from dask.graph_manipulation import clone
 
+from ppca_dask.engine import dask_arrays as da
 from ppca_dask.engine.adapters import read_only
 from ppca_dask.engine.chunk_grid import TARGET_CHUNK_BYTES
 from ppca_dask.engine.graphs import streaming

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
-from uuid import uuid4
 
 import dask.threaded
 from dask.task_spec import DataNode, Task, TaskRef
@@ -17,7 +16,10 @@ from ppca_dask.engine.graphs import Graph
 from ppca_dask.engine.job import Job, Schedule, load_block, merge
 from ppca_dask.engine.loading import Place, gather
 from ppca_dask.engine.progress import Progress
+from ppca_dask.engine.strips import Strip
 from ppca_dask.engine.threads import blas_threads
+
+_MOST_REPEATS = 4
 
 
 class LocalExecutor:
@@ -41,25 +43,29 @@ class LocalExecutor:
 
     def run(self, job: Job, schedule: Schedule) -> Any:
         graph: Graph = {}
-        token = uuid4().hex
-        tasks = []
-        for index, strip in job.strips:
-            cached = self.holds(index) and not job.raw
-            arguments = [] if cached else job.loader.arguments(strip, graph, token)
-            call = partial(self._apply, job, schedule, index, job.loader.place(strip))
-            tasks.append(Task((job.label, index), call, *arguments))
+        tasks = [self._task(job, schedule, *strip, graph) for strip in job.strips]
         in_flight = min(schedule.in_flight, len(tasks))
         with blas_threads(max(1, self._threads // in_flight)):
-            if not all(isinstance(node, DataNode) for node in graph.values()):
+            calls: list[Callable[[], Any]] | None = None
+            if all(isinstance(node, DataNode) for node in graph.values()):
+                values = {key: node(()) for key, node in graph.items()}
+                calls = [partial(task, values) for task in tasks]
+            elif schedule.scarce:
+                calls = _apart(graph, tasks)
+            if calls is None:
                 return _run_graph(graph, tasks, in_flight)
-            values = {key: node(()) for key, node in graph.items()}
-            ahead = in_flight if schedule.large_results else 2 * in_flight
-            results = in_order((partial(task, values) for task in tasks), in_flight, ahead)
+            results = in_order(calls, in_flight, in_flight * (1 if schedule.large_results else 2))
             total = next(results)
             for result in results:
                 total = merge(total, result, in_place=True)
                 del result
             return total
+
+    def _task(self, job: Job, schedule: Schedule, index: int, strip: Strip, graph: Graph) -> Task:
+        cached = self.holds(index) and not job.raw
+        arguments = [] if cached else job.loader.arguments(strip, graph, "local")
+        call = partial(self._apply, job, schedule, index, job.loader.place(strip))
+        return Task((job.label, index), call, *arguments)
 
     def _apply(self, job: Job, schedule: Schedule, index: int, place: Place, *source: Any) -> Any:
         if job.raw:
@@ -96,6 +102,26 @@ def in_order(calls: Iterable[Callable[[], Any]], threads: int, ahead: int) -> It
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _apart(graph: Graph, tasks: list[Task]) -> list[Callable[[], Any]] | None:
+    """Each task with its own copy of the steps it shares, unless that repeats too much.
+
+    A chunk that two distant strips use would otherwise be held from the one to the other.
+    """
+    calls: list[Callable[[], Any]] = []
+    allowed = _MOST_REPEATS * (len(graph) + len(tasks))
+    for task in tasks:
+        own: Graph = {task.key: task}
+        waiting = list(task.dependencies)
+        while waiting:
+            if (key := waiting.pop()) not in own:
+                own[key] = graph[key]
+                waiting.extend(own[key].dependencies)
+        if (allowed := allowed - len(own)) < 0:
+            return None
+        calls.append(partial(dask.get, own, task.key))
+    return calls
 
 
 def _run_graph(graph: Graph, tasks: list[Task], in_flight: int) -> Any:

@@ -5,11 +5,11 @@ from functools import cached_property
 from math import prod
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import zarr
 from scipy import sparse
 
+from ppca_dask.engine import dask_arrays as da
 from ppca_dask.engine.adapters import direct_reader
 from ppca_dask.engine.limits import MAX_FEATURES, check_geometry
 from ppca_dask.engine.reader import Box, Chunks, Reader

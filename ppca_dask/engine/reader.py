@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from typing import Any
 from uuid import uuid4
 
-import dask.array as da
 import numpy as np
 from scipy import sparse
+
+from ppca_dask.engine import dask_arrays as da
 
 Box = tuple[slice, ...]
 """One slice per axis, each with an explicit start and stop and no step."""

@@ -6,10 +6,8 @@ reading each of them once for every piece.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import accumulate, pairwise, product
 from math import ceil, prod
-
-import numpy as np
 
 from ppca_dask.engine.matrix import ROWS, Field, TiledMatrix
 from ppca_dask.engine.reader import Box
@@ -102,8 +100,12 @@ def _grid(fields: tuple[Field, ...], side: int, wanted: int, most: int) -> _Grid
 
 
 def _shared_edges(chunkings: tuple[tuple[int, ...], ...]) -> Edges:
-    ends = [set(np.cumsum(sizes).tolist()) for sizes in chunkings]
-    return tuple(sorted(set.intersection(*ends) | {0}))
+    first, *others = chunkings
+    edges = (0, *accumulate(filter(None, first)))
+    for sizes in others:
+        ends = {0, *accumulate(sizes)}
+        edges = tuple(edge for edge in edges if edge in ends)
+    return edges
 
 
 def _joined(edges: Edges, length: int) -> Edges:

@@ -4,7 +4,6 @@ import os
 from typing import Any
 
 import dask
-import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -12,6 +11,7 @@ import zarr
 from scipy import sparse
 from sklearn.utils import check_array
 
+from ppca_dask.engine import dask_arrays as da
 from ppca_dask.io.zarr_source import unpacked_reader
 
 _LOAD_BYTES = 2**26  # a variable that xarray has not yet read is loaded if it is this small
@@ -31,7 +31,8 @@ def unlabelled(x: Any) -> Any:
         )
     if hasattr(x, "to_dask_array"):
         x = x.astype(np.float64).to_dask_array()
-    elif hasattr(x, "chunks") and hasattr(x, "dtype") and not isinstance(x, da.Array | zarr.Array):
+    x = da.classic(x)
+    if hasattr(x, "chunks") and hasattr(x, "dtype") and not isinstance(x, da.Array | zarr.Array):
         x = da.from_array(x, name=False)  # HDF5 and the like, which must not be read whole.
     if isinstance(x, da.Array | zarr.Array):
         if x.ndim < 2:
@@ -63,7 +64,7 @@ def values_of(array: xr.DataArray) -> Any:
             array = array.chunk(chunks)
     if not isinstance(array.dtype, np.dtype):
         return array.data.to_numpy(np.float64, na_value=np.nan)  # One of pandas' nullable types.
-    return array.data if array.chunks is not None else array.to_numpy()
+    return da.classic(array.data) if array.chunks is not None else array.to_numpy()
 
 
 def require_real(dtype: Any, what: str) -> None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 import zarr
@@ -13,6 +12,7 @@ from numcodecs import Zstd
 from zarr.codecs import BytesCodec, ZstdCodec
 from zarr.storage import MemoryStore
 
+from ppca_dask.engine import dask_arrays as da
 from ppca_dask.engine.chunk_grid import chunks_in, grow_chunk, overlap, whole
 from ppca_dask.engine.reader import Box
 from ppca_dask.io.locations import Location

@@ -226,10 +226,13 @@ class Step:
         if spread is None or not self.last:
             return None
         problem = self.problem
-        weight, rare = problem.fade[where] / problem.factor[where] ** 2, problem.rare[where]
+        count, rare = problem.count[where], problem.rare[where]
+        # As the prior fades, the noise falls short by the freedom that the coefficients use.
+        shortfall = count / np.maximum(count - (1 - problem.fade[where]) * (self.q + 1), 1)
+        weight = shortfall / problem.factor[where] ** 2
         latent = packed.doubled(packed.pack(self.state.next_latent_prior.covariance))
         return Uncertainty(
-            variance=weight * spread.variance,
+            variance=weight * spread.variance * (1 + count * (1 - 1 / shortfall)),
             shared=weight * (latent @ spread.loadings) / self.q * ~rare,
             features=np.flatnonzero(rare),
             covariance=spread.loadings[:, rare] * weight[rare],
@@ -285,12 +288,15 @@ class Step:
         )
 
 
-def movement(old: State, new: State, products: np.ndarray, count: np.ndarray) -> float:
+def movement(
+    old: State, new: State, products: np.ndarray, count: np.ndarray
+) -> tuple[float, float]:
     """How far the fit has moved, whatever z's rotation, and ignoring the prior's creep.
 
     It is the largest of: the root-mean-square change in fitted values, against the noise;
     the relative change in the noise; and the change in any eigenvalue, against itself and
-    the eigenvalues that noise alone would give.
+    the eigenvalues that noise alone would give. Second comes the change in fitted values
+    against their own size.
     """
     k = len(products) // 2
     now = new.reduction @ products[:k, :k] @ new.reduction.T
@@ -302,8 +308,9 @@ def movement(old: State, new: State, products: np.ndarray, count: np.ndarray) ->
     values = np.linalg.eigvalsh(now[:-1, :-1]) + noise.mean()
     old_values = np.linalg.eigvalsh(then[:-1, :-1]) + old_noise.mean()
     unresolved = noise.sum() / count[count > 0].mean() + 1e-9 * values[-1]
-    return max(
+    moved = max(
         float(np.sqrt(max(distance, 0) / noise.sum())),
         float(np.sqrt(np.mean((noise - old_noise) ** 2)) / noise.mean()),
         float(np.max(np.abs(values - old_values) / (values + unresolved))),
     )
+    return moved, float(np.sqrt(max(distance, 0) / (np.trace(now) + noise.mean())))

@@ -20,9 +20,9 @@ _PRIOR_ENTRIES = 2.0  # the prior on a feature's own noise weighs as much as thi
 class Isotropic:
     """`Ψ = σ² I`: PPCA, which has a closed form on complete data."""
 
+    common_floor: float = NOISE_FLOOR
     closed_form = True
     own_floor = 1.0
-    common_floor = NOISE_FLOOR
 
     def scaling(self, asked: Scaling) -> Scaling:
         """The units to fit in."""

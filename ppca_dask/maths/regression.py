@@ -41,16 +41,18 @@ class Regression:
     spread: Spread | None
 
 
-def fade(count: np.ndarray, n_samples: int, overall: float) -> np.ndarray:
+def fade(count: np.ndarray, n_samples: int, q: int) -> np.ndarray:
     """The prior's weight f for each feature that is seen `count` times.
 
-    It follows the feature's own share of gaps, or the `overall` one, so that well-seen
-    features teach the prior. Where every feature is nearly complete, none can be overfitted,
-    and it dies away as the cube: the fit is then maximum likelihood's to about four digits.
+    It follows the feature's own gaps, as a share of the samples that it has to spare, or
+    everyone's, so that well-seen features teach the prior. Where every feature is nearly
+    complete, none can be overfitted, and it dies away as the cube: the fit is then maximum
+    likelihood's to about four digits.
     """
-    own = np.minimum(1, (1 - count / n_samples) / FULL_WEIGHT_AT)
+    share = (n_samples - count) / max(n_samples - q - 1, 1) / FULL_WEIGHT_AT
+    own = np.minimum(1, share)
     need = min(1, 16 * np.sum(own**3) / (own.sum() or 1))
-    return np.maximum(own**3, need * np.maximum(own, min(1, overall / FULL_WEIGHT_AT)))
+    return np.maximum(own**3, need * np.maximum(own, min(1, share.mean())))
 
 
 def regress(

@@ -58,7 +58,7 @@ class Budget:
         if matrix.shape[0] * matrix.shape[1] * (matrix.density or 1) <= _ONE_STRIP:
             return total
         lines = max(cost.lines, int(_STRIP_BYTES[matrix.lazy] / self._line_bytes(cost.side)))
-        if cost.passes > 1:
+        if cost.passes > 1 and most < total:
             lines = min(lines, max(cost.lines, most // 4))  # Leave room for the cache.
         # The same number of strips for every thread, so that none waits at the end.
         slots = self.resources.threads * self.resources.workers
@@ -141,6 +141,7 @@ class Budget:
                 block_bytes=block,
                 cache_bytes=cache,
                 single_pass=single_pass,
+                scarce=data > resources.memory / 4,
                 light_between=cost.serial < _LIGHT_SECONDS * cost.passes,
             ),
             seconds=loading + work + cost.serial,

@@ -79,6 +79,13 @@ class Checkpoint:
                 )
             staged.replace(self._path)
             self._found = _stamp(self._path)
+        except OSError as error:
+            if error.errno is None:
+                raise
+            raise OSError(
+                f"Cannot write the checkpoint {self._path} ({error.strerror}). Any earlier one "
+                "is whole: make room or give another path, and fit again."
+            ) from error
         finally:
             staged.unlink(missing_ok=True)
         ended = time.monotonic()

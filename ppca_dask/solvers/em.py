@@ -1,19 +1,19 @@
 """EM on the observed entries: for data with gaps, and for factor analysis."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ppca_dask.engine.matrix import ROWS
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths import packed
-from ppca_dask.maths.em import Estimate, Problem, State, Step, movement
+from ppca_dask.maths.em import Problem, State, Step, movement
 from ppca_dask.maths.model import LatentModel, from_parameters, reciprocal
 from ppca_dask.maths.moments import Moments
-from ppca_dask.maths.posterior import Gaussian
 from ppca_dask.maths.regression import fade
 from ppca_dask.maths.scaling import Census
+from ppca_dask.solvers import starts
 from ppca_dask.solvers.checkpoint import Checkpoint
 from ppca_dask.solvers.request import NeedsDoublePrecision, Report, Request, Spectrum
 from ppca_dask.solvers.sweeps import ByColumns, ByRows, Outcome
@@ -25,6 +25,10 @@ _RARE_NUMBERS = 2**21  # the most that those spreads may take
 _FLOAT32_NOISE = 1e-4  # float32 products cannot resolve a smaller share of noise
 _SLOW = 0.5  # once steps shrink by less than this, momentum pays
 _MOST_STEPS_AHEAD = 5
+_POOR_START = 0.2  # gaps at random move the first fit by less, unless there are few samples
+_TRIAL_ITERATIONS = 6
+_SECOND_START_FEATURES = 500  # up to here, a second start on the covariance costs little
+_WORTH_CHANGING = 0.05  # nats
 
 
 @dataclass(frozen=True)
@@ -34,12 +38,14 @@ class Iterate:
     side: int
     census: Census
     state: State
-    objective: np.ndarray
-    steps: np.ndarray
+    objective: np.ndarray = field(default_factory=lambda: np.empty(0))
+    steps: np.ndarray = field(default_factory=lambda: np.empty(0))
     """How far each iteration moved the fit."""
     run: int = 0
     """How many iterations momentum has been building for."""
     stalled: bool = False
+    change: float = 0.0
+    """The last step, as a share of the size of the fit."""
 
     @property
     def residual(self) -> float:
@@ -52,26 +58,7 @@ class Iterate:
 
 
 def begin(spectrum: Spectrum, request: Request, side: int, dtype: np.dtype) -> Iterate:
-    """Start from the fit with the gaps filled, undoing the shrinkage that filling causes."""
-    census, q = spectrum.census, len(spectrum.values)
-    fitted, d = census.fitted, census.n_features
-    unit = census.total_variance / d
-    seen = np.maximum(census.stats.count / census.n_samples, (1 - census.gap_fraction) / 2)
-    values, variance = spectrum.values / unit, census.variance / unit
-    floor = max(variance @ seen**2 - values.sum(), 0) / max(d - q, 1)
-    length = np.sqrt(np.maximum(values - floor, 1e-3 * values + 1e-6))
-    estimate = Estimate.empty(q, len(fitted), dtype)
-    loadings = estimate.used[:q]
-    np.multiply(spectrum.vectors, length[:, None], out=loadings, casting="same_kind")
-    loadings /= seen.astype(dtype)
-    left = variance - np.einsum("qd,qd->d", loadings, loadings)
-    typical = max(float(left[fitted].mean()), 0.3 * floor, 1e-3)
-    ones = np.ones(len(left))
-    estimate.used[-1] = request.noise.own(np.maximum(left, 0.1), ones, 0 * ones, typical)
-    estimate.plain[:] = estimate.used
-    common, standard = request.noise.common(typical, 1), Gaussian.standard(q)
-    state = State(estimate, common, common, typical, None, None, standard, standard, None, -np.inf)
-    return Iterate(side, census, state, np.empty(0), np.empty(0))
+    return Iterate(side, spectrum.census, starts.from_filled(spectrum, request.noise, dtype))
 
 
 def solve(
@@ -85,14 +72,30 @@ def solve(
     small = moments is not None or problem.count.sum() < _SMALL_ENTRIES
     tol = request.tol if request.tol is not None else _SMALL_TOL if small else DEFAULT_TOL
     jacobian = float(problem.count[census.fitted] @ np.log(problem.factor[census.fitted]))
-    if now.state.carried is None:
-        now = replace(now, state=sweep(Step(problem, now.state))[0])
-    while now.residual > tol and not now.stalled and len(now.steps) < request.max_iter:
+
+    def unfinished(now: Iterate) -> bool:
+        return now.residual > tol and not now.stalled and len(now.steps) < request.max_iter
+
+    if (start := now.state).carried is None:
         now = _advance(now, problem, sweep)
+        if census.n_gaps and now.change > _POOR_START:
+            now = Iterate(now.side, census, start)
+            now = _advance(_better_start(now, problem, sweep), problem, sweep)
+    del start
+    while True:
         if now.state.estimate.used.dtype == np.float32 and now.state.noise.min() < _FLOAT32_NOISE:
             raise NeedsDoublePrecision
         checkpoint.save(now)
         stream.progress.note(now.state.objective + jacobian, now.residual)
+        if not unfinished(now):
+            break
+        now = _advance(now, problem, sweep)
+    if moments is not None and census.n_features < min(census.n_samples, _SECOND_START_FEATURES):
+        q = len(now.state.latent_prior.mean)
+        other = Iterate(now.side, census, starts.from_partial_variances(moments, problem, q))
+        while unfinished(other):
+            other = _advance(other, problem, sweep)
+        now = other if other.state.objective > now.state.objective + _WORTH_CHANGING else now
     report = Report(
         solver="em" if moments is None else "covariance",
         converged=now.stalled or now.residual <= tol,
@@ -122,7 +125,7 @@ def _problem(now: Iterate, request: Request) -> Problem:
     count = census.stats.count * census.fitted
     weight = np.zeros(len(count))
     if request.prior:
-        weight[census.fitted] = fade(count[census.fitted], census.n_samples, census.gap_fraction)
+        weight[census.fitted] = fade(count[census.fitted], census.n_samples, q)
     rare = np.zeros(len(count), bool)
     candidates = np.flatnonzero(census.fitted & (count < _RARE * (q + 1)))
     rarest = np.argsort(count[candidates], kind="stable")[: _RARE_NUMBERS // packed.size(q + 1)]
@@ -139,15 +142,29 @@ def _problem(now: Iterate, request: Request) -> Problem:
     )
 
 
+def _better_start(filled: Iterate, problem: Problem, sweep: Callable[[Step], Outcome]) -> Iterate:
+    """This start or an annealed one, whichever is ahead after a few iterations."""
+
+    def promise(now: Iterate) -> float:
+        for _ in range(_TRIAL_ITERATIONS):
+            now = _advance(now, problem, sweep)
+        return now.state.objective
+
+    annealed = replace(filled, state=starts.annealed(filled.state, problem, sweep))
+    return max(filled, annealed, key=promise)
+
+
 def _advance(now: Iterate, problem: Problem, sweep: Callable[[Step], Outcome]) -> Iterate:
     """One iteration, with Nesterov's momentum wherever that raises the objective."""
+    if now.state.carried is None:
+        now = replace(now, state=sweep(Step(problem, now.state))[0])
     state, totals, _ = sweep(Step(problem, now.state, now.run / (now.run + 3)))
     run = now.run
     if run and not state.objective >= now.state.objective:
         del state
         state, totals, _ = sweep(Step(problem, now.state))
         run = 0
-    moved = movement(now.state, state, totals.products, problem.count)
+    moved, change = movement(now.state, state, totals.products, problem.count)
     steps = np.append(now.steps, moved)
     # Plain EM cannot lower the objective, so if it seems to, only rounding is left.
     stalled = not state.objective >= now.state.objective
@@ -161,4 +178,5 @@ def _advance(now: Iterate, problem: Problem, sweep: Callable[[Step], Outcome]) -
         steps=steps,
         run=run + 1 if slow and totals.alignment > 0 else 0,
         stalled=stalled,
+        change=change,
     )

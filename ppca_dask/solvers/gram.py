@@ -10,6 +10,7 @@ from ppca_dask.engine.stream import Stream
 from ppca_dask.maths import rank
 from ppca_dask.maths.scaling import Census, Scaling
 from ppca_dask.maths.subspace import leading_eigenpairs, narrow, singular_pairs, widen
+from ppca_dask.solvers.planner import make_room
 from ppca_dask.solvers.request import Report, Request, Spectrum
 from ppca_dask.solvers.tally import Pieces, join, own_factor, row_excess, take_census, tally
 
@@ -23,6 +24,7 @@ def solve(stream: Stream, request: Request) -> Spectrum:
     gram -= gram.mean(axis=0)
     gram -= gram.mean(axis=1, keepdims=True)
     q = rank.choose(request.rank, gram, census.n_samples, census.n_features)
+    make_room(stream, q)
     scores = widen(leading_eigenpairs(gram, q)[1], live)
     del gram
     return Spectrum(census, *components_from(scores, stream, census), Report("gram"))

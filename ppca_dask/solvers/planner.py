@@ -7,6 +7,7 @@ import numpy as np
 
 from ppca_dask.engine.matrix import COLUMNS, ROWS, TiledMatrix
 from ppca_dask.engine.resources import Resources
+from ppca_dask.engine.stream import Stream
 from ppca_dask.engine.strips import Cut
 from ppca_dask.maths import rank
 from ppca_dask.solvers import costs
@@ -118,6 +119,21 @@ class Planner:
             f"{d:,} features, but the memory limit is {format_size(self.resources.memory)}. "
             f"To fit it, {', or '.join(remedies)}."
         )
+
+
+def make_room(stream: Stream, q: int) -> None:
+    """Give up cache for a model of q components, which may be more than the plan knew of."""
+    (n, d), limit = stream.matrix.shape, stream.resources.client_memory
+    needed = Size(n, d, q, 8, None).model_bytes
+    if needed > limit:
+        raise InsufficientMemory(
+            f"n_components comes to {q}, and a model of that many over {d:,} features needs "
+            f"{format_size(needed)}, but the memory limit is {format_size(limit)}. Raise "
+            "memory_limit, or ask for fewer components."
+        )
+    if stream.resources.client is None:
+        cache = min(stream.schedule.cache_bytes, limit - needed)
+        stream.follow(replace(stream.schedule, cache_bytes=cache))
 
 
 class InsufficientMemory(MemoryError, ValueError):

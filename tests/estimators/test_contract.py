@@ -67,7 +67,7 @@ def test_clone_and_pickle_of_a_labelled_model(estimator):
 
 def test_weights_follow_column_names():
     weights = pd.Series(np.arange(1.0, 13), frame(X).columns)
-    expected = PPCA(2, weights=weights.to_numpy()).fit(X).components_
+    expected = PPCA(2, weights=weights.to_numpy()).fit(frame(X)).components_
     for given in (weights[::-1], dict(weights[::-1]), weights.reset_index(drop=True)):
         assert_array_equal(PPCA(2, weights=given).fit(frame(X)).components_, expected)
     labelled = xr.DataArray(frame(X))

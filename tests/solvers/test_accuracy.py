@@ -224,3 +224,20 @@ def test_infinity_is_refused_wherever_it_is(solver, row, gap):
 def test_data_that_no_model_describes(solver, x, q, message):
     with pytest.raises(ValueError, match=message):
         PPCA(q, solver=solver).fit(x)
+
+
+@pytest.mark.parametrize("convert", [sparse.csr_array, sparse.csc_array])
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_full_sparse_column_on_a_large_offset(solver, convert):
+    x = np.where(field(300, 40, offset=0) > 4, 1.0, 0.0)
+    x[:, 7] = 1e9 + np.random.default_rng(0).normal(size=300)
+    model = PPCA(3, solver=solver).fit(convert(x))
+    np.testing.assert_allclose(model.explained_variance_, svd_fit(x, 3)[0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("row", [0, 777])
+def test_one_wild_row_does_not_round_away_the_others(row):
+    x = field(6000, 200, strength=1).astype(np.float32)
+    x[row] = 2000
+    model = PPCA(10, solver="covariance").fit(x)
+    np.testing.assert_allclose(model.explained_variance_, svd_fit(x, 10)[0], rtol=1e-6)

@@ -7,6 +7,8 @@ import pytest
 from scipy import sparse
 from scipy.linalg import subspace_angles
 from scipy.optimize import minimize
+from sklearn import decomposition
+from sklearn.datasets import load_breast_cancer
 
 from ppca_dask import PPCA, FactorAnalysis, open_data
 from ppca_dask.solvers import em
@@ -113,6 +115,7 @@ def test_no_plain_step_lowers_the_objective(estimator, prior, side, force_side, 
 
     monkeypatch.setattr(em.Step, "conclude", spy)
     monkeypatch.setattr(em, "_SLOW", np.inf)
+    monkeypatch.setattr(em, "_POOR_START", np.inf)
     x = with_gaps(field(40, 25, rank=6), np.linspace(0.02, 0.8, 25))
     with pytest.warns(match="did not converge"):
         estimator(3, prior=prior, tol=0, max_iter=15).fit(x)
@@ -244,3 +247,29 @@ def test_a_solver_for_complete_data_refuses_gaps(solver):
 def test_choosing_the_rank_with_gaps_names_the_alternative(rank):
     with pytest.raises(ValueError, match="held-out"):
         PPCA(rank).fit(with_gaps(field(50, 20), 0.1))
+
+
+@pytest.mark.parametrize("prior", ["auto", None])
+@pytest.mark.parametrize("seed", range(3))
+def test_two_cohorts_that_share_few_features_are_joined(seed, prior):
+    truth = field(600, 100, seed, rank=3, strength=3)
+    x = truth.copy()
+    x[:300, :40], x[300:, 60:] = np.nan, np.nan
+    error = (PPCA(3, prior=prior).fit(x).impute(x) - truth)[np.isnan(x)]
+    assert np.sqrt(np.mean(error**2)) < 1.1
+
+
+@pytest.mark.parametrize(("n", "q"), [(12, 3), (12, 10), (30, 10)])
+def test_intervals_are_honest_with_few_samples_and_few_gaps(n, q):
+    truth = field(n, 2000, rank=q)
+    x = with_gaps(truth, 0.02)
+    filled, std = PPCA(q).fit(x).impute(x, return_std=True)
+    assert np.mean((abs(filled - truth) <= 1.96 * std)[np.isnan(x)]) > 0.9
+
+
+@pytest.mark.parametrize("q", [10, 12])
+def test_factor_analysis_does_not_stop_below_scikit_learn(q):
+    x = load_breast_cancer().data
+    x = x / x.std(axis=0)
+    peer = decomposition.FactorAnalysis(q, svd_method="lapack", max_iter=5000).fit(x)
+    assert FactorAnalysis(q).fit(x).score(x) > peer.score(x) - 1e-3

@@ -12,6 +12,15 @@ from ppca_dask import PPCA, FactorAnalysis
 from tests.solvers.helpers import field, stored, svd_fit, with_gaps
 
 
+def peak_of(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def unread(shape, chunks):
     return zarr.create_array({}, shape=shape, chunks=chunks, dtype="float32")
 
@@ -127,10 +136,18 @@ def test_a_fit_stays_within_its_limit(model, shape, chunks, gaps, graph, tmp_pat
     x = with_gaps(field(*shape, rank=5), gaps).astype(np.float32)
     array = zarr.create_array(tmp_path / "x.zarr", data=x, chunks=chunks, compressors=None)
     source = da.from_zarr(array) + 1 if graph else array
-    tracemalloc.start()
-    try:
-        model.set_params(memory_limit="40MB").fit(source)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 40e6 < x.nbytes
+    assert peak_of(lambda: model.set_params(memory_limit="40MB").fit(source)) < 40e6 < x.nbytes
+
+
+def test_a_fraction_that_comes_to_too_many_components_is_refused():
+    x = np.random.default_rng(0).normal(size=(100, 20_000))
+    with pytest.raises(MemoryError, match=r"n_components comes to 9\d"):
+        PPCA(0.99, memory_limit="20MB").fit(x)
+
+
+def test_chunks_that_distant_strips_share_are_not_held(tmp_path):
+    x = field(40_000, 100, rank=5)
+    source = da.from_zarr(zarr.create_array(tmp_path, data=x, chunks=(500, 100), compressors=None))
+    model = PPCA(3, memory_limit="12MB")
+    assert peak_of(lambda: model.fit(da.concatenate([source, -source]))) < 12e6
+    np.testing.assert_allclose(model.explained_variance_, svd_fit(np.vstack([x, -x]), 3)[0])

@@ -1,0 +1,103 @@
+"""Where EM begins. Its likelihood has local maxima, so the start decides where it ends."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ppca_dask.maths.em import Estimate, Problem, State, Step
+from ppca_dask.maths.moments import Moments
+from ppca_dask.maths.noise import Isotropic, Noise
+from ppca_dask.maths.posterior import Gaussian
+from ppca_dask.maths.subspace import leading_eigenpairs, narrow, singular_pairs, widen
+from ppca_dask.solvers.request import Spectrum
+from ppca_dask.solvers.sweeps import Outcome
+
+_COOLING = 0.9
+_STEPS_PER_STAGE, _MOST_STAGES = 5, 12
+_SEED_SIZE = 1e-7  # the least variance that a component keeps, against the noise
+
+
+def from_filled(spectrum: Spectrum, noise: Noise, dtype: np.dtype) -> State:
+    """From the fit with the gaps set to the mean, undoing the shrinkage that this causes."""
+    census, q = spectrum.census, len(spectrum.values)
+    unit = census.total_variance / census.n_features
+    seen = np.maximum(census.stats.count / census.n_samples, (1 - census.gap_fraction) / 2)
+    values, variance = spectrum.values / unit, census.variance / unit
+    floor = max(variance @ seen**2 - values.sum(), 0) / max(census.n_features - q, 1)
+    length = np.sqrt(np.maximum(values - floor, 1e-3 * values + 1e-6))
+    loadings = np.multiply(spectrum.vectors, length[:, None], dtype=dtype)
+    loadings /= seen.astype(dtype)
+    left = variance - np.einsum("qd,qd->d", loadings, loadings)
+    typical = max(float(left[census.fitted].mean()), 0.3 * floor, 1e-3)
+    return _state(loadings, 0, np.maximum(left, 0.1), typical, noise)
+
+
+def from_partial_variances(moments: Moments, problem: Problem, q: int) -> State:
+    """Factor analysis's usual start: each noise from what the other features leave unexplained."""
+    fitted = problem.factor > 0
+    factor = problem.factor[fitted] / np.sqrt(moments.n_samples)
+    correlation = moments.scatter[np.ix_(fitted, fitted)] * np.outer(factor, factor)
+    inverse = np.linalg.inv(correlation + 1e-4 * np.eye(len(factor)))
+    own = (1 - q / (2 * len(factor))) / inverse.diagonal()
+    values, axes = leading_eigenpairs(correlation / np.sqrt(np.outer(own, own)), q)
+    loadings = axes * np.sqrt(np.outer(np.maximum(values - 1, 1e-2), own))
+    left = np.ones(len(fitted))
+    left[fitted] = own
+    return _state(widen(loadings, fitted), 0, left, float(own.mean()), problem.noise)
+
+
+def annealed(state: State, problem: Problem, sweep: Callable[[Step], Outcome]) -> State:
+    """A start for gaps with a pattern, such as two cohorts that share few features.
+
+    Filling such gaps gives components of each group's own, and EM cannot join them up. With
+    the noise held high and let down slowly, components form one at a time, and across groups.
+    """
+    fitted, dtype = problem.factor > 0, state.estimate.used.dtype
+    values = singular_pairs(narrow(state.estimate.used[:-2], fitted))[0] + state.noise.mean()
+    heat, least = values[0] / 2, values[-1] / 10
+    span = heat / least
+    stages = int(min(np.log(span) / -np.log(_COOLING) // _STEPS_PER_STAGE + 1, _MOST_STAGES))
+    cooling = span ** (-1 / (stages * _STEPS_PER_STAGE))
+    plain = replace(problem, has_prior=False, fade=np.zeros(len(fitted)))
+    loadings, mean = state.estimate.used[:-2] * dtype.type(0.1), state.estimate.used[-2]
+    for stage in range(stages):
+        state = _state(loadings, mean, np.ones(len(fitted)), heat, Isotropic())
+        del loadings
+        for _ in range(_STEPS_PER_STAGE + 1):
+            heat *= cooling if state.carried is not None else 1
+            state = sweep(Step(replace(plain, noise=Isotropic(max(heat, 1e-3))), state))[0]
+        coefficients = state.reduction.astype(dtype) @ state.estimate.used[:-1]
+        # A component that is not yet wanted would dwindle to nothing, and never grow back.
+        values, axes = singular_pairs(narrow(coefficients[:-1], fitted))
+        seed = least if stage == stages - 1 else _SEED_SIZE * state.common
+        axes *= np.sqrt(np.maximum(values, seed))[:, None]
+        loadings, mean = widen(axes.astype(dtype), fitted), coefficients[-1].copy()
+        del coefficients, axes
+    left = problem.squares / np.maximum(problem.count, 1) - np.einsum(
+        "qd,qd->d", loadings, loadings
+    )
+    typical = float(np.clip(left[fitted].mean(), 0.03, 1))
+    return _state(loadings, mean, np.maximum(left, 0.1), typical, problem.noise)
+
+
+def _state(
+    loadings: np.ndarray, mean: np.ndarray | float, left: np.ndarray, typical: float, noise: Noise
+) -> State:
+    """Given each feature's unexplained variance, and its typical size."""
+    q, ones = len(loadings), np.ones(len(left))
+    rows = np.empty((q + 2, len(left)), loadings.dtype)
+    rows[:q], rows[q], rows[q + 1] = loadings, mean, noise.own(left, ones, 0 * ones, typical)
+    common, standard = noise.common(typical, 1), Gaussian.standard(q)
+    return State(
+        estimate=Estimate(rows, rows),
+        common=common,
+        plain_common=common,
+        typical_noise=typical,
+        loadings_prior=None,
+        earlier_loadings_prior=None,
+        latent_prior=standard,
+        next_latent_prior=standard,
+        carried=None,
+        objective=-np.inf,
+    )
