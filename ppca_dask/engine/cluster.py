@@ -18,7 +18,7 @@ from dask.typing import Key
 from distributed import Client, Future, as_completed
 
 from ppca_dask.blocks.block import Block
-from ppca_dask.engine.graphs import Graph
+from ppca_dask.engine.graphs import Graph, add_tree
 from ppca_dask.engine.job import Job, Schedule, load_block, merge
 from ppca_dask.engine.loading import Place, gather
 from ppca_dask.engine.progress import Progress
@@ -129,7 +129,8 @@ class ClusterExecutor:
             graph[key], shared = DataNode(key, shared), TaskRef(key)
         leaves, blocks = self._map(job, schedule, graph, shared, token)
         ticks = _ticks(graph, leaves, token) if self._progress.shown else {}
-        root = _tree(graph, leaves, 2 if schedule.large_results else 8, token)
+        fan_in = 2 if schedule.large_results else 8
+        root = add_tree(graph, leaves, _merge_parcels, fan_in, (f"merge-{token}",))
         futures = self.compute(self._dealt(graph, blocks), [root, *ticks, *blocks.values()])
         awaited = futures[: 1 + len(ticks)]
         try:
@@ -238,18 +239,6 @@ class _Work:
     def apply_raw(self, *source: Any) -> _Parcel:
         with one_of(self.in_flight):
             return _Parcel.of(self.function(gather(*source), self.place))
-
-
-def _tree(graph: Graph, keys: list[Key], fan_in: int, token: str) -> Key:
-    """Add a tree of merges over the keys, and return its root."""
-    level = 0
-    while len(keys) > 1:
-        groups = [keys[start : start + fan_in] for start in range(0, len(keys), fan_in)]
-        keys = [(f"merge-{token}", level, number) for number in range(len(groups))]
-        for key, group in zip(keys, groups, strict=True):
-            graph[key] = Task(key, _merge_parcels, *map(TaskRef, group))
-        level += 1
-    return keys[0]
 
 
 def _merge_parcels(*parcels: _Parcel) -> _Parcel:

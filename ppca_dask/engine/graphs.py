@@ -118,6 +118,20 @@ class SourceGraph:
                 waiting.extend(names)
 
 
+def add_tree(
+    graph: Graph, keys: list[Key], combine: Callable[..., Any], fan_in: int, stem: tuple[Any, ...]
+) -> Key:
+    """Add a tree that combines the keys in order, and return its root."""
+    level = 0
+    while len(keys) > 1:
+        groups = [keys[start : start + fan_in] for start in range(0, len(keys), fan_in)]
+        keys = [(*stem, level, number) for number in range(len(groups))]
+        for key, group in zip(keys, groups, strict=True):
+            graph[key] = Task(key, combine, *map(TaskRef, group))
+        level += 1
+    return keys[0]
+
+
 def streaming(array: da.Array, least_bytes: int) -> da.Array:
     """The same array, still lazy, fit to be consumed a few chunks at a time.
 

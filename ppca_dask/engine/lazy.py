@@ -4,6 +4,7 @@ Everything that a model says about a sample comes from sums over its features, s
 not be joined into strips, and any chunking streams.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -14,11 +15,14 @@ from uuid import uuid4
 
 import numpy as np
 from dask.graph_manipulation import clone
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
+from dask.typing import Key
 
 from ppca_dask.engine import dask_arrays as da
 from ppca_dask.engine.adapters import read_only
 from ppca_dask.engine.chunk_grid import TARGET_CHUNK_BYTES
-from ppca_dask.engine.graphs import streaming
+from ppca_dask.engine.graphs import Graph, add_tree, streaming
 from ppca_dask.engine.local import in_order
 from ppca_dask.engine.matrix import COLUMNS, ROWS, Field, TiledMatrix, flatten, unflatten
 from ppca_dask.engine.reader import Chunks, Reader
@@ -159,16 +163,24 @@ class RowMap:
 
     def _lazy_sums(self, arrays: list[da.Array]) -> tuple[da.Array, list[tuple[int, ...]]]:
         """One object for each block of samples, and those blocks' sizes."""
-        totals = []
+        tiles: defaultdict[tuple[int, ...], list[Key]] = defaultdict(list)
+        parts: list[Any] = []
         for field, array, table in zip(
             self.matrix.fields, arrays, self._split(self.table), strict=True
         ):
             work = partial(_summarise_tile, self.summarise, field.sample_axes)
-            boxes = _over_tiles(work, field, array, table, None, np.dtype(object))
-            order = np.argsort(np.argsort(field.sample_axes))
-            totals.append(boxes.sum(field.feature_axes, split_every=4).transpose(*order))
-        first = self.matrix.fields[0]
-        return reduce(add, totals), [arrays[0].chunks[axis] for axis in first.sample_axes]
+            parts.append(boxes := _over_tiles(work, field, array, table, None, np.dtype(object)))
+            for at in np.ndindex(boxes.numblocks):
+                tiles[tuple(at[axis] for axis in field.sample_axes)].append((boxes.name, *at))
+        name = f"row-sums-{uuid4().hex}"
+        graph: Graph = {}
+        for at, keys in tiles.items():
+            root = add_tree(graph, keys, _add_boxes, 4, (f"partial-{name}", *at))
+            graph[name, *at] = Task((name, *at), np.reshape, TaskRef(root), (1,) * len(at))
+        sizes = [arrays[0].chunks[axis] for axis in self.matrix.fields[0].sample_axes]
+        layers = HighLevelGraph.from_collections(name, graph, parts)
+        ones = [(1,) * len(axis) for axis in sizes]
+        return da.Array(layers, name, ones, meta=np.empty((0,) * len(ones), object)), sizes
 
     def _too_wide_to_hold(self, arrays: list[da.Array]) -> bool:
         rows = prod(arrays[0].chunksize[axis] for axis in self.matrix.fields[0].sample_axes)
@@ -184,8 +196,10 @@ class _Box:
     sums: Any
     shape: tuple[int, ...]
 
-    def __add__(self, other: "_Box") -> "_Box":
-        return _Box(self.sums + other.sums, self.shape)
+
+def _add_boxes(*boxed: np.ndarray) -> np.ndarray:
+    sums = reduce(add, (box.item().sums for box in boxed))
+    return _boxed(_Box(sums, boxed[0].item().shape), 1)
 
 
 def _boxed(box: _Box, ndim: int) -> np.ndarray:

@@ -9,6 +9,8 @@ import numpy as np
 import xarray as xr
 import zarr
 from numcodecs import Zstd
+from xarray.backends import ZarrStore
+from xarray.backends.common import ArrayWriter
 from zarr.codecs import BytesCodec, ZstdCodec
 from zarr.storage import MemoryStore
 
@@ -113,14 +115,8 @@ def _skeleton(dataset: xr.Dataset, left_out: set[Any]) -> dict[str, bytes]:
     store = MemoryStore(contents)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-        skeleton.to_zarr(
-            store,  # type: ignore[call-overload]
-            zarr_format=3,
-            encoding=encoding,
-            consolidated=False,
-            write_empty_chunks=True,
-            safe_chunks=False,
-            compute=False,
-        )
+        backend = ZarrStore.open_group(store, "w-", zarr_format=3, write_empty=True)
+        # The writer only collects what is lazy. `to_zarr` would go on to build a graph of it.
+        skeleton.dump_to_store(backend, writer=ArrayWriter(), encoding=encoding)
         zarr.consolidate_metadata(store)
     return {key: value.to_bytes() for key, value in contents.items()}
