@@ -5,5 +5,6 @@
 ``python -m benchmarks.memory``           Peak memory under ``memory_limit``
 ``python -m benchmarks.cluster``          Scaling with workers, bytes and chunks
 ``python -m benchmarks.methods``          Every other method and interface
+``python -m benchmarks.sizing``           The planner's model: checked, and projected
 ========================================  ===================================================
 """

@@ -6,7 +6,8 @@ import numpy as np
 
 _SLAB = 2**18
 _LONGEST_SUM = 8192
-_SHORT_ROW = 1024  # NumPy's loops are slow on rows shorter than this
+# NumPy's loops are slow on shorter rows. Folding to exactly 4 kB made the shift 3 times slower.
+_SHORT_ROW = 500
 
 
 def by_columns(matrix: np.ndarray) -> bool:
