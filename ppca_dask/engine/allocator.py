@@ -1,4 +1,4 @@
-"""Let a worker reuse freed memory while our tasks are running on it.
+"""Steer glibc's allocator: reuse freed memory within a pass, and give it back afterwards.
 
 Dask starts its workers with MALLOC_TRIM_THRESHOLD_ set, after which glibc hands every freed
 array back to the system, and faults the next one in page by page. That doubles the time of EM.
@@ -20,9 +20,20 @@ _until = 0.0
 
 
 @cache
+def _is_glibc() -> bool:
+    return platform.libc_ver()[0] == "glibc"
+
+
+def return_memory() -> None:
+    """Hand back what is free. Each thread's arena would otherwise keep its own high water."""
+    if _is_glibc():
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+@cache
 def _as_started() -> dict[int, int]:
     trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    if not trim.isdigit() or platform.libc_ver()[0] != "glibc":
+    if not trim.isdigit() or not _is_glibc():
         return {}
     return {_MMAP: int(os.environ.get("MALLOC_MMAP_THRESHOLD_", 2**17)), _TRIM: int(trim)}
 
@@ -46,7 +57,7 @@ def _restore_when_idle() -> None:
         with _lock:
             if time.monotonic() > _until:
                 _set(_as_started())
-                ctypes.CDLL(None).malloc_trim(0)
+                return_memory()
                 _until = 0.0
                 return
 

@@ -31,7 +31,7 @@ class Schedule:
     single_pass: bool = False
     """If so, only blocks with gaps are worth keeping: they will call for EM."""
     scarce: bool = False
-    """Whether the data is too large to be held while strips wait for chunks that they share."""
+    """Whether the data is large against the limit, so that memory must not lie idle."""
     light_between: bool = False
     """Whether the work between passes is too light to be worth BLAS's threads."""
 

@@ -7,6 +7,7 @@ from typing import Any
 from uuid import uuid4
 
 from ppca_dask.blocks.block import Block
+from ppca_dask.engine.allocator import return_memory
 from ppca_dask.engine.checksum import checksum
 from ppca_dask.engine.cluster import ClusterExecutor
 from ppca_dask.engine.graphs import SourceGraph
@@ -107,8 +108,12 @@ class Stream:
         # Within one graph Dask reads a chunk once, and would hold it for all its strips.
         for _, strips in groupby(self._strips, lambda item: self._source and item[1].phase):
             job = Job(label, function, parameters, list(strips), self._loader, raw)
+            if self.schedule.scarce:
+                return_memory()
             result = self._executor.run(job, self.schedule)
             total = result if total is None else merge(total, result)
+        if self.schedule.scarce:
+            return_memory()
         return total
 
     def _open_graph(self) -> None:
