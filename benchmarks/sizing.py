@@ -25,12 +25,15 @@ PROJECTED = {
 
 def _planner(x, resources):
     from ppca_dask import PPCA
+    from ppca_dask.estimators.parameters import make_request
     from ppca_dask.io.samples import Samples
     from ppca_dask.io.weights import feature_weights
+    from ppca_dask.maths.noise import Isotropic
     from ppca_dask.solvers.planner import Planner
 
     samples = Samples.to_fit(x, None)
-    request = PPCA(COMPONENTS)._request(samples, feature_weights(None, samples.layout))
+    weights = feature_weights(None, samples.layout)
+    request = make_request(PPCA(COMPONENTS).get_params(), Isotropic(), samples, weights)
     return Planner.of(samples.matrix, resources, request), request
 
 
@@ -55,7 +58,7 @@ def one_pass(path, solver):
     Stream.reduce, before = timed, harness.peak_megabytes()
     with clock() as result:
         model.fit(x)
-    iterative = gappy or plan.block
+    iterative = gappy or plan.cost.block
     return {
         "Solver": "em, with gaps" if gappy else solver,
         "Timed": "a later pass" if iterative else "the fit",
@@ -70,7 +73,6 @@ def projections():
     import zarr
 
     from ppca_dask.engine.resources import Resources
-    from ppca_dask.solvers import costs
 
     cluster = Resources(THREADS, 0.68 * WORKER_BYTES, CLIENT_BYTES, WORKERS, client=True)
     for name, (shape, chunks) in PROJECTED.items():
@@ -78,10 +80,7 @@ def projections():
         planner, request = _planner(x, cluster)
         first = planner.first(request)
         for gaps, plan in (("no", first), ("yes", planner.em(first.schedule.cut))):
-            cut, size = plan.schedule.cut, planner._size
-            cost = costs.em(size, cut.side)
-            if plan.block:
-                cost = costs.subspace(size, cut.side, plan.solver, CLIENT_BYTES)
+            cut, cost = plan.schedule.cut, plan.cost
             yield {
                 "Job": name,
                 "Gaps": gaps,
@@ -89,7 +88,7 @@ def projections():
                 "Strips": f"{cut.count:,}",
                 "Broadcast MB": cost.broadcast / 1e6,
                 "Merged GB": cut.count * cost.result / 1e9,
-                "Client GB": (cost.state + cost.update + cost.result) / 1e9,
+                "Client GB": cost.client / 1e9,
                 "Client s": cost.serial / cost.passes,
                 "Pass s": plan.pass_seconds,
             }

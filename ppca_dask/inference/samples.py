@@ -10,17 +10,16 @@ from ppca_dask.engine.matrix import TiledMatrix
 from ppca_dask.inference.evidence import Evidence, evidence_table, weigh
 from ppca_dask.inference.features import Matched
 from ppca_dask.maths import packed
-from ppca_dask.maths.model import LatentModel, reciprocal
+from ppca_dask.maths.model import FLOAT32_NOISE, LatentModel, reciprocal
 
 _RIDGE = 1e-12  # picks the shortest least-squares solution when too few entries are observed
-_FLOAT32_NOISE = 1e-4  # with a smaller share of noise, float32's rounding would pass for signal
 
 
 def latent_evidence(matrix: TiledMatrix, matched: Matched) -> RowMap:
     model = matched.model
     precision = matched.unsigned(reciprocal(model.noise) * model.fitted)
     table = evidence_table(matched.mean, precision, matched.signed(model.loadings))
-    exact = bool(np.any((model.noise < _FLOAT32_NOISE * model.deviation**2) & model.fitted))
+    exact = bool(np.any((model.noise < FLOAT32_NOISE * model.deviation**2) & model.fitted))
     return RowMap(matrix, table, partial(weigh, exact=exact))
 
 

@@ -90,7 +90,7 @@ class Budget:
         return 2 * strip + 2 * min(field.upstream_chunk_bytes, self.resources.memory / 8)
 
     def _client_bytes(self, cost: Cost) -> float:
-        return max(cost.state + cost.update + cost.result, self.size.model_bytes)
+        return max(cost.client, self.size.model_bytes)
 
     def _most_lines(self, cost: Cost, in_flight: int) -> int:
         if self._client_bytes(cost) > self.resources.client_memory:
@@ -146,8 +146,7 @@ class Budget:
             ),
             seconds=loading + work + cost.serial,
             pass_seconds=(work + cost.serial) / cost.passes + loading / (reads or 1) * uncached,
-            block=cost.block,
-            capacity=cost.capacity,
+            cost=cost,
         )
 
     def least(self, cost: Cost) -> float:

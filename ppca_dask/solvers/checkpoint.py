@@ -55,7 +55,7 @@ class Checkpoint:
 
     def resume(self, kind: type[T]) -> T | None:
         """The saved state if it is of this kind. It is given out only once."""
-        if str(self._saved.get("kind")) != kind.__module__:
+        if str(self._saved.get("kind")) != kind.__name__:
             return None
         saved, self._saved = self._saved, {}
         return _restore(kind, saved, "state")
@@ -65,7 +65,7 @@ class Checkpoint:
         if self._path is None or started < self._next_save:
             return
         header = {"format": _FORMAT, "identity": json.dumps(self._identity)}
-        arrays = {**header, "kind": type(state).__module__, **_flatten(state, "state")}
+        arrays = {**header, "kind": type(state).__name__, **_flatten(state, "state")}
         staged = self._path.with_name(_staged(self._path.name, uuid4().hex))
         try:
             with staged.open("wb") as file:

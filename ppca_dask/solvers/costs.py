@@ -62,6 +62,12 @@ class Cost:
     """Seconds outside the tasks, over all passes."""
     block: int = 0
     capacity: int = 0
+    """For a subspace iteration: the vectors multiplied in a pass, and the most kept."""
+
+    @property
+    def client(self) -> float:
+        """The most bytes that the caller holds."""
+        return self.state + self.update + self.result
 
 
 def direct(size: Size, side: int, whole_spectrum: bool) -> Cost:

@@ -13,8 +13,9 @@ from ppca_dask.maths import rank
 from ppca_dask.maths.model import LatentModel, from_spectrum, isotropic_fit
 from ppca_dask.maths.moments import Moments
 from ppca_dask.maths.scaling import Census
-from ppca_dask.solvers import covariance, em, gram, krylov
+from ppca_dask.solvers import covariance, em, gram, krylov, starts
 from ppca_dask.solvers.checkpoint import Checkpoint
+from ppca_dask.solvers.iteration import EMIterate
 from ppca_dask.solvers.plan import Plan
 from ppca_dask.solvers.planner import Planner
 from ppca_dask.solvers.request import NeedsDoublePrecision, Report, Request, Spectrum
@@ -82,7 +83,7 @@ def _fit(stream: Stream, planner: Planner, request: Request, checkpoint: Checkpo
     stream.follow(first.schedule)
     checkpoint.verify(stream)
     # EM takes its start out of this list, so that no frame here keeps it alive.
-    start = [saved] if (saved := checkpoint.resume(em.Iterate)) else []
+    start = [saved] if (saved := checkpoint.resume(EMIterate)) else []
     del saved
     if start and not _runs_on_moments(start[0], first):
         planner = replace(planner, dtype=start[0].state.estimate.used.dtype)
@@ -98,12 +99,12 @@ def _fit(stream: Stream, planner: Planner, request: Request, checkpoint: Checkpo
     if moments is None:
         stream.follow(replace(planner, q=len(spectrum.values)).em(stream.schedule.cut).schedule)
         dtype = planner.dtype
-    start = start or [em.begin(spectrum, request, stream.side, dtype)]
+    start = start or [starts.begin(spectrum, request.noise, stream.side, dtype)]
     del spectrum
     return Fit(*em.solve(stream, request, start.pop(), moments, checkpoint))
 
 
-def _runs_on_moments(saved: em.Iterate, first: Plan) -> bool:
+def _runs_on_moments(saved: EMIterate, first: Plan) -> bool:
     """EM on the moments carries sums by column, as only a sweep by rows does."""
     return first.solver == "covariance" and saved.side == ROWS and not saved.census.n_gaps
 

@@ -32,7 +32,7 @@ class TooSlow(Exception):
 
 
 @dataclass(frozen=True)
-class Iterate:
+class KrylovIterate:
     """All that the next iteration needs."""
 
     side: int
@@ -44,14 +44,15 @@ class Iterate:
 
 def solve(stream: Stream, request: Request, plan: Plan, q: int, checkpoint: Checkpoint) -> Spectrum:
     """`q` is the number of eigenpairs to find if the request is for a fraction."""
-    state = checkpoint.resume(Iterate)
+    block = plan.cost.block
+    state = checkpoint.resume(KrylovIterate)
     if (
         state is None
         or state.side != stream.side
         or state.space.basis.dtype != stream.schedule.dtype
     ):
-        operator, space = OPERATORS[stream.side].start(stream, request, plan.block)
-        state = Iterate(stream.side, operator.census, space, np.empty(0), np.empty(0))
+        operator, space = OPERATORS[stream.side].start(stream, request, block)
+        state = KrylovIterate(stream.side, operator.census, space, np.empty(0), np.empty(0))
     census = state.census
     operator = OPERATORS[stream.side](stream, census)
     n, d = census.n_samples, census.n_features
@@ -59,7 +60,7 @@ def solve(stream: Stream, request: Request, plan: Plan, q: int, checkpoint: Chec
     tol, max_iter = _effort(request, census)
     while True:
         checkpoint.save(state)
-        space, residuals = state.space, state.space.residuals(plan.block)
+        space, residuals = state.space, state.space.residuals(block)
         errors = np.append(state.errors, space.error(residuals, q, tol, refined=True))
         fit = isotropic_fit(space.values[:q] * census.total_variance, census)[1]
         objective = np.append(state.objective, fit)
@@ -68,9 +69,9 @@ def solve(stream: Stream, request: Request, plan: Plan, q: int, checkpoint: Chec
             break
         if _passes_left(errors, tol) > plan.patience:
             raise TooSlow
-        space = space.restarted(plan.block, plan.capacity)
+        space = space.restarted(block, plan.cost.capacity)
         rng = np.random.default_rng([request.seed, 2, len(errors)])
-        fresh = space.directions(residuals, plan.block, rng)
+        fresh = space.directions(residuals, block, rng)
         del residuals
         space = space.extended(fresh, operator.apply(fresh))
         state = replace(state, space=space, objective=objective, errors=errors)

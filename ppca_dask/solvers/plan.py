@@ -6,6 +6,7 @@ import numpy as np
 
 from ppca_dask.engine.job import Schedule
 from ppca_dask.engine.matrix import ROWS
+from ppca_dask.solvers.costs import Cost
 from ppca_dask.text import format_size, html_table, text_table
 
 
@@ -33,9 +34,7 @@ class Plan:
     seconds: float
     """A rough estimate, good only for comparing plans."""
     pass_seconds: float
-    block: int = 0
-    capacity: int = 0
-    """For a subspace iteration: the vectors multiplied in a pass, and the most kept."""
+    cost: Cost
     alternative: "Plan | None" = field(default=None, compare=False)
     """A direct plan to switch to if the iteration turns out slow."""
 

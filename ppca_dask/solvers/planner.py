@@ -62,24 +62,23 @@ class Planner:
         if not request.noise.closed_form:
             # Without the covariance, every iteration of factor analysis is a pass.
             return min(plans, key=lambda p: p.seconds * (1 if p.solver == "covariance" else 10))
-        direct = min((plan for plan in plans if not plan.block), key=_seconds, default=None)
-        iterative = min((plan for plan in plans if plan.block), key=_seconds, default=None)
+        direct = min((plan for plan in plans if not plan.cost.block), key=_seconds, default=None)
+        iterative = min((plan for plan in plans if plan.cost.block), key=_seconds, default=None)
         margin = _EXACTNESS * (4 if rank.needs_spectrum(request.rank) else 1)
-        if iterative is None or (direct and direct.seconds <= margin * iterative.seconds):
-            return direct or plans[0]
+        if direct and not (iterative and margin * iterative.seconds < direct.seconds):
+            return direct
+        assert iterative
         if direct and direct.schedule.cut.side == iterative.schedule.cut.side:
             cut = iterative.schedule.cut
             direct = self._budget.keeping(options[cut.side], cut) or direct
         return replace(iterative, alternative=direct)
 
-    def only(self, cost: Cost) -> Plan:
+    def moments(self) -> Plan:
+        cost = costs.direct(self._size, ROWS, False)
         plans = list(self._budget.fitting(cost))
         if not plans:
             raise self._refusal([cost], [cost])
         return min(plans, key=_seconds)
-
-    def moments(self) -> Plan:
-        return self.only(costs.direct(self._size, ROWS, False))
 
     def em(self, cut: Cut | None, side: int | None = None) -> Plan:
         """The plan for EM. It keeps the present `cut`, and so the cache, unless that is dear."""

@@ -1,24 +1,66 @@
 """Where EM begins. Its likelihood has local maxima, so the start decides where it ends."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from ppca_dask.maths.em import Estimate, Problem, State, Step
+from ppca_dask.maths.em_state import Estimate, Problem, State
+from ppca_dask.maths.em_step import Step
 from ppca_dask.maths.moments import Moments
 from ppca_dask.maths.noise import Isotropic, Noise
 from ppca_dask.maths.posterior import Gaussian
 from ppca_dask.maths.subspace import leading_eigenpairs, narrow, singular_pairs, widen
+from ppca_dask.solvers.iteration import EMIterate, advance
 from ppca_dask.solvers.request import Spectrum
-from ppca_dask.solvers.sweeps import Outcome
+from ppca_dask.solvers.sweeps import ByRows, Sweep
 
+_POOR_START = 0.2  # gaps at random move the first fit by less, unless there are few samples
+_TRIAL_ITERATIONS = 6
+_SECOND_START_FEATURES = 500  # up to here, a second start on the covariance costs little
+_WORTH_CHANGING = 0.05  # nats
 _COOLING = 0.9
 _STEPS_PER_STAGE, _MOST_STAGES = 5, 12
 _SEED_SIZE = 1e-7  # the least variance that a component keeps, against the noise
 
 
-def from_filled(spectrum: Spectrum, noise: Noise, dtype: np.dtype) -> State:
+def begin(spectrum: Spectrum, noise: Noise, side: int, dtype: np.dtype) -> EMIterate:
+    return EMIterate(side, spectrum.census, _from_filled(spectrum, noise, dtype))
+
+
+def set_off(start: EMIterate, problem: Problem, sweep: Sweep, max_iter: int) -> EMIterate:
+    """The first iteration. If that shows the start to be poor, an annealed one may replace it."""
+    now = advance(start, problem, sweep)
+    if not start.census.n_gaps or now.change <= _POOR_START:
+        return now
+    trial = min(_TRIAL_ITERATIONS, max_iter)
+    for _ in range(trial - 1):
+        now = advance(now, problem, sweep)
+    # Memory has room for one run at a time, so this one is made again if it stays ahead.
+    to_beat = now.state.objective
+    del now
+    now = replace(start, state=_annealed(start.state, problem, sweep))
+    for _ in range(trial):
+        now = advance(now, problem, sweep)
+    if now.state.objective > to_beat:
+        return now
+    del now
+    return advance(start, problem, sweep)
+
+
+def second_opinion(
+    fit: EMIterate, moments: Moments, problem: Problem, tol: float, max_iter: int
+) -> EMIterate:
+    """A factor analysis of the covariance, or the one from another start if that is better."""
+    census = fit.census
+    if census.n_features >= min(census.n_samples, _SECOND_START_FEATURES):
+        return fit
+    other = EMIterate(fit.side, census, _from_partial_variances(moments, problem, fit.state.q))
+    while not other.finished(tol, max_iter):
+        other = advance(other, problem, ByRows(moments))
+    return other if other.state.objective > fit.state.objective + _WORTH_CHANGING else fit
+
+
+def _from_filled(spectrum: Spectrum, noise: Noise, dtype: np.dtype) -> State:
     """From the fit with the gaps set to the mean, undoing the shrinkage that this causes."""
     census, q = spectrum.census, len(spectrum.values)
     unit = census.total_variance / census.n_features
@@ -33,7 +75,7 @@ def from_filled(spectrum: Spectrum, noise: Noise, dtype: np.dtype) -> State:
     return _state(loadings, 0, np.maximum(left, 0.1), typical, noise)
 
 
-def from_partial_variances(moments: Moments, problem: Problem, q: int) -> State:
+def _from_partial_variances(moments: Moments, problem: Problem, q: int) -> State:
     """Factor analysis's usual start: each noise from what the other features leave unexplained."""
     fitted = problem.factor > 0
     factor = problem.factor[fitted] / np.sqrt(moments.n_samples)
@@ -47,7 +89,7 @@ def from_partial_variances(moments: Moments, problem: Problem, q: int) -> State:
     return _state(widen(loadings, fitted), 0, left, float(own.mean()), problem.noise)
 
 
-def annealed(state: State, problem: Problem, sweep: Callable[[Step], Outcome]) -> State:
+def _annealed(state: State, problem: Problem, sweep: Sweep) -> State:
     """A start for gaps with a pattern, such as two cohorts that share few features.
 
     Filling such gaps gives components of each group's own, and EM cannot join them up. With

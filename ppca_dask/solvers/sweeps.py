@@ -4,6 +4,7 @@ All three give the same iterates. They differ in which sums travel between passe
 rows, n q² by columns, where no feature's q × q spread ever leaves its task.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +12,8 @@ import numpy as np
 from ppca_dask.blocks.block import Block
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths import packed
-from ppca_dask.maths.em import Piece, State, Step, Totals
+from ppca_dask.maths.em_state import State
+from ppca_dask.maths.em_step import Piece, Step, Totals
 from ppca_dask.maths.model import Uncertainty
 from ppca_dask.maths.moments import Moments
 from ppca_dask.maths.posterior import (
@@ -24,6 +26,7 @@ from ppca_dask.maths.posterior import (
 )
 
 Outcome = tuple[State, Totals, Uncertainty | None]
+Sweep = Callable[[Step], Outcome]
 
 
 @dataclass(frozen=True)

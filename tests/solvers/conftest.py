@@ -1,6 +1,6 @@
 import pytest
 
-from ppca_dask.solvers import budget, costs, planner
+from ppca_dask.solvers import budget, planner
 
 
 @pytest.fixture
@@ -14,12 +14,10 @@ def small_strips(monkeypatch):
 @pytest.fixture
 def force_side(monkeypatch, small_strips):
     """Make EM stream rows (0) or columns (1), whatever that costs."""
+    em = planner.Planner.em
 
     def force(side):
-        def em(self, *_):
-            return self.only(costs.em(self._size, side))
-
-        monkeypatch.setattr(planner.Planner, "em", em)
+        monkeypatch.setattr(planner.Planner, "em", lambda self, *_: em(self, None, side))
 
     return force
 

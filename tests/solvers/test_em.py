@@ -11,7 +11,8 @@ from sklearn import decomposition
 from sklearn.datasets import load_breast_cancer
 
 from ppca_dask import PPCA, FactorAnalysis, open_data
-from ppca_dask.solvers import em
+from ppca_dask.maths.em_step import Step
+from ppca_dask.solvers import iteration, starts
 from tests.solvers.helpers import covariance_of, field, observed_log_likelihood, svd_fit, with_gaps
 
 MODELS = {"PPCA": PPCA, "FactorAnalysis": FactorAnalysis}
@@ -105,7 +106,7 @@ def test_chunks_do_not_matter_under_default_settings(shape):
 def test_no_plain_step_lowers_the_objective(estimator, prior, side, force_side, monkeypatch):
     """The report leaves out a step that rounding made worse, so look at the steps themselves."""
     force_side(side)
-    gains, conclude = [], em.Step.conclude
+    gains, conclude = [], Step.conclude
 
     def spy(step, *arguments):
         state = conclude(step, *arguments)
@@ -113,9 +114,9 @@ def test_no_plain_step_lowers_the_objective(estimator, prior, side, force_side, 
             gains.append(state.objective - step.state.objective)
         return state
 
-    monkeypatch.setattr(em.Step, "conclude", spy)
-    monkeypatch.setattr(em, "_SLOW", np.inf)
-    monkeypatch.setattr(em, "_POOR_START", np.inf)
+    monkeypatch.setattr(Step, "conclude", spy)
+    monkeypatch.setattr(iteration, "_SLOW", np.inf)
+    monkeypatch.setattr(starts, "_POOR_START", np.inf)
     x = with_gaps(field(40, 25, rank=6), np.linspace(0.02, 0.8, 25))
     with pytest.warns(match="did not converge"):
         estimator(3, prior=prior, tol=0, max_iter=15).fit(x)

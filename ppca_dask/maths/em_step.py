@@ -1,8 +1,4 @@
-"""One iteration of EM, in pieces that can run wherever the data's chunks put them.
-
-The data is centred on each feature's observed mean, and scaled to a mean variance of 1.
-z has a free normal prior (parameter expansion), which is undone only at the end.
-"""
+"""One iteration of EM, in pieces that can run wherever the data's chunks put them."""
 
 from dataclasses import dataclass
 
@@ -10,27 +6,10 @@ import numpy as np
 
 from ppca_dask.blocks.block import as_slice
 from ppca_dask.maths import packed
+from ppca_dask.maths.em_state import Estimate, Problem, State
 from ppca_dask.maths.model import Uncertainty
-from ppca_dask.maths.noise import Noise
 from ppca_dask.maths.posterior import FeatureTerms, Gaussian, LatentTotals
 from ppca_dask.maths.regression import Regression, Spread, regress
-
-
-@dataclass(frozen=True)
-class Problem:
-    """What stays the same in every iteration. Arrays have one entry per feature."""
-
-    noise: Noise
-    centre: np.ndarray
-    factor: np.ndarray
-    """From the input's units to EM's; zero for a feature that is left out."""
-    count: np.ndarray
-    squares: np.ndarray
-    fade: np.ndarray
-    """The prior's weight; all zero for maximum likelihood."""
-    rare: np.ndarray
-    """Which features keep their own spread in the model."""
-    has_prior: bool
 
 
 @dataclass(frozen=True)
@@ -58,51 +37,6 @@ class Totals:
 
 
 @dataclass(frozen=True)
-class Estimate:
-    """For each feature, the rows (w, μ, own noise): as in use, and as plain EM would have them."""
-
-    used: np.ndarray
-    plain: np.ndarray
-
-    @classmethod
-    def empty(cls, q: int, width: int, dtype: np.dtype) -> "Estimate":
-        used, plain = np.zeros((2, q + 2, width), dtype)
-        used[-1] = plain[-1] = 1
-        return cls(used, plain)
-
-
-@dataclass(frozen=True)
-class State:
-    """The parameters after an M-step, and what the E-step made of them."""
-
-    estimate: Estimate
-    common: float
-    plain_common: float
-    typical_noise: float
-    loadings_prior: Gaussian | None
-    earlier_loadings_prior: Gaussian | None
-    latent_prior: Gaussian
-    """As the E-step used it."""
-    next_latent_prior: Gaussian
-    carried: np.ndarray | None
-    """From the E-step to the next M-step: sums by column, or moments by row."""
-    objective: float
-
-    @property
-    def noise(self) -> np.ndarray:
-        return self.common * self.estimate.used[-1].astype(np.float64)
-
-    @property
-    def reduction(self) -> np.ndarray:
-        """The matrix that takes (w, μ) to their values for a standard normal z."""
-        q = len(self.latent_prior.mean)
-        matrix = np.eye(q + 1)
-        matrix[:q, :q] = np.linalg.cholesky(self.latent_prior.covariance).T
-        matrix[q, :q] = self.latent_prior.mean
-        return matrix
-
-
-@dataclass(frozen=True)
 class Piece:
     """The outcome of an M-step for some features."""
 
@@ -126,7 +60,7 @@ class Step:
 
     @property
     def q(self) -> int:
-        return len(self.state.latent_prior.mean)
+        return self.state.q
 
     def apply(
         self, columns: np.ndarray, sums: np.ndarray | None
@@ -286,31 +220,3 @@ class Step:
             carried=carried,
             objective=float(objective),
         )
-
-
-def movement(
-    old: State, new: State, products: np.ndarray, count: np.ndarray
-) -> tuple[float, float]:
-    """How far the fit has moved, whatever z's rotation, and ignoring the prior's creep.
-
-    It is the largest of: the root-mean-square change in fitted values, against the noise;
-    the relative change in the noise; and the change in any eigenvalue, against itself and
-    the eigenvalues that noise alone would give. Second comes the change in fitted values
-    against their own size.
-    """
-    k = len(products) // 2
-    now = new.reduction @ products[:k, :k] @ new.reduction.T
-    then = old.reduction @ products[k:, k:] @ old.reduction.T
-    cross = new.reduction @ products[:k, k:] @ old.reduction.T
-    matched = np.linalg.svd(cross[:-1, :-1], compute_uv=False).sum() + cross[-1, -1]
-    distance = np.trace(now) + np.trace(then) - 2 * matched - 1e-14 * np.trace(now)
-    noise, old_noise = new.noise[count > 0], old.noise[count > 0]
-    values = np.linalg.eigvalsh(now[:-1, :-1]) + noise.mean()
-    old_values = np.linalg.eigvalsh(then[:-1, :-1]) + old_noise.mean()
-    unresolved = noise.sum() / count[count > 0].mean() + 1e-9 * values[-1]
-    moved = max(
-        float(np.sqrt(max(distance, 0) / noise.sum())),
-        float(np.sqrt(np.mean((noise - old_noise) ** 2)) / noise.mean()),
-        float(np.max(np.abs(values - old_values) / (values + unresolved))),
-    )
-    return moved, float(np.sqrt(max(distance, 0) / (np.trace(now) + noise.mean())))

@@ -1,0 +1,149 @@
+"""What EM holds from one iteration to the next.
+
+The data is centred on each feature's observed mean, and scaled to a mean variance of 1.
+z has a free normal prior (parameter expansion), which is undone only at the end.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ppca_dask.maths import packed
+from ppca_dask.maths.model import reciprocal
+from ppca_dask.maths.noise import Noise
+from ppca_dask.maths.posterior import Gaussian
+from ppca_dask.maths.regression import fade
+from ppca_dask.maths.scaling import Census
+
+_RARE = 20  # observations per coefficient, below which a feature keeps its own spread
+_RARE_NUMBERS = 2**21  # the most that those spreads may take
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What stays the same in every iteration. Arrays have one entry per feature."""
+
+    noise: Noise
+    centre: np.ndarray
+    factor: np.ndarray
+    """From the input's units to EM's; zero for a feature that is left out."""
+    count: np.ndarray
+    squares: np.ndarray
+    fade: np.ndarray
+    """The prior's weight; all zero for maximum likelihood."""
+    rare: np.ndarray
+    """Which features keep their own spread in the model."""
+    has_prior: bool
+
+    @classmethod
+    def of(cls, census: Census, noise: Noise, q: int, prior: bool) -> "Problem":
+        factor = census.factor / np.sqrt(census.total_variance / census.n_features)
+        count = census.stats.count * census.fitted
+        weight = np.zeros(len(count))
+        if prior:
+            weight[census.fitted] = fade(count[census.fitted], census.n_samples, q)
+        rare = np.zeros(len(count), bool)
+        candidates = np.flatnonzero(census.fitted & (count < _RARE * (q + 1)))
+        rarest = np.argsort(count[candidates], kind="stable")[: _RARE_NUMBERS // packed.size(q + 1)]
+        rare[candidates[rarest]] = True
+        return cls(
+            noise=noise,
+            centre=census.stats.mean,
+            factor=factor,
+            count=count,
+            squares=census.stats.squares * factor**2,
+            fade=weight,
+            rare=rare,
+            has_prior=bool(weight.any()),
+        )
+
+    @cached_property
+    def log_jacobian(self) -> float:
+        """What turns the objective into one in the input's units."""
+        fitted = self.factor > 0
+        return float(self.count[fitted] @ np.log(self.factor[fitted]))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """For each feature, the rows (w, μ, own noise): as in use, and as plain EM would have them."""
+
+    used: np.ndarray
+    plain: np.ndarray
+
+    @classmethod
+    def empty(cls, q: int, width: int, dtype: np.dtype) -> "Estimate":
+        used, plain = np.zeros((2, q + 2, width), dtype)
+        used[-1] = plain[-1] = 1
+        return cls(used, plain)
+
+
+@dataclass(frozen=True)
+class State:
+    """The parameters after an M-step, and what the E-step made of them."""
+
+    estimate: Estimate
+    common: float
+    plain_common: float
+    typical_noise: float
+    loadings_prior: Gaussian | None
+    earlier_loadings_prior: Gaussian | None
+    latent_prior: Gaussian
+    """As the E-step used it."""
+    next_latent_prior: Gaussian
+    carried: np.ndarray | None
+    """From the E-step to the next M-step: sums by column, or moments by row."""
+    objective: float
+
+    @property
+    def q(self) -> int:
+        return len(self.latent_prior.mean)
+
+    @property
+    def noise(self) -> np.ndarray:
+        return self.common * self.estimate.used[-1].astype(np.float64)
+
+    @property
+    def reduction(self) -> np.ndarray:
+        """The matrix that takes (w, μ) to their values for a standard normal z."""
+        q = self.q
+        matrix = np.eye(q + 1)
+        matrix[:q, :q] = np.linalg.cholesky(self.latent_prior.covariance).T
+        matrix[q, :q] = self.latent_prior.mean
+        return matrix
+
+    def in_input_units(self, problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """μ, W for a standard normal z, and the noise."""
+        inverse = reciprocal(problem.factor)
+        coefficients = self.reduction @ self.estimate.used[:-1]
+        coefficients *= inverse
+        return problem.centre + coefficients[-1], coefficients[:-1], self.noise * inverse**2
+
+
+def movement(
+    old: State, new: State, products: np.ndarray, count: np.ndarray
+) -> tuple[float, float]:
+    """How far the fit has moved, whatever z's rotation, and ignoring the prior's creep.
+
+    It is the largest of: the root-mean-square change in fitted values, against the noise;
+    the relative change in the noise; and the change in any eigenvalue, against itself and
+    the eigenvalues that noise alone would give. Second comes the change in fitted values
+    against their own size.
+    """
+    k = len(products) // 2
+    now = new.reduction @ products[:k, :k] @ new.reduction.T
+    then = old.reduction @ products[k:, k:] @ old.reduction.T
+    cross = new.reduction @ products[:k, k:] @ old.reduction.T
+    matched = np.linalg.svd(cross[:-1, :-1], compute_uv=False).sum() + cross[-1, -1]
+    distance = np.trace(now) + np.trace(then) - 2 * matched - 1e-14 * np.trace(now)
+    noise, old_noise = new.noise[count > 0], old.noise[count > 0]
+    values = np.linalg.eigvalsh(now[:-1, :-1]) + noise.mean()
+    old_values = np.linalg.eigvalsh(then[:-1, :-1]) + old_noise.mean()
+    unresolved = noise.sum() / count[count > 0].mean() + 1e-9 * values[-1]
+    moved = max(
+        float(np.sqrt(max(distance, 0) / noise.sum())),
+        float(np.sqrt(np.mean((noise - old_noise) ** 2)) / noise.mean()),
+        float(np.max(np.abs(values - old_values) / (values + unresolved))),
+    )
+    return moved, float(np.sqrt(max(distance, 0) / (np.trace(now) + noise.mean())))
