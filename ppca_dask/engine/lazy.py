@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from math import ceil, prod
 from operator import add
 from typing import Any
 from uuid import uuid4
@@ -21,18 +20,14 @@ from dask.typing import Key
 
 from ppca_dask.engine import dask_arrays as da
 from ppca_dask.engine.adapters import read_only
-from ppca_dask.engine.chunk_grid import TARGET_CHUNK_BYTES
-from ppca_dask.engine.graphs import Graph, add_tree, streaming
+from ppca_dask.engine.graphs import Graph, add_tree
 from ppca_dask.engine.local import in_order
 from ppca_dask.engine.matrix import COLUMNS, ROWS, Field, TiledMatrix, flatten, unflatten
-from ppca_dask.engine.reader import Chunks, Reader
 from ppca_dask.engine.resources import local_threads
 from ppca_dask.engine.threads import as_task, blas_threads
+from ppca_dask.engine.tiles import tiled, too_wide_to_hold
 
 _SLAB = 2**20  # entries of an in-memory array that one thread takes at a time
-_SMALL_BYTES = 2**20  # Dask chunks smaller than this are joined
-_SUMS_BYTES = 2**26  # the most that one stored tile's sums may take
-_HELD_BYTES = 2**27  # a row of tiles larger than this is read again, not held
 
 Summarise = Callable[[Any, np.ndarray], Any]
 """From a tile (rows × columns) and its features' table, to something that adds up."""
@@ -84,7 +79,7 @@ class RowMap:
         finished = sums.map_blocks(
             partial(_finish_boxed, finish), name=f"finish-{uuid4().hex}", meta=sums._meta
         )
-        again = self._too_wide_to_hold(arrays)
+        again = too_wide_to_hold(self.matrix, arrays)
         return [
             [
                 _over_tiles(
@@ -147,19 +142,8 @@ class RowMap:
             return list(in_order(calls, local_threads(), len(calls)))
 
     def _arrays(self, join: bool) -> list[da.Array]:
-        """The fields as Dask arrays that are cut at the same samples."""
-        fields = self.matrix.fields
         # A sample's sums are a symmetric matrix about as wide as the table.
-        most_rows = max(1024, _SUMS_BYTES // (4 * self.table.shape[1] ** 2))
-        arrays = [_as_dask(field, join, most_rows) for field in fields]
-        if len(fields) == 1:
-            return arrays
-        leader = next(i for i, field in enumerate(fields) if field.lazy)
-        rows = replace(fields[leader], data=arrays[leader]).chunks(ROWS)
-        return [
-            array.rechunk(dict(zip(field.sample_axes, rows, strict=True)))
-            for array, field in zip(arrays, fields, strict=True)
-        ]
+        return tiled(self.matrix, 4 * self.table.shape[1] ** 2, join)
 
     def _lazy_sums(self, arrays: list[da.Array]) -> tuple[da.Array, list[tuple[int, ...]]]:
         """One object for each block of samples, and those blocks' sizes."""
@@ -182,12 +166,6 @@ class RowMap:
         ones = [(1,) * len(axis) for axis in sizes]
         return da.Array(layers, name, ones, meta=np.empty((0,) * len(ones), object)), sizes
 
-    def _too_wide_to_hold(self, arrays: list[da.Array]) -> bool:
-        rows = prod(arrays[0].chunksize[axis] for axis in self.matrix.fields[0].sample_axes)
-        pairs = zip(arrays, self.matrix.fields, strict=True)
-        tiles = sum(prod(x.numblocks[axis] for axis in f.feature_axes) for x, f in pairs)
-        return tiles > 1 and 4 * rows * self.matrix.shape[1] > _HELD_BYTES
-
 
 @dataclass(frozen=True)
 class _Box:
@@ -204,47 +182,6 @@ def _add_boxes(*boxed: np.ndarray) -> np.ndarray:
 
 def _boxed(box: _Box, ndim: int) -> np.ndarray:
     return np.full((1,) * ndim, box, object)
-
-
-def _as_dask(field: Field, join: bool, most_rows: int) -> da.Array:
-    if isinstance(field.data, Reader):
-        chunks = _joined_chunks(field, most_rows) if join else field.data.chunks
-        return field.data.lazy(native=True, chunks=_shortened(chunks, field, most_rows))
-    if not field.in_graph:
-        return da.from_array(field.data, chunks=-1, name=False)
-    array = streaming(field.data, _HELD_BYTES)
-    # xarray's groupby leaves one sample in each chunk. Larger ones are not worth moving.
-    if join and not field.density and array.size > 0 and field.chunk_bytes < _SMALL_BYTES:
-        return array.rechunk(_joined_chunks(field, most_rows), method="tasks")
-    return array
-
-
-def _joined_chunks(field: Field, most_rows: int) -> Chunks:
-    """A reader's chunks, with small ones joined: each tile has a fixed cost."""
-    chunks = list(field.data.chunks)
-    room = TARGET_CHUNK_BYTES // max(field.chunk_bytes, 1)
-    for axis in (*reversed(field.feature_axes), *reversed(field.sample_axes)):
-        if axis in field.sample_axes:
-            room = min(room, most_rows // max(_tallest(chunks, field), 1))
-        sizes = chunks[axis]
-        step = max(1, min(room, len(sizes)))
-        chunks[axis] = tuple(sum(sizes[i : i + step]) for i in range(0, len(sizes), step))
-        room //= step
-    return tuple(chunks)
-
-
-def _shortened(chunks: Chunks, field: Field, most_rows: int) -> Chunks:
-    """With very tall chunks cut, and so read once for each piece: their sums would dwarf them."""
-    axis = max(field.sample_axes, key=lambda axis: max(chunks[axis]))
-    if (pieces := ceil(_tallest(chunks, field) / most_rows)) <= 1:
-        return chunks
-    step = ceil(max(chunks[axis]) / pieces)
-    sizes = tuple(min(step, size - top) for size in chunks[axis] for top in range(0, size, step))
-    return (*chunks[:axis], sizes, *chunks[axis + 1 :])
-
-
-def _tallest(chunks: Sequence[tuple[int, ...]], field: Field) -> int:
-    return prod(max(chunks[axis]) for axis in field.sample_axes)
 
 
 def _over_tiles(

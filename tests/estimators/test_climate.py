@@ -107,8 +107,8 @@ def test_ensemble_members_are_samples():
 
 @pytest.mark.parametrize("grouped", [True, False])
 def test_lazy_anomalies_stream(tmp_path, monkeypatch, grouped):
-    monkeypatch.setattr("ppca_dask.engine.lazy._HELD_BYTES", 2**23)
-    monkeypatch.setattr("ppca_dask.engine.lazy.TARGET_CHUNK_BYTES", 2**20)
+    monkeypatch.setattr("ppca_dask.engine.tiles._HELD_BYTES", 2**23)
+    monkeypatch.setattr("ppca_dask.engine.tiles.TARGET_CHUNK_BYTES", 2**20)
     x = draw(96, 50) + np.arange(96)[:, None] % 2 * 10
     values = np.tile(x.astype("f4")[:, None], (2500, 1))
     coords = {"season": ("time", np.arange(96) % 2)}

@@ -8,7 +8,7 @@ import zarr
 from numpy.testing import assert_allclose
 
 from ppca_dask import PPCA, open_data
-from ppca_dask.engine import lazy
+from ppca_dask.engine import tiles
 from tests.inference.dense import draw
 from tests.inference.stores import CountingStore, peak_bytes
 
@@ -29,8 +29,8 @@ def computed(path):
 )
 def test_results_stream(wide, chunks, opener, tmp_path, monkeypatch):
     x, model = wide
-    monkeypatch.setattr(lazy, "_HELD_BYTES", x.nbytes // 8)
-    monkeypatch.setattr(lazy, "TARGET_CHUNK_BYTES", 2**19)
+    monkeypatch.setattr(tiles, "_HELD_BYTES", x.nbytes // 8)
+    monkeypatch.setattr(tiles, "TARGET_CHUNK_BYTES", 2**19)
     zarr.create_array(tmp_path, data=x, chunks=chunks, compressors=None)
     data = opener(tmp_path)
     lazy_results = *model.impute(data, True), model.reconstruct(data), model.transform(data)
@@ -43,7 +43,7 @@ def test_results_stream(wide, chunks, opener, tmp_path, monkeypatch):
 
 
 def test_sums_of_very_tall_chunks_are_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr(lazy, "_SUMS_BYTES", 2**22)
+    monkeypatch.setattr(tiles, "_SUMS_BYTES", 2**22)
     x = draw(n=100_000, d=16, holes="gappy").astype("f4")
     model = PPCA(12, tol=0.1).fit(x[:500])
     stored = zarr.create_array(tmp_path, data=x, chunks=(len(x), 4))
