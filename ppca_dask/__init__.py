@@ -8,7 +8,8 @@ if TYPE_CHECKING:
     from ppca_dask.estimators.loading import load
     from ppca_dask.estimators.ppca import PPCA
     from ppca_dask.io.opening import open_data
-    from ppca_dask.io.tables import write_plink, write_table
+    from ppca_dask.io.plink import write_plink
+    from ppca_dask.io.tables import write_table
 
 __all__ = ["PPCA", "FactorAnalysis", "load", "open_data", "write_plink", "write_table"]
 
@@ -18,7 +19,7 @@ _HOMES = {
     "FactorAnalysis": "estimators.factor_analysis",
     "load": "estimators.loading",
     "open_data": "io.opening",
-    "write_plink": "io.tables",
+    "write_plink": "io.plink",
     "write_table": "io.tables",
 }
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from tqdm.dask import TqdmCallback
 
-from ppca_dask.io.stores import redact
+from ppca_dask.engine.redaction import redact
 
 
 def say(args: Namespace, text: str) -> None:

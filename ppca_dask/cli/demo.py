@@ -12,6 +12,7 @@ from ppca_dask.cli.cluster import cluster
 from ppca_dask.cli.console import progress_bar, say, wants_progress
 from ppca_dask.cli.synthetic import NOISE_VARIANCE, SIGNAL_VARIANCES, synthetic_field, true_patterns
 from ppca_dask.io.stores import write_store
+from ppca_dask.text import component_name
 
 MEMORY_LIMIT = "50MB"
 
@@ -43,7 +44,7 @@ def _comparison(model: PPCA) -> str:
             "Against the truth",
             f"  component{'true variance':>15}{'fitted':>11}{'pattern match (1 is exact)':>29}",
             *(
-                f"  {number:<9}{true:15.3f}{fitted:11.3f}{cosine:29.5f}"
+                f"  {component_name(number):<9}{true:15.3f}{fitted:11.3f}{cosine:29.5f}"
                 for number, (true, fitted, cosine) in enumerate(rows)
             ),
             f"  noise    {NOISE_VARIANCE:15.3f}{model.noise_variance_:11.3f}",

@@ -14,8 +14,11 @@ from ppca_dask.cli.console import progress_bar, say
 from ppca_dask.cli.inputs import Data, Model, options_for
 from ppca_dask.cli.values import LabelFile
 from ppca_dask.io.locations import is_url, local_path
-from ppca_dask.io.stores import atomic_file, check_file, check_output, write_store
-from ppca_dask.io.tables import SEPARATORS, write_plink, write_table
+from ppca_dask.io.outputs import check_file, check_output
+from ppca_dask.io.plink import write_plink
+from ppca_dask.io.publishing import atomic_file
+from ppca_dask.io.stores import write_store
+from ppca_dask.io.tables import SEPARATORS, write_table
 from ppca_dask.plots.canvas import require_matplotlib
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".eps", ".tif", ".tiff", ".webp")

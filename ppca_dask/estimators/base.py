@@ -165,9 +165,9 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
     @property
     def _repr_html_(self) -> Any:
-        return self._fitted_html if self.__sklearn_is_fitted__() else super()._repr_html_
+        return self._summary().html if self.__sklearn_is_fitted__() else super()._repr_html_
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
         if not self.__sklearn_is_fitted__():
             return super()._repr_mimebundle_(**kwargs)
-        return {"text/plain": repr(self), "text/html": self._fitted_html()}
+        return {"text/plain": repr(self), "text/html": self._summary().html()}

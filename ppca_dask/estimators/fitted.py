@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
+from ppca_dask.estimators.summary import Summary
 from ppca_dask.io.layout import Layout
 from ppca_dask.maths.model import LatentModel, reciprocal
 from ppca_dask.solvers.fit import Fit
 from ppca_dask.solvers.request import Report
-from ppca_dask.text import Rows, html_table, text_table
-
-_LISTED_COMPONENTS = 20
 
 
 class FittedAttributes:
@@ -148,44 +146,8 @@ class FittedAttributes:
 
     def summary(self) -> str:
         """A readable account of the fit."""
-        facts = text_table(type(self).__name__, self._facts())
-        return f"{facts}\n{text_table('Components', self._variances())}"
+        return self._summary().text()
 
-    def _fitted_html(self) -> str:
-        facts = html_table(type(self).__name__, self._facts())
-        return f"<div>{facts}{html_table('Components', self._variances(), header=True)}</div>"
-
-    def _facts(self) -> Rows:
-        model, report = self._model, self.report_
-        noise = model.analysed_noise[model.fitted]
-        low, high = f"{noise.min():.6g}", f"{noise.max():.6g}"
-        state = "converged" if report.converged else "NOT converged"
-        effort = f", {self.n_iter_} iteration(s), {state} (residual {report.residual:.1e})"
-        left_out = len(model.mean) - self.n_features_fitted_
-        return [
-            *(("variable", f"{g.name} ({g.describe()})") for g in self._layout.grids if g.name),
-            ("samples", f"{model.n_samples:,}"),
-            (
-                "features",
-                f"{self.n_features_fitted_:,}" + f" ({left_out:,} left out)" * (left_out > 0),
-            ),
-            ("noise variance", low if low == high else f"{low} to {high}"),
-            ("log-likelihood", f"{model.log_likelihood:.10g}"),
-            ("solver", report.solver + effort * (self.n_iter_ > 1 or report.residual > 0)),
-            ("passes", str(report.passes)),
-        ]
-
-    def _variances(self) -> Rows:
-        ratio = self.explained_variance_ratio_
-        columns = {
-            "component": [str(index) for index in range(len(ratio))],
-            "variance": [f"{value:.6g}" for value in self.explained_variance_],
-            "share": [f"{value:.2%}" for value in ratio],
-            "cumulative": [f"{value:.2%}" for value in ratio.cumsum()],
-        }
-        if self._parameters["rotation"] is not None:
-            columns["rotated share"] = [f"{value:.2%}" for value in self.rotated_variance_ratio_]
-        rows = list(zip(*columns.values(), strict=True))
-        if len(rows) > _LISTED_COMPONENTS:
-            rows[_LISTED_COMPONENTS - 2 : -1] = [("...",) * len(columns)]
-        return [tuple(columns), *rows]
+    def _summary(self) -> Summary:
+        model, rotated = self._model, self._parameters["rotation"] is not None
+        return Summary(type(self).__name__, model, self.report_, self._layout, rotated)

@@ -12,6 +12,7 @@ from ppca_dask.engine.chunk_grid import whole
 from ppca_dask.engine.limits import check_labels
 from ppca_dask.engine.reader import Reader
 from ppca_dask.io.cf_times import decode_times, is_time
+from ppca_dask.io.dimensions import named_as_time
 from ppca_dask.io.unpacking import PACKING_ATTRIBUTES, missing_values, unpacked
 
 Wanted = Sequence[str] | None
@@ -159,7 +160,7 @@ def _label_dims(variable: StoredVariable) -> tuple[str, ...]:
 
 
 def _is_field(dims: tuple[str, ...]) -> bool:
-    return len(dims) >= 3 and any("time" in dim.lower() for dim in dims)
+    return len(dims) >= 3 and any(map(named_as_time, dims))
 
 
 def _named(attrs: Mapping[str, Any], *keys: str) -> list[str]:

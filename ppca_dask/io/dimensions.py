@@ -50,9 +50,18 @@ def sample_axes(ndim: int, asked: Any) -> tuple[int, ...]:
     )
 
 
+def time_dimensions(array: xr.DataArray, among: Sequence[Hashable] = ()) -> list[Hashable]:
+    """The dimensions that look most like time: none, one, or several that tie."""
+    scores = {dim: _time_likeness(array, dim) for dim in among or array.dims}
+    return [dim for dim, score in scores.items() if score == max(scores.values()) and any(score)]
+
+
+def named_as_time(dim: Hashable) -> bool:
+    return bool(_TIME_NAME.fullmatch(str(dim)))
+
+
 def _default(array: xr.DataArray, dims: list[Hashable]) -> Hashable:
-    scores = {dim: _time_likeness(array, dim) for dim in dims}
-    best = [dim for dim in dims if scores[dim] == max(scores.values()) and any(scores[dim])]
+    best = time_dimensions(array, dims)
     if len(best) > 1:
         raise ValueError(
             f"Each of the dimensions {tuple(best)} looks like time. "
@@ -70,4 +79,4 @@ def _time_likeness(array: xr.DataArray, dim: Hashable) -> tuple[bool, bool, bool
             dated |= about.get("axis") == "t" or about.get("standard_name") == "time"
             dated |= " since " in about.get("units", "")
     dated |= isinstance(array.indexes.get(dim), pd.DatetimeIndex | pd.PeriodIndex | xr.CFTimeIndex)
-    return dated, str(dim).lower() == "time", bool(_TIME_NAME.fullmatch(str(dim)))
+    return dated, str(dim).lower() == "time", named_as_time(dim)

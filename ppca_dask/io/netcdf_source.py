@@ -13,6 +13,7 @@ from ppca_dask.engine.limits import check_geometry
 from ppca_dask.engine.reader import Box, Reader
 from ppca_dask.io.cf_times import is_time
 from ppca_dask.io.cf_variables import Catalogue, StoredVariable, Wanted, choose
+from ppca_dask.io.dimensions import named_as_time
 from ppca_dask.io.locations import Location
 
 # What the NetCDF library leaves in floating-point entries that were never written.
@@ -83,7 +84,7 @@ def _combine(parts: list[xr.Dataset]) -> xr.Dataset:
             raise ValueError(f"{key!r} has units that differ and cannot be decoded")
         # Files of one step each often keep their date as a scalar.
         is_date = "since" in labels[0].encoding.get("units", "") or is_time(labels[0])
-        lacks_steps = not any("time" in str(dim).lower() for dim in parts[0].dims)
+        lacks_steps = not any(map(named_as_time, parts[0].dims))
         is_scalar = not any(label.ndim for label in labels)
         if is_date and is_scalar and lacks_steps and not labels[0].equals(labels[-1]):
             parts = [part.expand_dims(key) for part in parts]

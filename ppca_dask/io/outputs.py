@@ -1,14 +1,11 @@
 """Decide whether an output may be written, so that no write destroys anything else."""
 
-import errno
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
-from uuid import uuid4
 
 from zarr.abc.store import Store
 from zarr.storage import StorePath
@@ -34,7 +31,6 @@ UNFINISHED_KEY = ".ppca-dask-unfinished"
 
 _OWN_KEY = re.compile(r"([^/]+)/(zarr\.json|c(/\d+)*)")
 _FILE_SUFFIXES = (".nc", ".nc4", ".h5", ".h5ad", ".csv", ".tsv", ".zip")
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def check_output(
@@ -87,42 +83,6 @@ def check_file(path: PathLike, *, overwrite: bool = False, inputs: Iterable[Any]
         )
     if file.exists() and not overwrite:
         raise _exists(target)
-
-
-@contextmanager
-def atomic_file(
-    path: PathLike, *, overwrite: bool = False, inputs: Iterable[Any] = ()
-) -> Iterator[Path]:
-    """Yield a temporary path with the same suffix, which becomes `path` if all goes well."""
-    inputs = _flatten(inputs)
-    check_file(path, overwrite=overwrite, inputs=inputs)
-    file = local_path(path).resolve()
-    file.parent.mkdir(parents=True, exist_ok=True)
-    # Libraries choose the format and the compression by the suffix.
-    temporary = file.with_name(f".partial-{uuid4().hex[:8]}-{local_path(path).name}")
-    try:
-        with naming_a_full_disk(os.fspath(path)):
-            yield temporary
-        check_file(path, overwrite=overwrite, inputs=inputs)
-        temporary.replace(file)
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-@contextmanager
-def naming_a_full_disk(name: str) -> Iterator[None]:
-    """Say which output could not be written, which the system's own error does not."""
-    try:
-        yield
-    except OSError as error:
-        # One with a cause is this function's own, from a write within the write.
-        if error.errno not in _NO_ROOM or error.__cause__:
-            raise
-        raise OSError(
-            error.errno,
-            f"Cannot write {name}: {error.strerror}. Nothing was replaced. "
-            "Free some space, or choose another path.",
-        ) from error
 
 
 def keys_below(place: Location) -> list[str]:

@@ -1,9 +1,11 @@
-"""Make a store appear all at once, so that a failed write leaves the old one or none."""
+"""Make a store or a file appear all at once, so that a failed write leaves the old one or none."""
 
+import errno
 import json
+import os
 import shutil
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -11,22 +13,24 @@ from uuid import uuid4
 
 import xarray as xr
 
-from ppca_dask.io.locations import Location
+from ppca_dask.io.locations import Location, PathLike, local_path
 from ppca_dask.io.outputs import (
     ARRAYS_ATTRIBUTE,
     ROOT_KEY,
     UNFINISHED_KEY,
+    check_file,
     keys_below,
-    naming_a_full_disk,
 )
 from ppca_dask.io.store_writing import put, write_chunks
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def publish_locally(dataset: xr.Dataset, target: Location, check: Callable[[], None]) -> None:
     """Write beside the target and rename. `check` runs again just before anything is replaced."""
     stage, old = _beside(target, "partial"), _beside(target, "old")
     try:
-        with naming_a_full_disk(target.name):
+        with _naming_a_full_disk(target.name):
             Path(stage.path).mkdir(parents=True)
             _put_metadata(stage, write_chunks(dataset, stage))
         check()
@@ -66,6 +70,41 @@ def publish_remotely(dataset: xr.Dataset, target: Location, check: Callable[[], 
     fs.rm_file(target / UNFINISHED_KEY)
     if replacing:
         _remove(stage)
+
+
+@contextmanager
+def atomic_file(
+    path: PathLike, *, overwrite: bool = False, inputs: Sequence[Any] = ()
+) -> Iterator[Path]:
+    """Yield a temporary path with the same suffix, which becomes `path` if all goes well."""
+    check_file(path, overwrite=overwrite, inputs=inputs)
+    file = local_path(path).resolve()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    # Libraries choose the format and the compression by the suffix.
+    temporary = file.with_name(f".partial-{uuid4().hex[:8]}-{local_path(path).name}")
+    try:
+        with _naming_a_full_disk(os.fspath(path)):
+            yield temporary
+        check_file(path, overwrite=overwrite, inputs=inputs)
+        temporary.replace(file)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def _naming_a_full_disk(name: str) -> Iterator[None]:
+    """Say which output could not be written, which the system's own error does not."""
+    try:
+        yield
+    except OSError as error:
+        # One with a cause is this function's own, from a write within the write.
+        if error.errno not in _NO_ROOM or error.__cause__:
+            raise
+        raise OSError(
+            error.errno,
+            f"Cannot write {name}: {error.strerror}. Nothing was replaced. "
+            "Free some space, or choose another path.",
+        ) from error
 
 
 def _beside(target: Location, suffix: str) -> Location:

@@ -1,16 +1,21 @@
-"""Scores that a user hands back to a model."""
+"""Scores that a user hands back: to a model, to a plot or to a file."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy import sparse
 
 from ppca_dask.engine.reader import Reader
 from ppca_dask.io.arrays import unlabelled, values_of
 from ppca_dask.io.layout import COMPONENT, SAMPLE, Layout, coords_over
+from ppca_dask.text import component_name
+
+# Enough chunks at a time to keep the workers busy, in a few tens of megabytes.
+VALUES_PER_BATCH = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -48,3 +53,44 @@ class Scores:
                 f"model's {q} components, or be labelled {COMPONENT!r} with some of 0 to {q - 1}."
             )
         return cls(values, components.astype(np.intp), dims, coords)
+
+
+def labelled(scores: Any) -> xr.DataArray:
+    """Scores of any type as a (*samples, component) array whose components are numbered."""
+    if isinstance(scores, pd.DataFrame):
+        dim = SAMPLE if scores.index.name is None else scores.index.name
+        scores = xr.DataArray(scores.to_numpy(), {dim: scores.index}, (dim, COMPONENT))
+    elif not isinstance(scores, xr.DataArray):
+        if np.ndim(scores) != 2:
+            raise ValueError(
+                f"Expected scores of shape (samples, components), but received {scores!r:.60}. "
+                "Pass the result of transform or project."
+            )
+        if np.isnan(np.shape(scores)).any():
+            # A view is a new Dask array, so the caller's keeps its unknown sizes.
+            scores = scores.view().compute_chunk_sizes()
+        scores = xr.DataArray(scores, dims=(SAMPLE, COMPONENT))
+    if COMPONENT not in scores.dims or scores.ndim < 2:
+        raise ValueError(
+            f"Scores have sample dimensions and {COMPONENT!r}, but these have {scores.dims}. "
+            "Pass the result of transform or project."
+        )
+    return scores.assign_coords({COMPONENT: scores[COMPONENT]}).transpose(..., COMPONENT)
+
+
+def score_names(scores: xr.DataArray) -> list[str]:
+    return [component_name(component) for component in scores[COMPONENT].values]
+
+
+def batches(scores: xr.DataArray) -> Iterator[xr.DataArray]:
+    """Computed runs of samples, cut between chunks so that no chunk is computed twice."""
+    # Numbered first, or every run would count its samples from 0.
+    scores = scores.assign_coords({d: scores[d] for d in scores.dims if d not in scores.coords})
+    length = len(scores)
+    step = max(1, VALUES_PER_BATCH // max(1, int(np.prod(scores.shape[1:]))))
+    cuts = np.cumsum(scores.chunks[0]) if scores.chunks else [*range(step, length, step), length]
+    start = 0
+    for stop in np.unique(cuts):
+        if stop - start >= step or stop == length:
+            yield scores[start:stop].compute()
+            start = stop

@@ -1,6 +1,6 @@
 """Write results as Zarr stores, safely, and read them back with every chunk checked."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from functools import partial
 from math import prod
 from typing import Any
@@ -14,18 +14,10 @@ from ppca_dask.engine.chunk_grid import whole
 from ppca_dask.engine.redaction import redact
 from ppca_dask.engine.zarr_reader import ZarrReader
 from ppca_dask.io.locations import PathLike, StorageOptions, hiding_credentials, locate
-from ppca_dask.io.outputs import (
-    ARRAYS_ATTRIBUTE,
-    KIND_ATTRIBUTE,
-    atomic_file,
-    check_file,
-    check_output,
-)
+from ppca_dask.io.outputs import ARRAYS_ATTRIBUTE, KIND_ATTRIBUTE, check_output
 from ppca_dask.io.publishing import publish_locally, publish_remotely
 from ppca_dask.io.store_encoding import restored, storable
 from ppca_dask.io.zarr_nodes import dimension_names, find_node, members, store_at
-
-__all__ = ["atomic_file", "check_file", "check_output", "read_store", "redact", "write_store"]
 
 
 def write_store(
@@ -35,7 +27,7 @@ def write_store(
     *,
     overwrite: bool = False,
     storage_options: StorageOptions = None,
-    inputs: Iterable[Any] = (),
+    inputs: Sequence[Any] = (),
 ) -> None:
     """Write a Dataset as a Zarr store that plain xarray opens, computing what is lazy.
 
@@ -48,7 +40,7 @@ def write_store(
         kind,
         overwrite=overwrite,
         storage_options=storage_options,
-        inputs=list(inputs) if isinstance(inputs, Iterator) else inputs,
+        inputs=inputs,
     )
     check()
     dataset = storable(dataset, storage_options)

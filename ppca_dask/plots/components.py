@@ -1,4 +1,4 @@
-"""Bring patterns and scores, labelled or not, to one form for drawing."""
+"""Bring patterns, labelled or not, to one form, and choose the components to draw."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from ppca_dask.text import component_name
@@ -30,18 +29,6 @@ def patterns_of(source: Any) -> list[xr.DataArray]:
             coords=None if names is None else {"feature": names},
         )
     return [_numbered(patterns)]
-
-
-def scores_of(scores: Any) -> xr.DataArray:
-    """Scores as a (*samples, component) array."""
-    if isinstance(scores, pd.DataFrame):
-        samples = {"sample": scores.index.to_flat_index().to_numpy()}
-        scores = xr.DataArray(scores.to_numpy(), dims=("sample", "component"), coords=samples)
-    elif not isinstance(scores, xr.DataArray):
-        if np.ndim(scores) != 2:
-            raise TypeError(f"Expected scores of shape (samples, components), got {scores!r:.60}.")
-        scores = xr.DataArray(scores, dims=("sample", "component"))
-    return _numbered(scores).transpose(..., "component")
 
 
 def choose(array: xr.DataArray, components: Components, default: int) -> list[int]:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from ppca_dask.io.dimensions import time_dimensions
+from ppca_dask.io.scores import labelled
 from ppca_dask.plots.canvas import literal, new_figure
-from ppca_dask.plots.components import Components, choose, patterns_of, scores_of, titles
+from ppca_dask.plots.components import Components, choose, patterns_of, titles
 from ppca_dask.plots.genome import draw_genome, is_genomic
 from ppca_dask.plots.maps import draw_pattern
-from ppca_dask.plots.scores import draw_series, score_scatter, time_dim
+from ppca_dask.plots.scores import draw_series, score_scatter
 from ppca_dask.plots.spectrum import scree
 from ppca_dask.text import component_name
 
@@ -46,8 +48,8 @@ def summary(
     patterns = patterns_of(model)
     chosen = choose(patterns[0], components, default=3)
     if scores is not None:
-        scores = scores_of(scores).sel(component=chosen).compute()
-    with_series = scores is not None and (time_dim(scores) is not None or len(chosen) < 2)
+        scores = labelled(scores).sel(component=chosen).compute()
+    with_series = scores is not None and (bool(time_dimensions(scores)) or len(chosen) < 2)
     with_scatter = scores is not None and not with_series
 
     widths = [8.0 if is_genomic(pattern) else 5.0 for pattern in patterns] + [4.5] * with_series

@@ -10,8 +10,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ppca_dask.io.dimensions import time_dimensions
+from ppca_dask.io.scores import labelled
 from ppca_dask.plots.canvas import axes_or_new, caption, literal, new_figure
-from ppca_dask.plots.components import Components, choose, scores_of
+from ppca_dask.plots.components import Components, choose
 from ppca_dask.text import component_name
 
 if TYPE_CHECKING:
@@ -36,7 +38,7 @@ def score_series(scores: Any, components: Components = None) -> Figure:
     -------
     matplotlib.figure.Figure
     """
-    scores = scores_of(scores)
+    scores = labelled(scores)
     chosen = choose(scores, components, default=4)
     scores = scores.sel(component=chosen).compute()
     figure = new_figure(9, 0.6 + 1.7 * len(chosen))
@@ -69,7 +71,7 @@ def score_scatter(
     -------
     matplotlib.axes.Axes
     """
-    scores = scores_of(scores)
+    scores = labelled(scores)
     chosen = choose(scores, components, default=2)
     if len(chosen) != 2:
         raise ValueError(f"A scatter needs two components, got {chosen}.")
@@ -93,18 +95,9 @@ def score_scatter(
     return ax
 
 
-def time_dim(scores: xr.DataArray) -> str | None:
-    """The dimension along which scores form a series, if there is one."""
-    for dim, index in scores.indexes.items():
-        dated = isinstance(index, pd.DatetimeIndex | xr.CFTimeIndex)
-        if dim in scores.dims and dated:
-            return str(dim)
-    return next((str(dim) for dim in scores.dims if "time" in str(dim).lower()), None)
-
-
 def draw_series(ax: Axes, scores: xr.DataArray) -> None:
     """Draw the scores of one component."""
-    dim = time_dim(scores) or str(scores.dims[-1])
+    dim = (time_dimensions(scores) or scores.dims[::-1])[0]
     x, label = scores[dim], caption(scores[dim])
     if isinstance(scores.indexes.get(dim), xr.CFTimeIndex):
         # matplotlib knows only the standard calendar.

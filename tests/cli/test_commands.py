@@ -103,7 +103,7 @@ def test_a_terminal_gets_progress_unless_quiet(run, store, monkeypatch, flag, sh
 def test_demo_recovers_the_truth_and_cleans_up(run, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     table = run("demo --samples 10000").out.partition("Against the truth")[2]
-    true, fitted, match = np.array(re.findall(r"\n  \d +(\S+) +(\S+) +(\S+)", table), float).T
+    true, fitted, match = np.array(re.findall(r"\n  PC\d +(\S+) +(\S+) +(\S+)", table), float).T
     assert_allclose(true, [100.25, 50.25, 25.25, 12.25, 6.25])
     assert_allclose(fitted, true, rtol=0.05)
     assert match.min() > 0.995

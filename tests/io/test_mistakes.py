@@ -14,7 +14,7 @@ import zarr
 from ppca_dask import PPCA, open_data, write_table
 from ppca_dask.engine.redaction import redact
 from ppca_dask.io.locations import hiding_credentials
-from ppca_dask.io.outputs import atomic_file
+from ppca_dask.io.publishing import atomic_file
 
 
 def test_a_full_disk_names_the_file_once(tmp_path):

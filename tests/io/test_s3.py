@@ -6,7 +6,8 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 from ppca_dask.io.opening import open_data
-from ppca_dask.io.stores import check_output, read_store, write_store
+from ppca_dask.io.outputs import check_output
+from ppca_dask.io.stores import read_store, write_store
 from tests.io.test_opening import climate
 from tests.io.test_stores import VALUES, kill_a_write, small
 from tests.s3_fixture import KEY, SECRET, s3, s3_server  # noqa: F401

@@ -16,7 +16,10 @@ from distributed import Client
 from fsspec.implementations.local import LocalFileSystem
 from numpy.testing import assert_array_equal
 
-from ppca_dask.io.stores import atomic_file, check_output, read_store, redact, write_store
+from ppca_dask.engine.redaction import redact
+from ppca_dask.io.outputs import check_output
+from ppca_dask.io.publishing import atomic_file
+from ppca_dask.io.stores import read_store, write_store
 
 VALUES = np.random.default_rng(0).normal(size=(12, 5))
 

@@ -10,8 +10,8 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ppca_dask
+from ppca_dask import write_plink, write_table
 from ppca_dask.io import tables
-from ppca_dask.io.tables import write_plink, write_table
 
 
 def named(names):
@@ -70,7 +70,7 @@ def test_several_sample_dimensions_become_columns(tmp_path, calendar, stacked):
 
 @pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame, lambda x: da.from_array(x, (2, 2))])
 def test_unlabelled_samples_are_numbered_across_batches(tmp_path, monkeypatch, wrap):
-    monkeypatch.setattr(tables, "VALUES_PER_BATCH", 4)
+    monkeypatch.setattr("ppca_dask.io.scores.VALUES_PER_BATCH", 4)
     values = np.arange(10.0).reshape(5, 2)
     values[3] = np.nan
     write_table(wrap(values), tmp_path / "s.csv")
@@ -86,14 +86,14 @@ def test_unknown_chunk_sizes(tmp_path):
 
 
 def test_times_have_one_format_across_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "VALUES_PER_BATCH", 2)
+    monkeypatch.setattr("ppca_dask.io.scores.VALUES_PER_BATCH", 2)
     time = pd.date_range("2000-01-01", periods=3, freq="12h")
     write_table(named(time), tmp_path / "s.csv")
     assert list(pd.to_datetime(pd.read_csv(tmp_path / "s.csv")["samples"])) == list(time)
 
 
 def test_lazy_scores_are_streamed_and_each_chunk_is_computed_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "VALUES_PER_BATCH", 30)
+    monkeypatch.setattr("ppca_dask.io.scores.VALUES_PER_BATCH", 30)
     events = []
     columns = tables._score_columns
     monkeypatch.setattr(tables, "_score_columns", lambda b: events.append("write") or columns(b))

@@ -1,0 +1,59 @@
+"""A readable account of a fit, as text and as HTML."""
+
+from dataclasses import dataclass
+
+from ppca_dask.io.layout import Layout
+from ppca_dask.maths.model import LatentModel
+from ppca_dask.solvers.request import Report
+from ppca_dask.text import Rows, component_name, html_table, text_table
+
+_LISTED_COMPONENTS = 20
+
+
+@dataclass(frozen=True)
+class Summary:
+    title: str
+    model: LatentModel
+    report: Report
+    layout: Layout
+    rotated: bool
+
+    def text(self) -> str:
+        facts = text_table(self.title, self._facts())
+        return f"{facts}\n{text_table('Components', self._variances())}"
+
+    def html(self) -> str:
+        facts = html_table(self.title, self._facts())
+        return f"<div>{facts}{html_table('Components', self._variances(), header=True)}</div>"
+
+    def _facts(self) -> Rows:
+        model, report = self.model, self.report
+        noise = model.analysed_noise[model.fitted]
+        low, high = f"{noise.min():.6g}", f"{noise.max():.6g}"
+        state = "converged" if report.converged else "NOT converged"
+        iterations, left_out = len(report.objective), len(model.mean) - len(noise)
+        effort = f", {iterations} iteration(s), {state} (residual {report.residual:.1e})"
+        return [
+            *(("variable", f"{g.name} ({g.describe()})") for g in self.layout.grids if g.name),
+            ("samples", f"{model.n_samples:,}"),
+            ("features", f"{len(noise):,}" + f" ({left_out:,} left out)" * (left_out > 0)),
+            ("noise variance", low if low == high else f"{low} to {high}"),
+            ("log-likelihood", f"{model.log_likelihood:.10g}"),
+            ("solver", report.solver + effort * (iterations > 1 or report.residual > 0)),
+            ("passes", str(report.passes)),
+        ]
+
+    def _variances(self) -> Rows:
+        model, total = self.model, self.model.total_variance
+        columns = {
+            "component": [component_name(index) for index in range(model.q)],
+            "variance": [f"{value:.6g}" for value in model.eigenvalues],
+            "share": [f"{value:.2%}" for value in model.eigenvalues / total],
+            "cumulative": [f"{value:.2%}" for value in model.eigenvalues.cumsum() / total],
+        }
+        if self.rotated:
+            columns["rotated share"] = [f"{value:.2%}" for value in model.rotated_variance / total]
+        rows = list(zip(*columns.values(), strict=True))
+        if len(rows) > _LISTED_COMPONENTS:
+            rows[_LISTED_COMPONENTS - 2 : -1] = [("...",) * len(columns)]
+        return [tuple(columns), *rows]
