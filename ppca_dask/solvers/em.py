@@ -46,6 +46,7 @@ def solve(
             raise NeedsDoublePrecision
         checkpoint.save(now)
         stream.progress.note(now.state.objective + problem.log_jacobian, now.residual)
+        now = starts.revived(now, problem) or now
         if now.finished(tol, request.max_iter):
             break
         now = advance(now, problem, sweep)

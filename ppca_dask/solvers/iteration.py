@@ -28,6 +28,8 @@ class EMIterate:
     stalled: bool = False
     change: float = 0.0
     """The last step, as a share of the size of the fit."""
+    highest_noise: float = 0.0
+    """The largest mean noise that an earlier iteration has used."""
 
     @property
     def residual(self) -> float:
@@ -70,4 +72,5 @@ def advance(now: EMIterate, problem: Problem, sweep: Sweep) -> EMIterate:
         run=run + 1 if slow and totals.alignment > 0 else 0,
         stalled=stalled,
         change=change,
+        highest_noise=max(now.highest_noise, float(now.state.noise[now.census.fitted].mean())),
     )

@@ -6,6 +6,7 @@ import numpy as np
 
 from ppca_dask.maths.em_state import Estimate, Problem, State
 from ppca_dask.maths.em_step import Step
+from ppca_dask.maths.model import FLOAT32_NOISE, NOISE_FLOOR
 from ppca_dask.maths.moments import Moments
 from ppca_dask.maths.noise import Isotropic, Noise
 from ppca_dask.maths.posterior import Gaussian
@@ -18,6 +19,9 @@ _POOR_START = 0.2  # gaps at random move the first fit by less, unless there are
 _TRIAL_ITERATIONS = 6
 _SECOND_START_FEATURES = 500  # up to here, a second start on the covariance costs little
 _WORTH_CHANGING = 0.05  # nats
+_SETTLED = 0.03  # a residual at which the noise has stopped falling
+_FALLEN = 0.5  # of its highest
+_WITHERED = 0.1  # a component's variance, against the noise
 _COOLING = 0.9
 _STEPS_PER_STAGE, _MOST_STAGES = 5, 12
 _SEED_SIZE = 1e-7  # the least variance that a component keeps, against the noise
@@ -47,6 +51,29 @@ def set_off(start: EMIterate, problem: Problem, sweep: Sweep, max_iter: int) -> 
     return advance(start, problem, sweep)
 
 
+def revived(now: EMIterate, problem: Problem) -> EMIterate | None:
+    """A new start, if components have withered under a noise that has since fallen.
+
+    On a steep spectrum, filling the gaps makes more noise than the small components have
+    variance. They shrink to nothing while it comes down, and EM would stop at that saddle.
+    """
+    if not (now.census.n_gaps and now.converged(_SETTLED)):
+        return None
+    state, fitted = now.state, now.census.fitted
+    noise = state.noise
+    typical = float(noise[fitted].mean())
+    if typical > _FALLEN * now.highest_noise:
+        return None
+    coefficients = state.reduction @ state.estimate.used[:-1]
+    values, axes = singular_pairs(narrow(coefficients[:-1] / np.sqrt(noise), fitted))
+    if values[-1] > _WITHERED:
+        return None
+    axes *= np.sqrt(np.maximum(values, 1))[:, None] * np.sqrt(noise[fitted])
+    loadings = widen(axes.astype(state.estimate.used.dtype), fitted)
+    start = _state(loadings, coefficients[-1], noise, typical, problem.noise)
+    return EMIterate(now.side, now.census, start)
+
+
 def second_opinion(
     fit: EMIterate, moments: Moments, problem: Problem, tol: float, max_iter: int
 ) -> EMIterate:
@@ -67,11 +94,14 @@ def _from_filled(spectrum: Spectrum, noise: Noise, dtype: np.dtype) -> State:
     seen = np.maximum(census.stats.count / census.n_samples, (1 - census.gap_fraction) / 2)
     values, variance = spectrum.values / unit, census.variance / unit
     floor = max(variance @ seen**2 - values.sum(), 0) / max(census.n_features - q, 1)
-    length = np.sqrt(np.maximum(values - floor, 1e-3 * values + 1e-6))
+    # Any component that is smaller than the noise would wither.
+    resolved = FLOAT32_NOISE / 2 if dtype == np.float32 else 10 * NOISE_FLOOR
+    least = float(np.clip(values[-1] / 10, resolved, 1e-3))
+    length = np.sqrt(np.maximum(values - floor, 1e-3 * (values + least)))
     loadings = np.multiply(spectrum.vectors, length[:, None], dtype=dtype)
     loadings /= seen.astype(dtype)
     left = variance - np.einsum("qd,qd->d", loadings, loadings)
-    typical = max(float(left[census.fitted].mean()), 0.3 * floor, 1e-3)
+    typical = max(float(left[census.fitted].mean()), 0.3 * floor, least)
     return _state(loadings, 0, np.maximum(left, 0.1), typical, noise)
 
 

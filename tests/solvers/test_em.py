@@ -274,3 +274,25 @@ def test_factor_analysis_does_not_stop_below_scikit_learn(q):
     x = x / x.std(axis=0)
     peer = decomposition.FactorAnalysis(q, svd_method="lapack", max_iter=5000).fit(x)
     assert FactorAnalysis(q).fit(x).score(x) > peer.score(x) - 1e-3
+
+
+def steep(case):
+    rng = np.random.default_rng(0)
+    if case == "geometric":
+        axes = np.linalg.qr(rng.normal(size=(40, 40)))[0]
+        return (rng.normal(size=(300, 40)) * 0.4 ** np.arange(40)) @ axes, 10
+    x, large = field(500, 20, rank=3), rng.normal(size=(500, 1))
+    return x + large * (1e6 * np.eye(20)[0] if case == "one column" else 1e4 * x[0] / 50), 4
+
+
+@pytest.mark.parametrize("prior", ["auto", None])
+@pytest.mark.parametrize("gaps", [0, 0.02, 0.2, 0.5])
+@pytest.mark.parametrize("case", ["one column", "one factor", "geometric"])
+def test_small_components_survive_beside_large_ones(case, gaps, prior):
+    truth, q = steep(case)
+    values, _, noise = svd_fit(truth, q)
+    x = with_gaps(truth, gaps)
+    x[3, 5] = np.nan
+    model = PPCA(q, prior=prior).fit(x)
+    np.testing.assert_allclose(model.explained_variance_, values, rtol=0.01 + gaps)
+    assert model.noise_variance_ == pytest.approx(noise, rel=0.01 + gaps / 2)
