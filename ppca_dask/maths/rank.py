@@ -8,6 +8,9 @@ from scipy.special import gammaln
 Rank = int | float | str | None
 DEFAULT = 10
 
+_CLIFF = 1e-3  # an eigenvalue this far below the one before it is only rounding
+_LEAST_FLOOR = 3  # eigenvalues, to count as a floor of noise
+
 
 def needs_spectrum(rank: Rank) -> bool:
     return not (rank is None or isinstance(rank, Integral))
@@ -33,7 +36,7 @@ def choose(rank: Rank, matrix: np.ndarray, n: int, d: int) -> int:
     if isinstance(rank, float):
         return reaching(rank, spectrum, spectrum.sum()) or len(spectrum)
     # Minka's expansion holds as the long side grows, so wide data is judged transposed.
-    return by_evidence(spectrum, max(n, d))
+    return by_evidence(spectrum[: np.count_nonzero(matrix.diagonal())], max(n, d))
 
 
 def reaching(fraction: float, eigenvalues: np.ndarray, total: float) -> int | None:
@@ -43,11 +46,25 @@ def reaching(fraction: float, eigenvalues: np.ndarray, total: float) -> int | No
 
 
 def by_evidence(spectrum: np.ndarray, n: int) -> int:
-    """Maximise the Laplace evidence of Minka (2000), given all d eigenvalues from n samples."""
+    """The best number of components, given all d eigenvalues from n samples.
+
+    The evidence is unbounded at the exact rank. That is the answer for data without noise. But
+    taking anomalies, or repeating a sample, zeroes a few eigenvalues below a floor of noise,
+    and those are left out.
+    """
     d = len(spectrum)
-    nonzero = int(np.sum(spectrum > 1e-13 * spectrum[0]))
-    if nonzero < d or d == 1:
-        return nonzero  # With no noise at all, the evidence is unbounded at the exact rank.
+    exact = int(np.sum(spectrum > 1e-13 * spectrum[0]))
+    if 2 * exact <= d or d == 1:
+        return exact
+    cliffs = [k for k in range(d // 2 + 1, d) if spectrum[k] < _CLIFF * spectrum[k - 1]]
+    kept = min([exact, *cliffs])
+    best = _most_evidence(spectrum[:kept], n)
+    return best if kept == d or kept - best >= _LEAST_FLOOR else kept
+
+
+def _most_evidence(spectrum: np.ndarray, n: int) -> int:
+    """Maximise the Laplace approximation of Minka (2000)."""
+    d = len(spectrum)
     spectrum = spectrum / spectrum[0]
     best, best_evidence = 1, -np.inf
     log_prior = log_gaps = log_inverse_gaps = 0.0

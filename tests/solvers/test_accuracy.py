@@ -241,3 +241,23 @@ def test_one_wild_row_does_not_round_away_the_others(row):
     x[row] = 2000
     model = PPCA(10, solver="covariance").fit(x)
     np.testing.assert_allclose(model.explained_variance_, svd_fit(x, 10)[0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("case", ["anomalies", "constant columns", "repeated sample"])
+def test_a_few_zero_eigenvalues_do_not_mislead_mle(case, dtype):
+    x = field(120, 600, rank=3).astype(dtype)
+    if case == "anomalies":
+        x = x - np.tile(x.reshape(10, 12, -1).mean(axis=0), (10, 1))
+    elif case == "constant columns":
+        x = np.pad(x[:, :20], [(0, 0), (0, 30)], constant_values=7)
+    else:
+        x[5] = x[4]
+    assert PPCA("mle").fit(x).n_components_ == 3
+
+
+@pytest.mark.parametrize("rank", [1, 4, 8, 9])
+def test_mle_finds_the_exact_rank_of_data_without_noise(rank):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, rank)) @ rng.normal(size=(rank, 10))
+    assert PPCA("mle").fit(x).n_components_ == rank
