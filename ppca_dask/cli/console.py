@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import sys
 from argparse import Namespace
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
+from functools import partial
 from typing import Any
 
+import dask
+from distributed import Client, progress
 from tqdm.dask import TqdmCallback
 
 from ppca_dask.engine.redaction import redact
+from ppca_dask.engine.resources import active_client
 
 
 def say(args: Namespace, text: str) -> None:
@@ -23,5 +27,17 @@ def wants_progress(args: Namespace) -> bool:
 
 
 def progress_bar(args: Namespace, description: str) -> AbstractContextManager[Any]:
-    """A bar for the lazy results that are computed inside the block, on threads."""
-    return TqdmCallback(desc=description, leave=False) if wants_progress(args) else nullcontext()
+    """A bar for the lazy results that are computed inside the block."""
+    if not wants_progress(args):
+        return nullcontext()
+    if client := active_client():
+        # A cluster calls none of Dask's callbacks.
+        return dask.config.set(scheduler=partial(_get_with_bar, client))
+    return TqdmCallback(desc=description, leave=False)
+
+
+def _get_with_bar(client: Client, graph: Any, keys: Any, **options: Any) -> Any:
+    futures = client.get(graph, keys, sync=False, **options)
+    with redirect_stdout(sys.stderr):
+        progress(futures, notebook=False)
+    return client.gather(futures)

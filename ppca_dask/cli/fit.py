@@ -27,7 +27,8 @@ def run(args: Namespace) -> None:
 
 def _check_outputs(args: Namespace) -> None:
     flags = ("output", "scores", "figure", "checkpoint")
-    outputs.check_apart({f"--{flag}": getattr(args, flag) for flag in flags})
+    paths = {f"--{flag}": getattr(args, flag) for flag in flags}
+    outputs.check_apart({**paths, "the eigenvalues": outputs.eigenvalue_file(args.scores or "")})
     check_output(args.output, "model", **outputs.store_rules(args.output, args))
     if args.scores:
         outputs.check_scores(args.scores, args)

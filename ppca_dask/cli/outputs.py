@@ -45,14 +45,20 @@ def check_apart(paths: dict[str, str | None]) -> None:
             )
 
 
+def eigenvalue_file(scores: str) -> str | None:
+    """The file that goes with PLINK's scores."""
+    prefix = scores.removesuffix(".eigenvec")
+    return f"{prefix}.eigenval" if prefix != scores else None
+
+
 def check_scores(path: str, args: Namespace) -> None:
     suffix = _suffix(path)
     if suffix == ".zarr":
         check_output(path, "scores", **store_rules(path, args))
     elif suffix in SEPARATORS:
         check_file(path, **_file_rules(args))
-    elif path.endswith(".eigenvec"):
-        for file in (path, f"{path.removesuffix('.eigenvec')}.eigenval"):
+    elif eigenval := eigenvalue_file(path):
+        for file in (path, eigenval):
             check_file(file, **_file_rules(args))
     else:
         raise ValueError(

@@ -54,9 +54,14 @@ def _matches(coordinate: xr.DataArray, wanted: slice | list[str]) -> np.ndarray:
     index = coordinate.variable.to_index()
     try:
         if isinstance(index, pd.DatetimeIndex | xr.CFTimeIndex):
-            return _dates(index, wanted)
-        labels = plain_labels(coordinate.values)
-        return _between(labels, wanted) if isinstance(wanted, slice) else _listed(labels, wanted)
+            found = _dates(index, wanted)
+        elif isinstance(wanted, slice):
+            found = _between(plain_labels(coordinate.values), wanted)
+        else:
+            found = _listed(plain_labels(coordinate.values), wanted)
+        if not found.size:
+            raise ValueError("that range leaves nothing (the lower end comes first)")
+        return found
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(
             f"--select {coordinate.name}: {error}. Its labels run from {index[0]} to {index[-1]}."

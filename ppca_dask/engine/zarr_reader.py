@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from ppca_dask.engine.chunk_grid import (
     grow_chunk,
     overlap,
     regular_chunks,
+    whole,
 )
 from ppca_dask.engine.limits import check_geometry
 from ppca_dask.engine.reader import Box, Chunks, Reader
@@ -33,16 +34,17 @@ _Fetched = Iterator[tuple[Index, np.ndarray | None]]
 class ZarrReader(Reader):
     """A Zarr array as a Reader, in native byte order and with text as Python strings.
 
-    An absent chunk reads as the fill value, unless the array is known to be `complete`.
+    An absent chunk reads as the fill value, since writers leave out chunks that hold nothing else.
+    One of more than `most_absent` entries is taken to be lost.
     """
 
-    def __init__(self, array: zarr.Array, *, complete: bool = False) -> None:
+    def __init__(self, array: zarr.Array, *, most_absent: float = inf) -> None:
         anchor(array.store)
         self.name = describe(array.store_path)
         self.shape = tuple(array.shape)
         self.dtype = np.dtype(object) if array.dtype.kind == "T" else array.dtype.newbyteorder("=")
         self._array = array
-        self._complete = complete
+        self._most_absent = most_absent
         self._fetcher = Fetcher(array.store_path)
         refuse_pickle(array, self.name)
         self._chunk_shape = _reading_shape(array, self.name)
@@ -82,7 +84,7 @@ class ZarrReader(Reader):
             if raw is None:
                 target[...] = self._fill_value()
                 absent = index
-                if self._complete:
+                if self._is_lost(index, chunk_format.shape):
                     break
                 continue
             in_place = target.shape == chunk_format.shape and target.flags.c_contiguous
@@ -93,7 +95,8 @@ class ZarrReader(Reader):
                 spare = values
         if absent is not None:
             self._check_visible()
-            self._refuse_if_complete(self._key(absent))
+            if self._is_lost(absent, chunk_format.shape):
+                raise self._incomplete(self._key(absent))
 
     def _fetch_chunks(
         self, wanted: Iterator[Index], chunk_format: ChunkFormat, room: int
@@ -124,8 +127,8 @@ class ZarrReader(Reader):
             key = self._key(index)
             with self._fetcher.blaming(key):
                 out[in_box] = self._array[in_array]
-            if self._complete and self._fetcher.get([(key, None)])[0] is None:
-                self._refuse_if_complete(key)
+            if self._is_lost(index, stored_shape) and self._fetcher.get([(key, None)])[0] is None:
+                raise self._incomplete(key)
         # zarr does not say whether it met an absent chunk.
         self._check_visible()
 
@@ -151,12 +154,17 @@ class ZarrReader(Reader):
                 "every worker can read it, under the same path."
             )
 
-    def _refuse_if_complete(self, key: str) -> None:
-        if self._complete:
-            raise OSError(
-                f"Chunk {key} of {self.name} is missing, so the store is incomplete. "
-                "Copy or write it again."
-            )
+    def _is_lost(self, index: Index, chunk_shape: tuple[int, ...]) -> bool:
+        """Whether this chunk is too large to have been left out."""
+        return (
+            prod(box_shape(overlap(whole(self.shape), index, chunk_shape)[0])) > self._most_absent
+        )
+
+    def _incomplete(self, key: str) -> OSError:
+        return OSError(
+            f"Chunk {key} of {self.name} is missing, so the store is incomplete. "
+            "Copy or write it again."
+        )
 
 
 def _reading_shape(array: zarr.Array, name: str) -> tuple[int, ...]:

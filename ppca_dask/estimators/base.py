@@ -160,8 +160,8 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
         self._layout, self._sources = layout, sources
         self.n_features_in_ = layout.width
         self.__dict__.pop("feature_names_in_", None)
-        if layout.columns is not None:
-            self.feature_names_in_ = np.asarray(layout.columns, object)
+        if layout.names is not None:
+            self.feature_names_in_ = np.asarray(layout.names, object)
 
     @property
     def _repr_html_(self) -> Any:

@@ -26,7 +26,8 @@ class Methods(FittedAttributes):
 
     def _match(self, x: Any) -> tuple[Samples, Match | None]:
         samples = Samples.like(x, self._layout)
-        if self._layout.columns and samples.layout.columns not in (None, self._layout.columns):
+        named = isinstance(x, pd.DataFrame) and x.columns.inferred_type == "string"
+        if named and self._layout.names not in (None, samples.layout.names):
             validate_data(self, x, reset=False, skip_check_array=True)
         return samples, match(self._layout, samples.layout, type(self).__name__)
 

@@ -130,7 +130,7 @@ def _order(found: Match | None, width: int) -> np.ndarray | None:
     """Which of a batch's features goes in each of the model's places."""
     if found is None:
         return None
-    if found.flipped is not None or len(found.index) != width or found.index.min() < 0:
+    if found.pivot is not None or len(found.index) != width or found.index.min() < 0:
         raise ValueError(
             f"partial_fit needs the same variants, and alleles, in every batch, but this one has "
             f"{len(found.index)} that are not the model's {width}. Select and recode them alike."

@@ -12,9 +12,8 @@ class Match:
     """For each of the data's features: the model's feature, or −1 if it has none."""
 
     index: np.ndarray
-    flipped: np.ndarray | None = None
-    """Which features hold `pivot − x` where the model has x."""
-    pivot: float = 0.0
+    pivot: np.ndarray | None = None
+    """Where it is not 0, the feature holds `pivot − x` and the model has x."""
 
     def take(self, per_feature: np.ndarray, absent: float = 0.0) -> np.ndarray:
         return np.where(self.index >= 0, per_feature[..., self.index], absent)
@@ -32,9 +31,9 @@ class Matched:
 
     def signed(self, per_feature: np.ndarray) -> np.ndarray:
         values = self.unsigned(per_feature)
-        if self.match is None or self.match.flipped is None:
+        if self.match is None or self.match.pivot is None:
             return values
-        return np.where(self.match.flipped, -values, values)
+        return np.where(self.match.pivot, -values, values)
 
     @property
     def mean(self) -> np.ndarray:
@@ -42,6 +41,6 @@ class Matched:
         if self.match is None:
             return self.model.mean
         mean = self.match.take(self.model.mean, np.nan)
-        if self.match.flipped is None:
+        if self.match.pivot is None:
             return mean
-        return np.where(self.match.flipped, self.match.pivot - mean, mean)
+        return np.where(self.match.pivot, self.match.pivot - mean, mean)

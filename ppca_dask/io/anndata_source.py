@@ -18,6 +18,7 @@ from ppca_dask.io.zarr_nodes import Node, find_node, members
 
 _DIMS = ("obs", "var")
 _COMPRESSED_AXIS = {"csr_matrix": 0, "csc_matrix": 1}
+_MOST_STORED_ZEROS = 1000  # in a row, as the values or the indices of a sparse matrix
 
 
 def is_anndata(group: zarr.Group) -> bool:
@@ -62,7 +63,8 @@ def _reader(node: Node | ValueError, what: str) -> Reader:
             f"{what} is not a whole dense, CSR or CSC matrix (its encoding is "
             f"{attrs.get('encoding-type')!r}). Write it again with AnnData's write_zarr."
         )
-    data, indices, indptr = map(ZarrReader, arrays)
+    data, indices = (ZarrReader(array, most_absent=_MOST_STORED_ZEROS) for array in arrays[:2])
+    indptr = ZarrReader(arrays[2])
     return SparseReader(data, indices, indptr, tuple(attrs["shape"]), axis, what)
 
 

@@ -5,13 +5,14 @@ from typing import Any
 
 import dask
 import numpy as np
-import pandas as pd
 import xarray as xr
 import zarr
 from scipy import sparse
 from sklearn.utils import check_array
 
 from ppca_dask.engine import dask_arrays as da
+from ppca_dask.io.frames import frame_values, is_frame
+from ppca_dask.io.suspicions import unapplied
 from ppca_dask.io.zarr_source import unpacked_reader
 
 _LOAD_BYTES = 2**26  # a variable that xarray has not yet read is loaded if it is this small
@@ -29,10 +30,18 @@ def unlabelled(x: Any) -> Any:
             "Expected an array, but received an AnnData object. Pass its X or one of its layers, "
             "or open its store with ppca_dask.open_data(path)."
         )
-    if hasattr(x, "to_dask_array"):
-        x = x.astype(np.float64).to_dask_array()
+    if is_frame(x):
+        x = frame_values(x)
     x = da.classic(x)
-    if hasattr(x, "chunks") and hasattr(x, "dtype") and not isinstance(x, da.Array | zarr.Array):
+    foreign = (
+        hasattr(x, "chunks") and hasattr(x, "dtype") and not isinstance(x, da.Array | zarr.Array)
+    )
+    if hasattr(type(x), "ncattrs") or (foreign and unapplied(getattr(x, "attrs", {}))):
+        raise TypeError(
+            f"Received a {type(x).__name__} of an open file, whose missing values would be lost. "
+            "Open the file with ppca_dask.open_data(path, variable) instead."
+        )
+    if foreign:
         x = da.from_array(x, name=False)  # HDF5 and the like, which must not be read whole.
     if isinstance(x, da.Array | zarr.Array):
         if x.ndim < 2:
@@ -44,11 +53,6 @@ def unlabelled(x: Any) -> Any:
         x = _in_memory(x)
     require_real(x.dtype, "The data")
     return unpacked_reader(x) if isinstance(x, zarr.Array) else x
-
-
-def column_names(x: Any) -> tuple[str, ...] | None:
-    named = isinstance(x, pd.DataFrame) and all(isinstance(name, str) for name in x.columns)
-    return tuple(x.columns) if named else None
 
 
 def values_of(array: xr.DataArray) -> Any:
@@ -75,31 +79,12 @@ def require_real(dtype: Any, what: str) -> None:
         )
 
 
-def _numeric_columns(frame: pd.DataFrame) -> pd.DataFrame:
-    """With columns of objects or categories turned into numbers, if that is what they hold."""
-    numbers = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
-    others = [at for at, dtype in enumerate(frame.dtypes) if dtype.kind not in "biuf"]
-    columns = {at: frame.iloc[:, at].astype(object) for at in others}
-    wrong = [at for at in others if pd.api.types.infer_dtype(columns[at].dropna()) not in numbers]
-    if wrong:
-        raise ValueError(
-            f"The columns {frame.columns[wrong[:10]].tolist()} must hold real numbers, but hold "
-            f"{frame.dtypes.iloc[wrong[0]]} values. Convert them, drop them, or move them to the "
-            "index."
-        )
-    frame = frame.copy(deep=False)
-    frame.columns = pd.RangeIndex(frame.shape[1])  # scikit-learn refuses repeated names.
-    for at, column in columns.items():
-        frame.isetitem(at, column.to_numpy(np.float64, na_value=np.nan))
-    return frame
-
-
 def _in_memory(x: Any) -> Any:
-    if isinstance(x, pd.DataFrame):
-        x = _numeric_columns(x)
-    elif isinstance(x, np.ma.MaskedArray) and x.dtype.kind in "biuf":
+    if isinstance(x, list | tuple) and any(map(np.ma.isMaskedArray, x)):
+        x = np.ma.array(x)
+    if isinstance(x, np.ma.MaskedArray) and x.dtype.kind in "biuf":
         return x if x.ndim > 1 else check_array(x.data)
-    elif isinstance(x, np.matrix):
+    if isinstance(x, np.matrix):
         x = np.asarray(x)
     formats = ("csr", "csc") if sparse.issparse(x) else False
     return check_array(x, accept_sparse=formats, ensure_all_finite=False, allow_nd=True)

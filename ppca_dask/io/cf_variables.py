@@ -138,6 +138,8 @@ def _listing(names: list[str], most: int = 40) -> str:
 
 def _load_labels(reader: Reader, attrs: Mapping[str, Any]) -> np.ndarray:
     box = whole(reader.shape)
+    # Labels outside their valid range, such as longitudes past 180, are labels still.
+    attrs = {key: value for key, value in attrs.items() if not key.startswith("valid_")}
     if reader.dtype.kind in "iu" and not {"scale_factor", "add_offset", "_Unsigned"} & set(attrs):
         # Integer labels stay integers unless one is missing: floats would round ids and times.
         values = reader.read(box)

@@ -28,8 +28,8 @@ class Grid:
     coords: Mapping[Hashable, Any] = field(default_factory=dict)
     name: Hashable | None = None
     attrs: Mapping[str, Any] = field(default_factory=dict)
-    columns: tuple[str, ...] | None = None
-    """A DataFrame's column names, if they are all text."""
+    columns: tuple[Hashable, ...] | None = None
+    """A DataFrame's column labels: all numbers, or all text."""
 
     @classmethod
     def of(cls, array: xr.DataArray, sample_dims: Sequence[Hashable]) -> "Grid":
@@ -69,8 +69,10 @@ class Layout:
         return sum(grid.size for grid in self.grids)
 
     @property
-    def columns(self) -> tuple[str, ...] | None:
-        return self.grids[0].columns
+    def names(self) -> tuple[Hashable, ...] | None:
+        """A DataFrame's column labels if they are text, which scikit-learn calls feature names."""
+        columns = self.grids[0].columns
+        return columns if columns and isinstance(columns[0], str) else None
 
     @property
     def sample_axes(self) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """Paths and URLs, as places on a file system."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -37,6 +38,12 @@ class Location:
 
 def is_url(path: PathLike) -> bool:
     text = os.fspath(path)
+    if mangled := re.match(r"([a-z][a-z\d+]+):/(?!/)", text):
+        # Only the protocol is quoted: the rest may hold credentials.
+        raise ValueError(
+            f"The path begins with {mangled[0]!r}, like a URL that has lost a slash. Give a "
+            f"URL as text that begins with {mangled[1]}://, and not as a pathlib.Path."
+        )
     return "://" in text and not text.startswith(("file://", "local://"))
 
 

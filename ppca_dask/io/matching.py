@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from ppca_dask.inference.features import Match
+from ppca_dask.io.frames import plain_columns
 from ppca_dask.io.geography import geographic
 from ppca_dask.io.layout import Grid, Layout
 from ppca_dask.io.store_encoding import plain_labels
@@ -22,13 +23,16 @@ def match(fitted: Layout, new: Layout, estimator: str) -> Match | None:
     if "array" in (fitted.kind, new.kind):
         _check_shapes(fitted, new, estimator)
         return _match_columns(fitted, new)
-    if len(fitted.grids) == 1 and has_variants(fitted.grids[0]) and has_variants(new.grids[0]):
-        return match_variants(fitted.grids[0], new.grids[0])
-    parts, start = [], 0
+    indexes, pivots, start = [], [], 0
     for mine, theirs in zip(fitted.grids, new.grids, strict=True):
-        parts.append(start + _match_grid(mine, theirs))
+        genomic = has_variants(mine) and has_variants(theirs)
+        index, pivot = match_variants(mine, theirs) if genomic else (_match_grid(mine, theirs), 0)
+        indexes.append(np.where(index < 0, -1, start + index))
+        pivots.append(np.broadcast_to(pivot, index.shape))
         start += mine.size
-    index = np.concatenate(parts)
+    index, pivot = np.concatenate(indexes), np.concatenate(pivots)
+    if pivot.any():
+        return Match(index, pivot)
     return None if np.array_equal(index, np.arange(start)) else Match(index)
 
 
@@ -105,13 +109,23 @@ def _check_shapes(fitted: Layout, new: Layout, estimator: str) -> None:
 
 
 def _match_columns(fitted: Layout, new: Layout) -> Match | None:
-    """A DataFrame against a DataArray: by name, if the two have the same names."""
+    """With a DataFrame on either side: by label, unless one side is merely numbered from 0."""
     among, wanted = fitted.grids[0].labels, new.grids[0].labels
-    if among is None or wanted is None or wanted.equals(among) or len(among) < fitted.width:
+    if among is None or wanted is None or min(len(among), len(wanted)) < fitted.width:
         return None
-    if set(wanted) != set(among):
+    among, wanted = (pd.Index(plain_columns(labels)) for labels in (among, wanted))
+    numbered = any(labels.equals(pd.RangeIndex(len(labels))) for labels in (among, wanted))
+    if wanted.equals(among) or (numbered and set(wanted) != set(among)):
         return None
-    return Match(locate(wanted, among, wanted.name, "the model's"))
+    return Match(_once_each(locate(wanted, among, "columns", "the model's"), "columns"))
+
+
+def _once_each(found: np.ndarray, dim: Hashable) -> np.ndarray:
+    if len(np.unique(found)) < len(found):
+        raise ValueError(
+            f"The data repeats labels along {dim!r}, and the model does not. Drop the repeats."
+        )
+    return found
 
 
 def _match_grid(fitted: Grid, new: Grid) -> np.ndarray:
@@ -125,13 +139,9 @@ def _match_grid(fitted: Grid, new: Grid) -> np.ndarray:
                 "agree; reindex marks the points that the data lacks as missing."
             )
         if (found := order_along(dim, new.coords, fitted.coords, "the model's")) is not None:
-            if len(np.unique(found)) < size:
-                raise ValueError(f"The data repeats labels along {dim!r}, and the model does not.")
-            numbers = numbers.isel({dim: found})
+            numbers = numbers.isel({dim: _once_each(found, dim)})
     index = numbers.values.ravel()
-    for name in geographic(fitted, "latitude") + geographic(fitted, "longitude"):
-        if name in new.coords and name not in fitted.dims:
-            _check_positions(name, _flat(fitted, name)[index], _flat(new, name))
+    check_positions(fitted, new, "the model's", index)
     units = [grid.attrs.get("units") for grid in (fitted, new)]
     if all(units) and units[0] != units[1]:
         warnings.warn(
@@ -146,14 +156,19 @@ def _flat(grid: Grid, name: Hashable) -> np.ndarray:
     return grid.coords[name].variable.set_dims(sizes).values.ravel()
 
 
-def _check_positions(name: Hashable, fitted: np.ndarray, new: np.ndarray) -> None:
-    differ = ~np.isclose(fitted, new, rtol=0, atol=360 * _TOLERANCE, equal_nan=True)
-    if differ.any():
-        raise ValueError(
-            f"The coordinate {name!r} differs from the model's at {int(differ.sum())} points, "
-            f"such as {new[differ][0]:g} against {fitted[differ][0]:g}. Reorder or regrid the "
-            "data so that they agree."
-        )
+def check_positions(known: Grid, new: Grid, whose: str, index: Any = slice(None)) -> None:
+    """Refuse a latitude or longitude, not itself a dimension, that contradicts the match."""
+    for name in geographic(known, "latitude") + geographic(known, "longitude"):
+        if name not in new.coords or name in known.dims:
+            continue
+        theirs, mine = _flat(known, name)[index], _flat(new, name)
+        differ = ~np.isclose(theirs, mine, rtol=0, atol=360 * _TOLERANCE, equal_nan=True)
+        if differ.any():
+            raise ValueError(
+                f"The coordinate {name!r} differs from {whose} at {int(differ.sum())} points, "
+                f"such as {mine[differ][0]:g} against {theirs[differ][0]:g}. Reorder or regrid "
+                "so that they agree."
+            )
 
 
 def _some(labels: pd.Index) -> str:

@@ -16,8 +16,11 @@ from ppca_dask.io.cf_variables import Catalogue, StoredVariable, Wanted, choose
 from ppca_dask.io.dimensions import named_as_time
 from ppca_dask.io.locations import Location
 
-# What the NetCDF library leaves in floating-point entries that were never written.
-_UNWRITTEN = 9.969209968386869e36
+_UNWRITTEN = {
+    **{f"i{size}": 1 + (size == 8) - 2 ** (8 * size - 1) for size in (2, 4, 8)},
+    **{f"u{size}": 2 ** (8 * size) - 1 - (size == 8) for size in (2, 4, 8)},
+    **dict.fromkeys(("f2", "f4", "f8"), 9.969209968386869e36),
+}
 _CLASSIC_MAGIC = b"CDF"
 
 
@@ -61,6 +64,8 @@ def open_netcdf(files: Sequence[Location], wanted: Wanted, name: str) -> xr.Data
     ]
     if not set(names) & set(candidates) and _repeated(parts):
         return parts[0]
+    for key in names:
+        _check_units(key, [part[key] for part in parts if key in part], name)
     try:
         return _combine(parts)[names]
     except (ValueError, TypeError) as error:
@@ -75,6 +80,15 @@ def _repeated(parts: list[xr.Dataset]) -> bool:
     first, *rest = parts
     # Labels first, so that a variable that runs through the files is not read.
     return all(part.coords.equals(first.coords) for part in rest) and all(map(first.equals, rest))
+
+
+def _check_units(key: str, parts: list[xr.DataArray], name: str) -> None:
+    units = {str(part.attrs["units"]).strip() for part in parts if "units" in part.attrs}
+    if len(units) > 1:
+        raise ValueError(
+            f"The files of {name} hold {key!r} in different units: {sorted(units)}. Convert them, "
+            "or if these are spellings of one unit, open each and join them with xarray.concat."
+        )
 
 
 def _combine(parts: list[xr.Dataset]) -> xr.Dataset:
@@ -152,8 +166,10 @@ def _refuse_truncated(dataset: xr.Dataset, file: Location) -> None:
 
 def _variable(variable: xr.Variable, what: str) -> StoredVariable:
     attrs: dict[str, Any] = dict(variable.attrs)
-    if variable.dtype.kind == "f":
-        attrs.setdefault("_FillValue", _UNWRITTEN)
+    dtype = variable.dtype
+    # What the NetCDF library leaves in unwritten and masked entries. Bytes have none to spare.
+    if dtype.kind in "iuf" and dtype.itemsize > 1 and "_Unsigned" not in attrs:
+        attrs.setdefault("_FillValue", _UNWRITTEN[f"{dtype.kind}{dtype.itemsize}"])
     dims = tuple(map(str, variable.dims))
     reader = partial(NetcdfReader, variable, what)
     return StoredVariable(dims, variable.shape, variable.dtype, attrs, reader)

@@ -30,6 +30,7 @@ UNFINISHED_KEY = ".ppca-dask-unfinished"
 """Marks a write in progress on an object store, and lists what belongs to it."""
 
 _OWN_KEY = re.compile(r"([^/]+)/(zarr\.json|c(/\d+)*)")
+_LONGEST_NAME = 230  # a file system allows 255, and the name that is written first is longer
 _FILE_SUFFIXES = (".nc", ".nc4", ".h5", ".h5ad", ".csv", ".tsv", ".zip")
 
 
@@ -52,6 +53,11 @@ def check_output(
     with hiding_credentials(target.name, storage_options):
         if target.is_local:
             _check_folder(Path(target.path), target.name)
+            if Path(target.path) == Path.cwd():
+                raise FileExistsError(
+                    f"{target.name} is the working directory, so it is never replaced. "
+                    f"Give the {kind} store a name of its own, such as {kind}.zarr."
+                )
         if target.fs.isfile(target.path):
             raise FileExistsError(
                 f"{target.name} is a file, not a {kind} store, so it is never replaced. "
@@ -133,6 +139,8 @@ def _check_folder(output: Path, name: str) -> None:
     folder = next((parent for parent in output.parents if parent.exists()), output)
     if not folder.is_dir():
         raise ValueError(f"Cannot write {name}, because {folder} is a file. Choose another path.")
+    if len(os.fsencode(output.name)) > _LONGEST_NAME:
+        raise ValueError(f"The name of {name} is too long: the limit is {_LONGEST_NAME} bytes.")
     if not os.access(folder, os.W_OK | os.X_OK):
         raise PermissionError(
             f"Cannot write {name}, because {folder} is not writable. Choose another path."

@@ -4,6 +4,7 @@ import os
 from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ppca_dask.io.publishing import atomic_file
@@ -49,7 +50,8 @@ def write_plink(
         atomic_file(f"{os.fspath(prefix)}.eigenvec", overwrite=overwrite) as eigenvec,
         eigenvec.open("w", encoding="utf-8", newline="") as file,
     ):
-        scores = labelled(model.project(x))
+        scores = model.project(x)
+        scores = labelled(pd.DataFrame(scores, x.index) if isinstance(x, pd.DataFrame) else scores)
         _check_ids(scores)
         np.savetxt(eigenval, variances * n / model.n_features_fitted_, fmt="%.6g")
         print("#IID", *score_names(scores), sep="\t", file=file)

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import shutil
+import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -32,6 +33,7 @@ def publish_locally(dataset: xr.Dataset, target: Location, check: Callable[[], N
     try:
         with _naming_a_full_disk(target.name):
             Path(stage.path).mkdir(parents=True)
+            _keep_permissions(Path(target.path), Path(stage.path))
             _put_metadata(stage, write_chunks(dataset, stage))
         check()
         if Path(target.path).exists():
@@ -84,6 +86,8 @@ def atomic_file(
     temporary = file.with_name(f".partial-{uuid4().hex[:8]}-{local_path(path).name}")
     try:
         with _naming_a_full_disk(os.fspath(path)):
+            temporary.touch()
+            _keep_permissions(file, temporary)
             yield temporary
         check_file(path, overwrite=overwrite, inputs=inputs)
         temporary.replace(file)
@@ -105,6 +109,12 @@ def _naming_a_full_disk(name: str) -> Iterator[None]:
             f"Cannot write {name}: {error.strerror}. Nothing was replaced. "
             "Free some space, or choose another path.",
         ) from error
+
+
+def _keep_permissions(old: Path, new: Path) -> None:
+    """What was private stays so."""
+    if old.exists():
+        new.chmod(old.stat().st_mode | stat.S_IWUSR)
 
 
 def _beside(target: Location, suffix: str) -> Location:

@@ -8,8 +8,9 @@ import numpy as np
 import xarray as xr
 
 from ppca_dask.engine.matrix import COLUMNS, Field, TiledMatrix
-from ppca_dask.io.arrays import column_names, unlabelled, values_of
+from ppca_dask.io.arrays import unlabelled, values_of
 from ppca_dask.io.dimensions import sample_axes, sample_dimensions
+from ppca_dask.io.frames import column_labels
 from ppca_dask.io.layout import COMPONENT, SECOND_COMPONENT, Grid, Layout, coords_over
 from ppca_dask.io.suspicions import check_decoded, false_gaps
 from ppca_dask.io.vcf import GENOTYPES
@@ -69,7 +70,7 @@ class Samples:
         matrix = TiledMatrix((field,))
         if np.isnan(field.shape(COLUMNS)).any():
             matrix = matrix.with_known_sizes()
-        grid = Grid(matrix.fields[0].shape(COLUMNS), columns=column_names(x))
+        grid = Grid(matrix.fields[0].shape(COLUMNS), columns=column_labels(x))
         return cls(matrix, Layout("array", (grid,), field.sample_axes))
 
     @classmethod

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from ppca_dask.engine.reader import Reader
 from ppca_dask.io.arrays import unlabelled, values_of
+from ppca_dask.io.frames import named_components
 from ppca_dask.io.layout import COMPONENT, SAMPLE, Layout, coords_over
 from ppca_dask.text import component_name
 
@@ -40,7 +41,8 @@ class Scores:
             values, dims = values_of(z), z.dims[:-1]
             coords = coords_over(z, dims)
         else:
-            values = unlabelled(z)
+            values, named = unlabelled(z), named_components(z)
+            components = components if named is None else named
             values = values.toarray() if sparse.issparse(values) else values
             values = values.lazy() if isinstance(values, Reader) else values
             dims = layout.sample_dims
@@ -59,7 +61,9 @@ def labelled(scores: Any) -> xr.DataArray:
     """Scores of any type as a (*samples, component) array whose components are numbered."""
     if isinstance(scores, pd.DataFrame):
         dim = SAMPLE if scores.index.name is None else scores.index.name
-        scores = xr.DataArray(scores.to_numpy(), {dim: scores.index}, (dim, COMPONENT))
+        named = named_components(scores)
+        coords = {dim: scores.index} | ({} if named is None else {COMPONENT: named})
+        scores = xr.DataArray(scores.to_numpy(), coords, (dim, COMPONENT))
     elif not isinstance(scores, xr.DataArray):
         if np.ndim(scores) != 2:
             raise ValueError(

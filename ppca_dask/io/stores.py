@@ -57,7 +57,7 @@ def read_store(path: PathLike, kind: str, *, storage_options: StorageOptions = N
         group = _group_of_kind(path, kind, storage_options)
         attrs = group.attrs.asdict()
         arrays = _listed_arrays(group, attrs.pop(ARRAYS_ATTRIBUTE, None), name)
-        readers = {key: ZarrReader(array, complete=True) for key, array in arrays.items()}
+        readers = {key: ZarrReader(array, most_absent=0) for key, array in arrays.items()}
         _check_sizes(arrays, name)
         variables = {
             key: xr.Variable(

@@ -1,6 +1,8 @@
 """Signs that xarray has not read a variable as its user thinks it has."""
 
 import warnings
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -17,19 +19,23 @@ def check_decoded(array: xr.DataArray) -> None:
             f"{GENOTYPES} holds allele indices, with -1 for a missing call, and not dosages. "
             "Open the store with ppca_dask.open_data(path), which counts the alleles."
         )
-    pending = {
-        key: array.attrs[key]
-        for key, harmless in _HARMLESS.items()
-        if np.asarray(array.attrs.get(key)).dtype.kind in "iuf"
-        and not np.allclose(array.attrs[key], harmless, rtol=0, atol=0, equal_nan=True)
-    }
-    if pending:
+    if pending := unapplied(array.attrs):
         warnings.warn(
             f"The data has the attributes {pending}, which are not applied: its values are taken "
             "as they stand. Decode it with xarray.decode_cf or open it with ppca_dask.open_data; "
             "or, if it is decoded already, delete them.",
             stacklevel=2,
         )
+
+
+def unapplied(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+    """The attributes that would change the values, if they were decoded."""
+    return {
+        key: attrs[key]
+        for key, harmless in _HARMLESS.items()
+        if np.asarray(attrs.get(key)).dtype.kind in "iuf"
+        and not np.allclose(attrs[key], harmless, rtol=0, atol=0, equal_nan=True)
+    }
 
 
 def false_gaps(array: xr.DataArray) -> str | None:

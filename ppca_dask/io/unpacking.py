@@ -1,6 +1,7 @@
 """CF masking and unpacking, as a Reader round another."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,49 @@ PACKING_ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset
 # Each slice stays in the processor's cache through all the steps.
 _SLICE_ENTRIES = 2**16
 
+# The sizes of the numbers that customarily stand for "missing".
+_CODES = np.array([99, 99.9, 99.99, 999, 999.9, 9999, 9999.9, 99999, 999999, 32767, 32768], "f4")
+_HUGE = 1e19
+
+
+@dataclass(frozen=True)
+class _ValidRange:
+    """CF's `valid_range`, or `valid_min` and `valid_max`.
+
+    Files often keep a range that no longer holds, as anomalies do, or give it in unpacked units.
+    Unless it is surely one of the stored integers, it only shows up the customary codes.
+    """
+
+    low: float
+    high: float
+    packing: tuple[float, float]
+    sure: bool
+
+    @classmethod
+    def of(cls, dtype: np.dtype[Any], attrs: Mapping[str, Any]) -> "_ValidRange | None":
+        keys = [key for key in ("valid_range", "valid_min", "valid_max") if key in attrs]
+        types = [np.asarray(attrs[key]).dtype for key in keys]
+        if not keys or any(given.kind not in "iuf" for given in types):
+            return None
+        ends = _numbers(attrs, "valid_range") or [
+            *(_numbers(attrs, "valid_min") or [-np.inf]),
+            *(_numbers(attrs, "valid_max") or [np.inf]),
+        ]
+        packing = _packing(attrs)
+        sure = all(given.kind != "f" and (given == dtype or packing == (1, 0)) for given in types)
+        if len(ends) != 2 or not ends[0] < ends[1]:
+            return None
+        return cls(ends[0], ends[1], packing, sure and dtype.kind != "f")
+
+    def excludes(self, stored: np.ndarray) -> np.ndarray:
+        outside = (stored < self.low) | (stored > self.high)
+        if not self.sure:
+            suspects = stored[outside].astype(np.float64)
+            size, values = np.abs(suspects), suspects * self.packing[0] + self.packing[1]
+            coded = np.isin(size.clip(max=_HUGE).astype(np.float32), _CODES) | (size >= _HUGE)
+            outside[outside] = coded & ((values < self.low) | (values > self.high))
+        return outside
+
 
 class UnpackingReader(Reader):
     """`stored * scale_factor + add_offset`, with NaN where `stored` is a missing value."""
@@ -21,6 +65,7 @@ class UnpackingReader(Reader):
         self._integers = _true_integers(source.dtype, attrs)
         self._missing = missing_values(source.dtype, attrs)
         self._scale, self._offset = _packing(attrs)
+        self._valid = _ValidRange.of(source.dtype, attrs)
         self.shape = source.shape
         # As xarray chooses: the type of the packing attributes, if it can hold every stored value.
         given = [attrs[key] for key in ("scale_factor", "add_offset") if key in attrs]
@@ -39,6 +84,8 @@ class UnpackingReader(Reader):
             part = slice(start, start + _SLICE_ENTRIES)
             raw, values = flat_stored[part], flat_out[part]
             gaps = [raw == value for value in self._missing]
+            if self._valid:
+                gaps.append(self._valid.excludes(raw.view(self._integers)))
             if out is not stored:
                 values[...] = raw.view(self._integers)
             for gap in gaps:
@@ -55,7 +102,7 @@ def unpacked(reader: Reader, attrs: Mapping[str, Any]) -> Reader:
     if reader.dtype.kind not in "iuf":
         return reader
     is_packed = _packing(attrs) != (1, 0) or _true_integers(reader.dtype, attrs) != reader.dtype
-    if is_packed or missing_values(reader.dtype, attrs).size:
+    if is_packed or _ValidRange.of(reader.dtype, attrs) or missing_values(reader.dtype, attrs).size:
         return UnpackingReader(reader, attrs)
     return reader
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from ppca_dask.inference.features import Match
 from ppca_dask.io.layout import Grid
 
 LEAST_OVERLAP = 0.1
@@ -17,8 +16,11 @@ def has_variants(grid: Grid) -> bool:
     return len(grid.dims) == 1 and all(name in grid.coords for name in _SITE)
 
 
-def match_variants(fitted: Grid, new: Grid) -> Match | None:
-    """Variants that the model lacks are ignored, and those that the cohort lacks are gaps."""
+def match_variants(fitted: Grid, new: Grid) -> tuple[np.ndarray, np.ndarray]:
+    """Each variant's place in the model or −1, and the ploidy where its alleles are swapped.
+
+    Variants that the model lacks are ignored, and those that the cohort lacks are gaps.
+    """
     ploidy, theirs = (grid.attrs.get("ploidy") for grid in (fitted, new))
     if ploidy and theirs and ploidy != theirs:
         raise ValueError(
@@ -27,23 +29,28 @@ def match_variants(fitted: Grid, new: Grid) -> Match | None:
         )
     names = [n for n in (*_SITE, *_ALLELES) if n in fitted.coords and n in new.coords]
     if all(np.array_equal(fitted.coords[n].values, new.coords[n].values) for n in names):
-        return None
+        return np.arange(new.size), np.zeros(new.size)
     known, cohort = _keys(fitted, names), _keys(new, names)
     index = _lookup(cohort, known)
     flipped = np.zeros(new.size, bool)
     if set(_ALLELES) <= set(names):
+        ref, alt = _ALLELES
+        swap = {ref: alt, alt: ref}
         # With several alternates, the count of non-reference alleles cannot be turned round.
-        left = cohort[(index < 0) & ~cohort[_ALLELES[1]].str.contains(",", regex=False)]
-        swapped = left.rename(columns=dict(zip(_ALLELES, _ALLELES[::-1], strict=True)))
-        index[left.index] = _lookup(swapped, known.drop(index[index >= 0]))
-        flipped[left.index] = index[left.index] >= 0
+        single = cohort[~cohort[alt].str.contains(",", regex=False)]
+        # A cohort that was called on its own names no alternate where nobody carries one.
+        blank = cohort[cohort[alt].isin(["", "."])].drop(columns=alt)
+        for keys, swapped in ((single, True), (blank, False), (blank, True)):
+            left = keys[index[keys.index] < 0].rename(columns=swap if swapped else {})
+            index[left.index] = _lookup(left, known.drop(index[index >= 0])[left.columns])
+            flipped[left.index] = swapped & (index[left.index] >= 0)
     if (shared := int((index >= 0).sum())) < LEAST_OVERLAP * fitted.size:
         raise ValueError(
             f"The cohort has only {shared} of the model's {fitted.size} variants, too little "
             f"overlap to project it: at least {LEAST_OVERLAP:.0%} must match in contig, position "
             "and alleles. Check that both use the same genome build, or fit on the shared variants."
         )
-    return Match(index, flipped if flipped.any() else None, float(ploidy or theirs or 2))
+    return index, flipped * float(ploidy or theirs or 2)
 
 
 def _keys(grid: Grid, names: list[str]) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """Open VCF Zarr, as bio2zarr and sgkit write it, as labelled dosages."""
 
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from ppca_dask.io.zarr_nodes import find_node
 
 GENOTYPES = "call_genotype"
 _NAMES = ["dosage", GENOTYPES]
+# An absent chunk would read as all reference, which no real cohort is for this long.
+_MOST_REFERENCE_ALLELES = 200_000
 
 
 def is_vcf(group: zarr.Group) -> bool:
@@ -36,7 +39,8 @@ def open_vcf(group: zarr.Group, wanted: Wanted, name: str) -> xr.Dataset:
             f"{GENOTYPES} of {name} must hold integers of shape (variants, samples, ploidy), but "
             f"it holds {calls.dtype} of shape {calls.shape}. Convert the VCF again."
         )
-    reader = DosageReader(ZarrReader(calls))
+    most_absent = inf if calls.fill_value else _MOST_REFERENCE_ALLELES
+    reader = DosageReader(ZarrReader(calls, most_absent=most_absent))
     samples, variants = reader.shape
     coords: dict[str, Any] = {
         key: ("variants", labels) for key, labels in _variant_labels(group, variants, name).items()

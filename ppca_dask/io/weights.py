@@ -1,6 +1,7 @@
 """The `weights` parameter as one number for each column of the matrix."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,10 @@ import pandas as pd
 import xarray as xr
 
 from ppca_dask.io.arrays import require_real
+from ppca_dask.io.frames import plain_columns
 from ppca_dask.io.geography import root_cosine
-from ppca_dask.io.layout import Grid, Layout
-from ppca_dask.io.matching import locate, order_along
+from ppca_dask.io.layout import Grid, Layout, coords_over
+from ppca_dask.io.matching import check_positions, locate, order_along
 
 
 def feature_weights(weights: Any, layout: Layout) -> np.ndarray:
@@ -69,7 +71,8 @@ def _in_order(weights: pd.Series, grid: Grid) -> pd.Series:
     """In the order of the features' own labels, if they have one list of them."""
     if (labels := grid.labels) is None:
         return weights
-    return weights.iloc[locate(labels, weights.index, labels.name, "the weights'")]
+    index = weights.index if grid.columns is None else pd.Index(plain_columns(weights.index))
+    return weights.iloc[locate(labels, index, labels.name, "the weights'")]
 
 
 def _by_label(weights: xr.DataArray, grid: Grid) -> xr.Variable:
@@ -85,4 +88,5 @@ def _by_label(weights: xr.DataArray, grid: Grid) -> xr.Variable:
             raise ValueError(
                 f"weights has {weights.sizes[dim]} points along {dim!r}, but the data has {size}."
             )
+    check_positions(replace(grid, coords=coords_over(weights, weights.dims)), grid, "the weights'")
     return weights.variable.to_base_variable()

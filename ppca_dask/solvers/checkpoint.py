@@ -4,6 +4,7 @@ import glob
 import hashlib
 import json
 import os
+import re
 import time
 import zipfile
 from dataclasses import fields, is_dataclass
@@ -102,10 +103,10 @@ class Checkpoint:
 
 
 def _local(path: str | os.PathLike[str]) -> Path:
-    if "://" in str(path):
+    if url := re.match(r"([a-zA-Z][\w+:]+):/", str(path)):
         # Only the protocol is quoted: the rest may hold credentials.
         raise ValueError(
-            f"checkpoint is a {str(path).partition('://')[0]}:// URL, but must be the path of a "
+            f"checkpoint is a {url[1]}:// URL, but must be the path of a "
             "file on this machine. Only the client reads and writes it."
         )
     return Path(path).expanduser().absolute()

@@ -109,3 +109,10 @@ def test_demo_recovers_the_truth_and_cleans_up(run, tmp_path, monkeypatch):
     assert match.min() > 0.995
     assert float(table.split()[-1]) == pytest.approx(0.25, rel=0.01)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_terminal_gets_progress_from_workers_too(run, model, store, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert "100% Completed" in run("transform", model, store, "-o s.zarr --workers 1").err
+    expected = load(model).transform(xr.open_zarr(store)["sst"])
+    assert_allclose(xr.open_zarr("s.zarr")["scores"], expected)

@@ -45,7 +45,8 @@ def test_a_mistake_is_one_line_and_writes_nothing(run, model, store, words, caus
     [
         ("-o MODEL", "already exists"),
         ("-o STORE --overwrite", "is the input"),
-        ("-o . --overwrite", "never overwritten"),
+        ("-o . --overwrite", "the working directory"),
+        ("-o m.zarr --scores z.eigenvec --checkpoint z.eigenval", "its own path"),
         ("-o m.zarr --scores s.xlsx", ".eigenvec"),
         ("-o m.zarr --scores old.eigenvec", "old.eigenval already exists"),
         ("-o m.zarr --scores ./m.zarr", "its own path"),

@@ -151,7 +151,7 @@ def test_absent_chunks_are_fill_values_only_while_the_store_is_visible(tmp_path,
     reader = ZarrReader(array)
     assert_array_equal(reader.read(EVERYTHING), expected)
     with pytest.raises(OSError, match="is missing"):
-        ZarrReader(array, complete=True).read(EVERYTHING)
+        ZarrReader(array, most_absent=0).read(EVERYTHING)
     shutil.rmtree(tmp_path / "a")
     with pytest.raises(FileNotFoundError, match="not visible"):
         reader.read(EVERYTHING)

@@ -157,3 +157,24 @@ def test_sparse_data_is_never_dense_as_a_whole(tmp_path):
         peak, scores = peak_bytes(lambda: np.asarray(model.fit(data).project(data)))  # noqa: B023
         assert_allclose(scores.var(0), 27, 1e-3)
         assert peak < 8 * n * d / 20
+
+
+def test_a_person_called_alone_has_no_alternate_where_they_carry_none(fitted):
+    dosage, model = fitted
+    person = dosage[:1].compute()
+    carries = person.values[0]
+    alone = person.copy(data=np.where(carries == 2, 0, carries)[None]).assign_coords(
+        variant_ref=("variants", np.where(carries == 2, "C", "A")),
+        variant_alt=("variants", np.where(carries == 1, "C", "")),
+    )
+    assert_allclose(model.project(alone), model.project(person), 1e-6)
+
+
+def test_swapped_alleles_are_flipped_beside_other_variables(fitted):
+    dosage = fitted[0].compute()
+    traits = xr.DataArray(np.random.default_rng(0).normal(size=(N, 3)), dims=("samples", "trait"))
+    joint = xr.Dataset({"traits": traits, "dosage": dosage})
+    swapped = joint.assign(dosage=2 - dosage).isel(variants=slice(None, None, -1))
+    swapped = swapped.rename(variant_ref="variant_alt", variant_alt="variant_ref")
+    model = PPCA(2, scale="std").fit(joint)
+    assert_allclose(model.project(swapped), model.project(joint), atol=1e-5)

@@ -89,3 +89,11 @@ def test_real_cells(data_dir):
     assert_array_equal(x.values, expected.X.toarray(), strict=True)
     assert list(x.bulk_labels.values) == list(expected.obs.bulk_labels)
     assert list(x.indexes["var"]) == list(expected.var_names)
+
+
+@pytest.mark.parametrize("part", ["data", "indices"])
+def test_a_lost_chunk_of_a_sparse_matrix_is_refused(tmp_path, part):
+    anndata.AnnData(sparse.csr_matrix(np.ones((100, 50)))).write_zarr(tmp_path / "a")
+    next(file for file in (tmp_path / "a" / "X" / part).rglob("0") if file.is_file()).unlink()
+    with pytest.raises(OSError, match=rf"X/{part} is missing"):
+        open_data(tmp_path / "a").compute()

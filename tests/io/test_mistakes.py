@@ -3,6 +3,7 @@
 import errno
 import tracemalloc
 from http.client import HTTPException
+from pathlib import Path
 
 import anndata
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 import xarray as xr
 import zarr
 
-from ppca_dask import PPCA, open_data, write_table
+from ppca_dask import PPCA, load, open_data, write_table
 from ppca_dask.engine.redaction import redact
 from ppca_dask.io.locations import hiding_credentials
 from ppca_dask.io.publishing import atomic_file
@@ -101,3 +102,30 @@ def test_data_too_wide_for_memory_is_refused_before_anything_is_allocated():
         assert tracemalloc.get_traced_memory()[1] < 10**7
     finally:
         tracemalloc.stop()
+
+
+def test_a_url_that_pathlib_has_mangled_is_refused_without_its_password(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path, x = Path("s3://ada:sesame@bucket/m.zarr"), np.eye(4)
+    for use in (PPCA(1).fit(x).save, open_data, load, lambda p: PPCA(1, checkpoint=p).fit(x)):
+        with pytest.raises(ValueError, match="s3://") as caught:
+            use(path)
+        assert "sesame" not in str(caught.value)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_private_output_stays_private_when_it_is_replaced(tmp_path):
+    table, store = tmp_path / "s.csv", tmp_path / "m.zarr"
+    table.touch(0o600)
+    store.mkdir(0o700)
+    write_table(np.ones((2, 1)), table, overwrite=True)
+    PPCA(1).fit(np.eye(4)).save(store)
+    assert [path.stat().st_mode & 0o777 for path in (table, store)] == [0o600, 0o700]
+
+
+def test_the_longest_name_is_written_and_a_longer_one_is_refused(tmp_path):
+    model = PPCA(1).fit(np.eye(4))
+    model.save(tmp_path / ("m" * 230))
+    write_table(np.ones((2, 1)), tmp_path / ("s" * 226 + ".csv"))
+    with pytest.raises(ValueError, match="too long"):
+        model.save(tmp_path / ("m" * 231))

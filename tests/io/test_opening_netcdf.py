@@ -1,12 +1,13 @@
 import pickle
 
+import h5py
 import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
 
-from ppca_dask.io.opening import open_data
+from ppca_dask import PPCA, open_data
 from tests.io.test_opening import DIMS, climate, is_bare_read
 
 PACKED = {
@@ -100,3 +101,58 @@ def test_truncated_and_foreign_files(tmp_path):
     file.write_text("a,b\n1,2\n")
     with pytest.raises(ValueError, match="not a readable NetCDF file"):
         open_data(file)
+
+
+def written(path, values, dtype, **attrs):
+    with netCDF4.Dataset(path, "w") as file:
+        file.createDimension("time", 1)
+        file.createDimension("cell", len(values))
+        variable = file.createVariable("x", dtype, ("time", "cell"))
+        variable[:] = values
+        variable.setncatts(attrs)
+    return path
+
+
+@pytest.mark.parametrize("dtype", ["i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"])
+def test_masked_entries_without_a_declared_fill_value_are_gaps(tmp_path, dtype):
+    path = written(tmp_path / "a.nc", np.ma.masked_array([1, 2, 3], [0, 1, 0]), dtype)
+    assert_array_equal(open_data(path)[0], [1, np.nan, 3])
+
+
+@pytest.mark.parametrize(
+    ("stored", "dtype", "attrs", "expected"),
+    [
+        ([0, 100, 250], "u1", {"valid_range": np.uint8([0, 100])}, [0, 100, np.nan]),
+        ([-7, 4, 8], "i2", {"valid_min": np.int16(0), "scale_factor": 0.5}, [np.nan, 2, 4]),
+        ([-999, 280, 1e20], "f4", {"valid_range": [200.0, 400]}, [np.nan, 280, np.nan]),
+        ([-99.9, 999, 5], "f8", {"valid_min": 0.0}, [np.nan, 999, 5]),
+        # Anomalies that have kept their field's range, and ranges in unpacked units.
+        ([-1.5, 0, 3], "f4", {"valid_range": [200.0, 400]}, [-1.5, 0, 3]),
+        (
+            [-9999, 999, 5],
+            "i2",
+            {"valid_range": [0, 500], "scale_factor": 0.5},
+            [np.nan, 499.5, 2.5],
+        ),
+        ([1, 2, 300], "i2", {"valid_range": "0 to 100"}, [1, 2, 300]),
+    ],
+)
+def test_valid_ranges(tmp_path, stored, dtype, attrs, expected):
+    assert_array_equal(open_data(written(tmp_path / "a.nc", stored, dtype, **attrs))[0], expected)
+
+
+def test_files_in_different_units_are_refused(tmp_path):
+    field = climate()
+    field.isel(time=slice(3)).to_netcdf(tmp_path / "a.nc")
+    field = field.isel(time=slice(3, None))
+    field["sst"].attrs["units"] = "degF"
+    field.to_netcdf(tmp_path / "b.nc")
+    with pytest.raises(ValueError, match=r"'sst' in different units.*degF"):
+        open_data(tmp_path / "*.nc")
+
+
+@pytest.mark.parametrize("opener", [netCDF4.Dataset, h5py.File])
+def test_a_variable_of_an_open_file_is_not_fitted_with_its_fill_values(tmp_path, opener):
+    climate().to_netcdf(tmp_path / "a.nc", encoding={"sst": {"_FillValue": -999.0}})
+    with opener(tmp_path / "a.nc") as file, pytest.raises(TypeError, match="open_data"):
+        PPCA(1).fit(file["sst"])

@@ -77,3 +77,16 @@ def test_real_cohorts(data_dir, store):
     contigs = group["contig_id"][:][group["variant_contig"][:]]
     assert list(dosage.variant_contig.values) == list(contigs)
     assert_array_equal(dosage.variant_position, group["variant_position"][:])
+
+
+@pytest.mark.parametrize("fill", [None, 0])
+def test_a_lost_chunk_does_not_pass_for_reference_calls(tmp_path, fill):
+    calls = np.ones((1001, 400, 2), "i1")
+    calls[-1] = 0
+    group = zarr.open_group(tmp_path, mode="w", zarr_format=2)
+    group.create_array("call_genotype", data=calls, chunks=(500, 400, 2), fill_value=fill)
+    assert not (tmp_path / "call_genotype" / "2.0.0").exists()
+    assert_array_equal(open_data(tmp_path), calls.sum(axis=2).T)
+    (tmp_path / "call_genotype" / "1.0.0").unlink()
+    with pytest.raises(OSError, match=r"1\.0\.0 of \S*call_genotype is missing"):
+        open_data(tmp_path).compute()
