@@ -17,7 +17,7 @@ from ppca_dask.engine.job import Job, Schedule, load_block, merge
 from ppca_dask.engine.loading import Place, gather
 from ppca_dask.engine.progress import Progress
 from ppca_dask.engine.strips import Strip
-from ppca_dask.engine.threads import blas_threads
+from ppca_dask.engine.threads import blas_threads, share_limit
 
 _MOST_REPEATS = 4
 
@@ -91,7 +91,7 @@ def in_order(calls: Iterable[Callable[[], Any]], threads: int, ahead: int) -> It
     if threads == 1:
         yield from (call() for call in calls)
         return
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="ppca-dask")
+    pool = _pool(threads)
     pending: deque[Future[Any]] = deque()
     try:
         for call in calls:
@@ -102,6 +102,10 @@ def in_order(calls: Iterable[Callable[[], Any]], threads: int, ahead: int) -> It
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "ppca-dask", initializer=share_limit)
 
 
 def _apart(graph: Graph, tasks: list[Task]) -> list[Callable[[], Any]] | None:
@@ -132,5 +136,5 @@ def _run_graph(graph: Graph, tasks: list[Task], in_flight: int) -> Any:
         key = ("merge", number)
         graph[key] = Task(key, merge, TaskRef(total), task.ref(), in_place=True)
         total = key
-    with ThreadPoolExecutor(in_flight, thread_name_prefix="ppca-dask") as pool:
+    with _pool(in_flight) as pool:
         return dask.threaded.get(graph, total, pool=pool)
