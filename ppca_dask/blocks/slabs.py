@@ -40,6 +40,40 @@ def column_squares(values: np.ndarray) -> np.ndarray:
     return squares
 
 
+def shifted_times(
+    raw: np.ndarray, origin: np.ndarray, vectors: np.ndarray, used: np.ndarray
+) -> np.ndarray | None:
+    """`(raw − origin) · v` for each v over the used columns, or None at the first gap there.
+
+    The shifted values never leave the cache. Their type is the origin's.
+    """
+    product, every = np.zeros((len(raw), len(vectors))), used.all()
+    with np.errstate(over="ignore", invalid="ignore"):
+        across = np.ascontiguousarray(vectors.T, origin.dtype)
+        for rows, columns, _ in _slabs(raw, False):
+            slab = np.subtract(raw[rows, columns], origin[columns], dtype=origin.dtype)
+            if not every:
+                keep_only(slab, used[columns])
+            part = slab @ across[columns]
+            if not np.isfinite(part).all():
+                return None
+            product[rows] += part
+    return product.T
+
+
+def keep_observed(guesses: np.ndarray, values: np.ndarray) -> None:
+    """Overwrite the guesses with the values that are not NaN, bit for bit and with no branch."""
+    for rows, columns, _ in _slabs(guesses, False):
+        mine, theirs = (
+            guesses[rows, columns],
+            values[rows, columns].astype(guesses.dtype, copy=False),
+        )
+        bits, known = (slab.view(f"i{slab.itemsize}") for slab in (mine, theirs))
+        bits ^= known
+        keep_only(mine, np.isnan(theirs))
+        bits ^= known
+
+
 def keep_only(values: np.ndarray, kept: np.ndarray) -> None:
     """Zero the other entries. Multiplying the bits clears NaN too, and never mispredicts."""
     bits = values.view(f"i{values.itemsize}")

@@ -27,7 +27,7 @@ from ppca_dask.engine.resources import local_threads
 from ppca_dask.engine.threads import as_task, blas_threads
 from ppca_dask.engine.tiles import tiled, too_wide_to_hold
 
-_SLAB = 2**20  # entries of an in-memory array that one thread takes at a time
+_SLAB = 2**21  # entries of an in-memory array that one thread takes at a time
 
 Summarise = Callable[[Any, np.ndarray], Any]
 """From a tile (rows × columns) and its features' table, to something that adds up."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ppca_dask.blocks.slabs import keep_only
+from ppca_dask.blocks.slabs import keep_observed, keep_only
 from ppca_dask.engine.matrix import TiledMatrix
 from ppca_dask.inference.evidence import Evidence
 from ppca_dask.inference.features import Matched
@@ -92,7 +92,9 @@ def _dense(tile: Any) -> np.ndarray:
 
 def _filled(tile: Any, posterior: packed.Solution, table: np.ndarray) -> np.ndarray:
     tile = _dense(tile)
-    return np.where(np.isnan(tile), _reconstructed(tile, posterior.vectors.T, table), tile)
+    filled = _reconstructed(tile, posterior.vectors.T, table)
+    keep_observed(filled, tile)
+    return filled
 
 
 def _variance_table(matched: Matched) -> np.ndarray:
