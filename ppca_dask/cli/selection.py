@@ -41,7 +41,9 @@ def subset(
 
 def _keep(data: Data, dim: object, positions: np.ndarray, flag: str) -> Data:
     if not positions.size:
-        raise ValueError(f"{flag} leaves nothing of the {data.sizes[dim]:,} entries along {dim!r}.")
+        raise ValueError(
+            f"{flag} leaves nothing of the {data.sizes[dim]:,} entries along {dim!r}. Widen it."
+        )
     steps = np.unique(np.diff(positions))
     if len(steps) == 1 and steps[0] > 0:
         # A slice keeps the store's chunks, where a list of positions makes Dask regroup them.

@@ -72,7 +72,10 @@ class ClusterExecutor:
         if not self._cache:
             self._block_bytes = 0
 
-    def compute(self, graph: Graph | HighLevelGraph, keys: list[Key]) -> Sequence[Future]:
+    def compute(
+        self, graph: Graph | HighLevelGraph, keys: list[Key], in_flight: int = 0
+    ) -> Sequence[Future]:
+        """The workers decide how many of the user's own tasks run at once, and can spill."""
         return self._client.get(graph, keys, sync=False)
 
     def run(self, job: Job, schedule: Schedule) -> Any:

@@ -3,67 +3,88 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from math import prod
 from typing import Any
 from uuid import uuid4
 
-import numpy as np
 from dask._task_spec import convert_legacy_graph
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Alias, DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
+from distributed.system import MEMORY_LIMIT
 
 from ppca_dask.engine import dask_arrays as da
 from ppca_dask.engine.adapters import with_our_reader
+from ppca_dask.engine.allocator import return_memory
+from ppca_dask.engine.reductions import (
+    ancestors,
+    chunk_keys,
+    find_reductions,
+    in_batches,
+    largest_chunk,
+)
 
 Graph = dict[Key, GraphNode]
 
 _DEEPEST, _WIDEST = 4, 8  # beyond these a chunk's steps are worth running side by side
+_LAZY_ROOM = MEMORY_LIMIT / 8  # a lazy result has no memory_limit
 
 
 class SourceGraph:
     """The tasks that produce some arrays' chunks."""
 
-    def __init__(self, arrays: Sequence[da.Array], spare_bytes: float) -> None:
+    def __init__(self, arrays: Sequence[da.Array], room: float) -> None:
+        """Computing the reductions may hold about `room` bytes."""
         graphs = [array.__dask_graph__() for array in arrays]
-        self.reductions: list[Key] = []
-        """Small results, such as a climatology, that depend on many chunks and serve many.
-
-        Left in the graph, they would hold every chunk in memory until they were complete.
-        """
         self.held: list[Any] = []
+        self._batches: list[list[Key]] = []
         if not all(isinstance(graph, HighLevelGraph) for graph in graphs):
             self._tasks = convert_legacy_graph({k: v for g in graphs for k, v in g.items()})
             return
         graph = _with_our_readers(HighLevelGraph.merge(*graphs))
-        largest = max(array.nbytes for array in arrays)
-        self.reductions = _reductions(graph, min(spare_bytes, largest / 4))
+        layers = find_reductions(graph, max(array.nbytes for array in arrays), room)
+        small = [key for name in layers for key in chunk_keys(graph, name)]
         keys = [key for array in arrays for key in flatten(array.__dask_keys__())]
-        self._tasks = convert_legacy_graph(dict(da.optimize(graph, keys + self.reductions)))
+        self._tasks = convert_legacy_graph(dict(da.optimize(graph, keys + small)))
+        if small:
+            nbytes = sum(array.nbytes for array in arrays)
+            self._batches = in_batches(self._tasks, small, nbytes, largest_chunk(graph), room)
 
-    def pin(self, compute: Callable[[Graph, list[Key]], Sequence[Any]], token: str) -> None:
-        """Compute the reductions once, and keep them as values or as futures."""
-        keys = self.reductions
-        graph: Graph = {}
-        self.add_tasks(graph, keys, token)
-        self.held = list(compute(graph, [self.renamed(key, token) for key in keys]))
-        for key, value in zip(keys, self.held, strict=True):
-            is_future = isinstance(value, TaskRef)
-            self._tasks[key] = Alias(key, value.key) if is_future else DataNode(key, value)
+    def pin(self, compute: Callable[[Graph, list[Key]], Sequence[Any]]) -> int:
+        """Compute the reductions, and keep them as values or futures. Return the reads taken."""
+        leaves: Counter[Key] = Counter()
+        for keys in self._batches:
+            graph: Graph = {}
+            self.add_tasks(graph, keys, token := uuid4().hex)
+            leaves.update(key for key in ancestors(self._tasks, keys) if self._is_read(key))
+            values = list(compute(graph, [self.renamed(key, token) for key in keys]))
+            self.held += values
+            for key, value in zip(keys, values, strict=True):
+                is_future = isinstance(value, TaskRef)
+                self._tasks[key] = Alias(key, value.key) if is_future else DataNode(key, value)
+            return_memory()
+        return round(leaves.total() / len(leaves)) if leaves else min(len(self._batches), 1)
+
+    def _is_read(self, key: Key) -> bool:
+        """Whether this is a task that waits for no other."""
+        task, *inputs = (self._tasks.get(k) for k in (key, *self._tasks[key].dependencies))
+        return isinstance(task, Task) and all(isinstance(node, DataNode | None) for node in inputs)
 
     def in_two_passes(self, array: da.Array) -> da.Array:
         """The array, with its chunks read once for the reductions and again after them."""
-        first, second = uuid4().hex, uuid4().hex
         graph: Graph = {}
-        self.add_tasks(graph, self.reductions, first)
-        for key in self.reductions:
-            self._tasks[key] = Alias(key, self.renamed(key, first))
+        for keys in self._batches:
+            self.add_tasks(graph, keys, first := uuid4().hex)
+            for key in keys:
+                self._tasks[key] = Alias(key, self.renamed(key, first))
+        second = uuid4().hex
         later: Graph = {}
         self.add_tasks(later, flatten(array.__dask_keys__()), second)
         # Whatever could start early waits at one gate: a scheduler would run it all, and hold it.
         gate = f"reductions-{second}"
-        results = {self.renamed(key, second) for key in self.reductions} & later.keys()
+        results = {
+            self.renamed(key, second) for keys in self._batches for key in keys
+        } & later.keys()
         graph[gate] = Task(gate, _nothing, *map(TaskRef, results))
         at_hand = results | {key for key, task in later.items() if isinstance(task, DataNode)}
         for key, task in later.items():
@@ -140,8 +161,8 @@ def streaming(array: da.Array, least_bytes: int) -> da.Array:
     graph = array.__dask_graph__()
     if not isinstance(graph, HighLevelGraph):
         return array
-    if array.nbytes > least_bytes and _reductions(graph, array.nbytes / 4):
-        return SourceGraph([array], np.inf).in_two_passes(array)
+    if array.nbytes > least_bytes and find_reductions(graph, array.nbytes, _LAZY_ROOM):
+        return SourceGraph([array], _LAZY_ROOM).in_two_passes(array)
     return da.Array(_with_our_readers(graph), array.name, array.chunks, meta=array._meta)
 
 
@@ -161,29 +182,3 @@ def _with_our_readers(graph: HighLevelGraph) -> HighLevelGraph:
         for name, layer in graph.layers.items()
     }
     return HighLevelGraph(layers, graph.dependencies)
-
-
-def _reductions(graph: HighLevelGraph, budget: float) -> list[Key]:
-    """The keys of the small layers that come after a large layer and feed another."""
-    sizes = {}
-    for name, layer in graph.layers.items():
-        if (about := layer.collection_annotations) and "shape" in about:
-            sizes[name] = prod(about["shape"]) * np.dtype(about["dtype"]).itemsize
-    large = {name for name, size in sizes.items() if not size <= budget}
-    after_large: set[str] = set()
-    waiting = list(large)
-    while waiting:
-        fresh = graph.dependents[waiting.pop()] - after_large
-        after_large |= fresh
-        waiting.extend(fresh)
-    chosen = [
-        name for name in after_large & (sizes.keys() - large) if graph.dependents[name] & large
-    ]
-    if sum(sizes[name] for name in chosen) > budget:
-        return []
-    return [
-        key
-        for name in sorted(chosen)
-        for key in graph.layers[name].get_output_keys()
-        if isinstance(key, tuple) and key[0] == name
-    ]

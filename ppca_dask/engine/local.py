@@ -16,6 +16,7 @@ from ppca_dask.engine.graphs import Graph
 from ppca_dask.engine.job import Job, Schedule, load_block, merge
 from ppca_dask.engine.loading import Place, gather
 from ppca_dask.engine.progress import Progress
+from ppca_dask.engine.reductions import ancestors
 from ppca_dask.engine.strips import Strip
 from ppca_dask.engine.threads import blas_threads, share_limit
 
@@ -38,8 +39,9 @@ class LocalExecutor:
         while self._cache and self._cached_bytes > limit:
             self._cached_bytes -= self._cache.popitem()[1].__sizeof__()
 
-    def compute(self, graph: Graph, keys: list[Key]) -> Sequence[Any]:
-        return dask.threaded.get(graph, keys, num_workers=self._threads)
+    def compute(self, graph: Graph, keys: list[Key], in_flight: int) -> Sequence[Any]:
+        with _pool(in_flight) as pool:
+            return dask.threaded.get(graph, keys, pool=pool)
 
     def run(self, job: Job, schedule: Schedule) -> Any:
         graph: Graph = {}
@@ -53,7 +55,7 @@ class LocalExecutor:
             elif schedule.scarce:
                 calls = _apart(graph, tasks)
             if calls is None:
-                return _run_graph(graph, tasks, in_flight)
+                return self.compute(graph, [_add_chain(graph, tasks)], in_flight)[0]
             results = in_order(calls, in_flight, in_flight * (1 if schedule.large_results else 2))
             total = next(results)
             for result in results:
@@ -116,19 +118,14 @@ def _apart(graph: Graph, tasks: list[Task]) -> list[Callable[[], Any]] | None:
     calls: list[Callable[[], Any]] = []
     allowed = _MOST_REPEATS * (len(graph) + len(tasks))
     for task in tasks:
-        own: Graph = {task.key: task}
-        waiting = list(task.dependencies)
-        while waiting:
-            if (key := waiting.pop()) not in own:
-                own[key] = graph[key]
-                waiting.extend(own[key].dependencies)
+        own = {task.key: task} | {key: graph[key] for key in ancestors(graph, task.dependencies)}
         if (allowed := allowed - len(own)) < 0:
             return None
         calls.append(partial(dask.get, own, task.key))
     return calls
 
 
-def _run_graph(graph: Graph, tasks: list[Task], in_flight: int) -> Any:
+def _add_chain(graph: Graph, tasks: list[Task]) -> Key:
     """Merge in a chain, which holds one running total where a tree would hold several."""
     graph.update({task.key: task for task in tasks})
     total = tasks[0].key
@@ -136,5 +133,4 @@ def _run_graph(graph: Graph, tasks: list[Task], in_flight: int) -> Any:
         key = ("merge", number)
         graph[key] = Task(key, merge, TaskRef(total), task.ref(), in_place=True)
         total = key
-    with _pool(in_flight) as pool:
-        return dask.threaded.get(graph, total, pool=pool)
+    return total

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 import zarr
+from dask.highlevelgraph import HighLevelGraph
 from scipy import sparse
 
 from ppca_dask.engine import dask_arrays as da
 from ppca_dask.engine.adapters import direct_reader
 from ppca_dask.engine.limits import MAX_FEATURES, check_geometry
 from ppca_dask.engine.reader import Box, Chunks, Reader
+from ppca_dask.engine.reductions import ROOM, find_reductions, largest_chunk
 from ppca_dask.engine.zarr_reader import ZarrReader
 
 ROWS, COLUMNS = 0, 1
@@ -72,13 +74,13 @@ class Field:
 
     @cached_property
     def upstream_chunk_bytes(self) -> float:
-        """The largest chunk of any step in its Dask graph."""
-        layers = getattr(self.data.dask, "layers", {}) if self.in_graph else {}
-        steps = [layer.collection_annotations or {} for layer in layers.values()]
-        sizes = [
-            prod(s["chunksize"]) * np.dtype(s["dtype"]).itemsize for s in steps if "dtype" in s
-        ]
-        return float(np.nanmax([0, *sizes]))
+        return largest_chunk(self.data.dask) if self.in_graph else 0
+
+    def reduction_bytes(self, memory: float) -> int:
+        """What is computed first from its Dask graph, and then held through every pass."""
+        if not (self.in_graph and isinstance(self.data.dask, HighLevelGraph)):
+            return 0
+        return sum(find_reductions(self.data.dask, self.data.nbytes, ROOM * memory).values())
 
     @property
     def density(self) -> float | None:
@@ -148,7 +150,10 @@ class TiledMatrix:
         for field in self.fields:
             shape = field.data.shape
             if not all(shape):
-                raise ValueError(f"The data has shape {shape}, and so holds nothing to fit.")
+                raise ValueError(
+                    f"The data has shape {shape}, and so holds nothing to fit. "
+                    "Check any selection that was made from it."
+                )
             if field.in_graph and not field.density and self.sizes_known:
                 check_geometry(shape, field.data.chunksize, field.data.dtype.itemsize, "The data")
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from itertools import groupby
 from typing import Any
-from uuid import uuid4
 
 from ppca_dask.blocks.block import Block
 from ppca_dask.engine.allocator import return_memory
@@ -16,6 +16,7 @@ from ppca_dask.engine.loading import Loader
 from ppca_dask.engine.local import LocalExecutor
 from ppca_dask.engine.matrix import TiledMatrix
 from ppca_dask.engine.progress import Progress
+from ppca_dask.engine.reductions import ROOM
 from ppca_dask.engine.resources import Resources
 from ppca_dask.engine.strips import Strip
 from ppca_dask.engine.threads import blas_threads
@@ -66,7 +67,7 @@ class Stream:
     def follow(self, schedule: Schedule) -> None:
         """Run by this schedule from now on, keeping the cached blocks that it can use."""
         if self._source is None:
-            self._open_graph()
+            self._open_graph(schedule.in_flight)
         old = self.schedule if self._strips else None
         if old and (old.cut, old.dtype) == (schedule.cut, schedule.dtype):
             self._executor.trim(schedule.cache_bytes)
@@ -116,9 +117,7 @@ class Stream:
             return_memory()
         return total
 
-    def _open_graph(self) -> None:
+    def _open_graph(self, in_flight: int) -> None:
         if arrays := [field.data for field in self.matrix.fields if field.in_graph]:
-            self._source = SourceGraph(arrays, self.resources.memory / 4)
-            if self._source.reductions:
-                self._source.pin(self._executor.compute, uuid4().hex)
-                self.passes += 1
+            self._source = SourceGraph(arrays, ROOM * self.resources.memory)
+            self.passes += self._source.pin(partial(self._executor.compute, in_flight=in_flight))

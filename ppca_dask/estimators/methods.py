@@ -82,7 +82,9 @@ class Methods(FittedAttributes):
         samples, matched = self._open(X)
         densities = np.asarray(per_sample.log_density(samples.matrix, matched))
         if np.isnan(densities).all():
-            raise ValueError("Nothing is observed at the model's features, so X has no score.")
+            raise ValueError(
+                "Nothing is observed at the model's features, so X has no score. Check its mask."
+            )
         return float(np.nanmean(densities))
 
     def reconstruct(self, X: Any, components: int | Sequence[int] | None = None) -> Any:

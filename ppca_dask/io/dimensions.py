@@ -22,6 +22,7 @@ def sample_dimensions(arrays: Sequence[xr.DataArray], asked: Any) -> tuple[Hasha
             raise ValueError(
                 "The variables share no dimension that could index samples: "
                 + "; ".join(f"{array.name} has {array.dims}" for array in arrays)
+                + ". Rename one, or fit them apart."
             )
         return (_default(arrays[0], shared),)
     dims = tuple(asked) if isinstance(asked, list | tuple) else (asked,)

@@ -38,7 +38,8 @@ def _for_variable(weights: Any, grid: Grid) -> Any:
         return pd.Series(weights)
     if grid.name not in weights:
         raise ValueError(
-            f"weights has entries for {list(weights)}, but none for the variable {grid.name!r}."
+            f"weights has entries for {list(weights)}, but none for the variable {grid.name!r}. "
+            "Add one: None leaves a variable unweighted."
         )
     return weights[grid.name]
 
@@ -63,7 +64,7 @@ def _on_grid(weights: Any, grid: Grid) -> np.ndarray:
     except ValueError:
         raise ValueError(
             f"weights of shape {values.shape} do not broadcast over the features, which have the "
-            f"shape {grid.shape}."
+            f"shape {grid.shape}. Reshape them, or pass a DataArray, which is matched by name."
         ) from None
 
 
@@ -86,7 +87,8 @@ def _by_label(weights: xr.DataArray, grid: Grid) -> xr.Variable:
             weights = weights.isel({dim: order})
         if weights.sizes.get(dim, size) != size:
             raise ValueError(
-                f"weights has {weights.sizes[dim]} points along {dim!r}, but the data has {size}."
+                f"weights has {weights.sizes[dim]} points along {dim!r}, but the data has {size}. "
+                "Select the same points in both."
             )
     check_positions(replace(grid, coords=coords_over(weights, weights.dims)), grid, "the weights'")
     return weights.variable.to_base_variable()

@@ -94,13 +94,19 @@ class Census:
     def check(self) -> None:
         """Refuse data that no model describes."""
         if not self.n_samples:
-            raise ValueError("Nothing is observed: every entry of the data is missing.")
+            raise ValueError(
+                "Nothing is observed: every entry of the data is missing. "
+                "Check its fill value, and any mask or selection."
+            )
         if self.n_samples == 1:
-            raise ValueError("A fit needs at least 2 samples, but only 1 sample holds any data.")
+            raise ValueError(
+                "A fit needs at least 2 samples, but only 1 sample holds any data. "
+                "Check sample_dims."
+            )
         if not np.any(_varies(self.stats) & self.fitted):
             raise ValueError(
                 "The data has no variance to analyse: every feature is constant, "
-                "is observed only once, or has zero weight."
+                "is observed only once, or has zero weight. Check the variable and sample_dims."
             )
 
 

@@ -136,7 +136,9 @@ def _labels(samples: xr.DataArray, color: Any) -> pd.Series:
         color = color.reindex_like(samples).broadcast_like(samples).transpose(*samples.dims)
     values = np.ravel(color)
     if values.size != samples.size:
-        raise ValueError(f"`color` has {values.size} labels for {samples.size} samples.")
+        raise ValueError(
+            f"`color` has {values.size} labels for {samples.size} samples. Give one for each."
+        )
     return pd.Series(values, name=getattr(color, "name", None))
 
 

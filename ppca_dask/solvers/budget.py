@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from math import ceil
 
 import numpy as np
@@ -75,9 +76,14 @@ class Budget:
         reading = max(self._reading_bytes(field, strip) for field in self.matrix.fields)
         task = cost.task + lines * cost.line + _WITH_MASK * strip + reading
         waiting = in_flight * (1 if cost.result > _LARGE_RESULT else 2)
+        tasks = in_flight * task + self._reduction_bytes
         if self.resources.client:
-            return cost.broadcast + in_flight * task + (in_flight + 4) * cost.result
-        return cost.state + in_flight * task + (waiting + 1) * cost.result
+            return cost.broadcast + tasks + (in_flight + 4) * cost.result
+        return cost.state + tasks + (waiting + 1) * cost.result
+
+    @cached_property
+    def _reduction_bytes(self) -> int:
+        return sum(field.reduction_bytes(self.resources.memory) for field in self.matrix.fields)
 
     def _reading_bytes(self, field: Field, strip: float) -> float:
         """What a task holds besides its block: the strip as read, or a chunk being decoded."""

@@ -1,0 +1,95 @@
+"""Small results inside a user's graph, such as a climatology, that many chunks make and use.
+
+Left in the graph, they would hold every chunk in memory until they were complete.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import GraphNode
+from dask.typing import Key
+
+ROOM = 1 / 4  # of the memory limit
+_FEW_GROUPS = 4  # so that a mean and a deviation always share a read
+_MOST_OVERLAP = 50  # beyond this, most of them need most of the graph, and batches gain nothing
+
+
+def find_reductions(graph: HighLevelGraph, nbytes: float, room: float) -> dict[str, int]:
+    """The small layers that come after a large layer and feed another, with their bytes.
+
+    Together they fit in the room, and in a quarter of the data's `nbytes`.
+    """
+    budget, sizes = min(room, nbytes / 4), {}
+    for name, layer in graph.layers.items():
+        if (about := layer.collection_annotations) and "shape" in about:
+            sizes[name] = prod(about["shape"]) * np.dtype(about["dtype"]).itemsize
+    large = {name for name, size in sizes.items() if not size <= budget}
+    after_large: set[str] = set()
+    waiting = list(large)
+    while waiting:
+        fresh = graph.dependents[waiting.pop()] - after_large
+        after_large |= fresh
+        waiting.extend(fresh)
+    small = sorted(after_large & (sizes.keys() - large))
+    chosen = {name: sizes[name] for name in small if graph.dependents[name] & large}
+    return chosen if sum(chosen.values()) <= budget else {}
+
+
+def chunk_keys(graph: HighLevelGraph, name: str) -> list[Key]:
+    keys = graph.layers[name].get_output_keys()
+    return sorted(key for key in keys if isinstance(key, tuple) and key[0] == name)
+
+
+def in_batches(
+    tasks: Mapping[Key, GraphNode], keys: list[Key], nbytes: float, chunk_bytes: float, room: float
+) -> list[list[Key]]:
+    """Which reductions of `nbytes` of data may share their reads, and still fit in the room.
+
+    Dask finishes one group of a groupby at a time, and meanwhile holds the other groups' parts
+    of each chunk that it reads. Groups with parts in the same chunks keep pace, and hold about a
+    chunk each. Any others may hold all their data.
+    """
+    share = nbytes / len(keys)
+    if nbytes <= room:
+        return [keys]
+    behind, allowed = {}, _MOST_OVERLAP * len(tasks)
+    for key in keys:
+        behind[key] = ancestors(tasks, [key])
+        if (allowed := allowed - len(behind[key])) < 0:
+            return [keys]
+    uses = Counter(task for found in behind.values() for task in found)
+    in_step = defaultdict(list)
+    for key in keys:
+        in_step[frozenset(task for task in behind.pop(key) if uses[task] > 1)].append(key)
+    most = max(_FEW_GROUPS, int(room // min(share, chunk_bytes)))
+    batches: list[list[Key]] = []
+    for group in in_step.values():
+        for start in range(0, len(group), most):
+            run = group[start : start + most]
+            if batches and (len(batches[-1]) + len(run)) * share <= room:
+                batches[-1] += run
+            else:
+                batches.append(run)
+    return batches
+
+
+def largest_chunk(graph: Mapping[Key, Any]) -> float:
+    """The bytes in the largest chunk of any step."""
+    steps = [layer.collection_annotations or {} for layer in getattr(graph, "layers", {}).values()]
+    sizes = [prod(s["chunksize"]) * np.dtype(s["dtype"]).itemsize for s in steps if "dtype" in s]
+    return float(np.nanmax([0, *sizes]))
+
+
+def ancestors(tasks: Mapping[Key, GraphNode], keys: Iterable[Key]) -> set[Key]:
+    """These keys and all that they depend on, as far as they are among the tasks."""
+    found: set[Key] = set()
+    waiting = list(keys)
+    while waiting:
+        if (key := waiting.pop()) not in found and key in tasks:
+            found.add(key)
+            waiting.extend(tasks[key].dependencies)
+    return found
