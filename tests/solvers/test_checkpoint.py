@@ -1,3 +1,4 @@
+import errno
 import os
 import pickle
 import signal
@@ -254,3 +255,40 @@ def test_a_path_that_cannot_be_used_is_refused(tmp_path):
         PPCA(3, checkpoint=tmp_path / "absent" / "state").fit(x)
     with pytest.raises(ValueError, match="memory:// URL"):
         PPCA(3, checkpoint="memory://state").fit(x)
+
+
+def test_a_full_disk_is_named_and_leaves_the_checkpoint_whole(finished, monkeypatch):
+    estimator, x = finished
+    before = estimator.checkpoint.read_bytes()
+
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"Cannot write the checkpoint \S*state \(No space"):
+        estimator.fit(x)
+    assert [file.read_bytes() for file in estimator.checkpoint.parent.iterdir()] == [before]
+
+
+@pytest.mark.parametrize(
+    ("gaps", "kind", "names"),
+    [
+        (0, "KrylovIterate", "errors space space.basis space.earlier space.image space.projected"),
+        (
+            0.1,
+            "EMIterate",
+            "change highest_noise run stalled steps state state.carried state.common "
+            "state.earlier_loadings_prior state.estimate state.latent_prior state.loadings_prior "
+            "state.next_latent_prior state.objective state.plain_common state.typical_noise",
+        ),
+    ],
+)
+def test_the_format_is_not_changed_by_a_renaming(tmp_path, gaps, kind, names):
+    """The arrays are named after the iterates' fields, and users keep these files."""
+    PPCA(3, solver="em", checkpoint=tmp_path / "state").fit(low_rank((200, 30), gaps))
+    with np.load(tmp_path / "state") as saved:
+        assert (saved["format"], saved["kind"]) == ("ppca-dask checkpoint 1", kind)
+        paths = [key.split(".")[1:] for key in saved if key.startswith("state.")]
+    found = {".".join(path[:depth]) for path in paths for depth in (1, 2)}
+    shared = "side objective census census.factor census.n_samples census.stats"
+    assert found == {*shared.split(), *names.split()}
