@@ -1,6 +1,9 @@
 """EM on the observed entries: for data with gaps, and for factor analysis."""
 
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +21,7 @@ from ppca_dask.solvers.sweeps import ByColumns, ByRows, Sweep
 
 DEFAULT_TOL = 1e-3
 _SMALL_ENTRIES, _SMALL_TOL = 1e5, 1e-4  # iterations on a small table cost next to nothing
+_WORTH_CHANGING = 0.05  # nats
 
 
 def solve(
@@ -41,17 +45,18 @@ def solve(
 
     if now.state.carried is None:
         now = starts.set_off(now, problem, sweep, request.max_iter)
-    while True:
-        if now.state.estimate.used.dtype == np.float32 and now.state.noise.min() < FLOAT32_NOISE:
-            raise NeedsDoublePrecision
+    climb = partial(_climb, problem, sweep, tol, request.max_iter)
+    for now in climb(now):  # noqa: B020
         checkpoint.save(now)
         stream.progress.note(now.state.objective + problem.log_jacobian, now.residual)
-        now = starts.revived(now, problem) or now
-        if now.finished(tol, request.max_iter):
-            break
-        now = advance(now, problem, sweep)
-    if moments is not None:
-        now = starts.second_opinion(now, moments, problem, tol, request.max_iter)
+    if _stopped_short(now, tol):
+        raise NeedsDoublePrecision(now.in_float64())
+    if other := starts.second_start(now, problem, moments or stream):
+        (other,) = deque(climb(other), maxlen=1)
+        if other.state.objective > now.state.objective + _WORTH_CHANGING:
+            if _stopped_short(other, tol):
+                raise NeedsDoublePrecision(other.in_float64())
+            now = other
     report = Report(
         solver="em" if moments is None else "covariance",
         converged=now.converged(tol),
@@ -70,3 +75,26 @@ def solve(
     uncertainty = uncertainty and uncertainty.turned(reduction[:-1, :-1], reduction[-1, :-1])
     census = replace(census, factor=request.scaling.factor(census.stats) * census.fitted)
     return from_parameters(*parameters, census, log_likelihood, uncertainty), report
+
+
+def _climb(
+    problem: Problem, sweep: Sweep, tol: float, max_iter: int, now: EMIterate
+) -> Iterator[EMIterate]:
+    """This iterate and every later one."""
+    while True:
+        if now.single_precision:
+            # Each entry's share of the objective is rounded in proportion to 1 / noise.
+            noise = now.state.noise[now.census.fitted]
+            if noise.min() < FLOAT32_NOISE or 1 / np.mean(1 / noise) < 10 * FLOAT32_NOISE:
+                raise NeedsDoublePrecision
+        yield now
+        if now.iterations < max_iter:
+            now = starts.revived(now, problem) or now
+        if now.finished(tol, max_iter):
+            return
+        now = advance(now, problem, sweep)
+
+
+def _stopped_short(now: EMIterate, tol: float) -> bool:
+    """Whether float32's rounding hid the gain from a step that was still large."""
+    return now.single_precision and now.stalled and now.steps[-1] > tol

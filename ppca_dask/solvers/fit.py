@@ -47,10 +47,12 @@ def fit(
     planner = Planner.of(_measured(matrix), resources, request)
     with Stream(planner.matrix, resources, progress) as stream:
         try:
-            result = _fit(stream, planner, request, checkpoint)
-        except NeedsDoublePrecision:
-            result = None  # Leave the handler first: its traceback holds the first attempt.
-        result = result or _fit(stream, replace(planner, dtype=_FLOAT64), request, checkpoint)
+            result = _fit(stream, planner, request, checkpoint, [])
+        except NeedsDoublePrecision as need:
+            # Leave the handler first: its traceback holds the first attempt.
+            result, start = None, list(need.args)
+        planner = replace(planner, dtype=_FLOAT64)
+        result = result or _fit(stream, planner, request, checkpoint, start)
     passes = stream.passes + (not matrix.sizes_known)
     return replace(result, report=replace(result.report, passes=passes))
 
@@ -78,12 +80,19 @@ def _measured(matrix: TiledMatrix) -> TiledMatrix:
     return matrix
 
 
-def _fit(stream: Stream, planner: Planner, request: Request, checkpoint: Checkpoint) -> Fit:
+def _fit(
+    stream: Stream,
+    planner: Planner,
+    request: Request,
+    checkpoint: Checkpoint,
+    start: list[EMIterate],
+) -> Fit:
+    """EM takes any `start` out of its list, so that no frame here keeps it alive."""
     first = planner.first(request)
     stream.follow(first.schedule)
     checkpoint.verify(stream)
-    # EM takes its start out of this list, so that no frame here keeps it alive.
-    start = [saved] if (saved := checkpoint.resume(EMIterate)) else []
+    if saved := checkpoint.resume(EMIterate):
+        start.append(saved)
     del saved
     if start and not _runs_on_moments(start[0], first):
         planner = replace(planner, dtype=start[0].state.estimate.used.dtype)

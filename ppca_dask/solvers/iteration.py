@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ppca_dask.maths.em_state import Problem, State, movement
+from ppca_dask.maths.em_state import Estimate, Problem, State, movement
 from ppca_dask.maths.em_step import Step
 from ppca_dask.maths.scaling import Census
 from ppca_dask.solvers.sweeps import Sweep
@@ -30,6 +30,24 @@ class EMIterate:
     """The last step, as a share of the size of the fit."""
     highest_noise: float = 0.0
     """The largest mean noise that an earlier iteration has used."""
+    earlier: int = 0
+    """Iterations before the last restart. They count against `max_iter`."""
+
+    @property
+    def iterations(self) -> int:
+        return self.earlier + len(self.steps)
+
+    @property
+    def single_precision(self) -> bool:
+        return self.state.estimate.used.dtype == np.float32
+
+    def restarted(self, state: State) -> "EMIterate":
+        return EMIterate(self.side, self.census, state, earlier=self.iterations)
+
+    def in_float64(self) -> "EMIterate":
+        rows = self.state.estimate.used.astype(np.float64)
+        state = replace(self.state, estimate=Estimate(rows, rows), carried=None, objective=-np.inf)
+        return replace(self.restarted(state), highest_noise=self.highest_noise)
 
     @property
     def residual(self) -> float:
@@ -44,7 +62,7 @@ class EMIterate:
         return self.stalled or self.residual <= tol
 
     def finished(self, tol: float, max_iter: int) -> bool:
-        return self.converged(tol) or np.isnan(self.residual) or len(self.steps) >= max_iter
+        return self.converged(tol) or np.isnan(self.residual) or self.iterations >= max_iter
 
 
 def advance(now: EMIterate, problem: Problem, sweep: Sweep) -> EMIterate:

@@ -93,4 +93,7 @@ class Spectrum:
 
 
 class NeedsDoublePrecision(Exception):
-    """The spectrum is too steep for float32 products to resolve."""
+    """The spectrum is too steep for float32 products to resolve.
+
+    Its argument, if it has one, is an iterate of EM to go on from.
+    """

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from ppca_dask.engine.matrix import ROWS
+from ppca_dask.engine.stream import Stream
 from ppca_dask.maths.em_state import Estimate, Problem, State
 from ppca_dask.maths.em_step import Step
 from ppca_dask.maths.model import FLOAT32_NOISE, NOISE_FLOOR
@@ -11,14 +13,14 @@ from ppca_dask.maths.moments import Moments
 from ppca_dask.maths.noise import Isotropic, Noise
 from ppca_dask.maths.posterior import Gaussian
 from ppca_dask.maths.subspace import leading_eigenpairs, narrow, singular_pairs, widen
+from ppca_dask.solvers import covariance
 from ppca_dask.solvers.iteration import EMIterate, advance
 from ppca_dask.solvers.request import Spectrum
-from ppca_dask.solvers.sweeps import ByRows, Sweep
+from ppca_dask.solvers.sweeps import Sweep
 
 _POOR_START = 0.2  # gaps at random move the first fit by less, unless there are few samples
 _TRIAL_ITERATIONS = 6
-_SECOND_START_FEATURES = 500  # up to here, a second start on the covariance costs little
-_WORTH_CHANGING = 0.05  # nats
+_FEW_FEATURES = 500  # up to here, their covariance costs little
 _SETTLED = 0.03  # a residual at which the noise has stopped falling
 _FALLEN = 0.5  # of its highest
 _WITHERED = 0.1  # a component's variance, against the noise
@@ -71,20 +73,20 @@ def revived(now: EMIterate, problem: Problem) -> EMIterate | None:
     axes *= np.sqrt(np.maximum(values, 1))[:, None] * np.sqrt(noise[fitted])
     loadings = widen(axes.astype(state.estimate.used.dtype), fitted)
     start = _state(loadings, coefficients[-1], noise, typical, problem.noise)
-    return EMIterate(now.side, now.census, start)
+    return now.restarted(start)
 
 
-def second_opinion(
-    fit: EMIterate, moments: Moments, problem: Problem, tol: float, max_iter: int
-) -> EMIterate:
-    """A factor analysis of the covariance, or the one from another start if that is better."""
+def second_start(fit: EMIterate, problem: Problem, source: Moments | Stream) -> EMIterate | None:
+    """For factor analysis of few features, whose first start often leads to a lower maximum."""
     census = fit.census
-    if census.n_features >= min(census.n_samples, _SECOND_START_FEATURES):
-        return fit
-    other = EMIterate(fit.side, census, _from_partial_variances(moments, problem, fit.state.q))
-    while not other.finished(tol, max_iter):
-        other = advance(other, problem, ByRows(moments))
-    return other if other.state.objective > fit.state.objective + _WORTH_CHANGING else fit
+    if problem.noise.closed_form or census.n_features >= min(census.n_samples, _FEW_FEATURES):
+        return None
+    if isinstance(source, Stream):
+        if source.side != ROWS or source.width > _FEW_FEATURES:
+            return None
+        source = covariance.accumulate(source)
+    start = _from_partial_variances(source, problem, fit.state.q, fit.state.estimate.used.dtype)
+    return EMIterate(fit.side, census, start)
 
 
 def _from_filled(spectrum: Spectrum, noise: Noise, dtype: np.dtype) -> State:
@@ -105,7 +107,7 @@ def _from_filled(spectrum: Spectrum, noise: Noise, dtype: np.dtype) -> State:
     return _state(loadings, 0, np.maximum(left, 0.1), typical, noise)
 
 
-def _from_partial_variances(moments: Moments, problem: Problem, q: int) -> State:
+def _from_partial_variances(moments: Moments, problem: Problem, q: int, dtype: np.dtype) -> State:
     """Factor analysis's usual start: each noise from what the other features leave unexplained."""
     fitted = problem.factor > 0
     factor = problem.factor[fitted] / np.sqrt(moments.n_samples)
@@ -116,7 +118,7 @@ def _from_partial_variances(moments: Moments, problem: Problem, q: int) -> State
     loadings = axes * np.sqrt(np.outer(np.maximum(values - 1, 1e-2), own))
     left = np.ones(len(fitted))
     left[fitted] = own
-    return _state(widen(loadings, fitted), 0, left, float(own.mean()), problem.noise)
+    return _state(widen(loadings.astype(dtype), fitted), 0, left, float(own.mean()), problem.noise)
 
 
 def _annealed(state: State, problem: Problem, sweep: Sweep) -> State:

@@ -277,7 +277,7 @@ def test_a_full_disk_is_named_and_leaves_the_checkpoint_whole(finished, monkeypa
         (
             0.1,
             "EMIterate",
-            "change highest_noise run stalled steps state state.carried state.common "
+            "change earlier highest_noise run stalled steps state state.carried state.common "
             "state.earlier_loadings_prior state.estimate state.latent_prior state.loadings_prior "
             "state.next_latent_prior state.objective state.plain_common state.typical_noise",
         ),

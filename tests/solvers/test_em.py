@@ -12,7 +12,7 @@ from sklearn.datasets import load_breast_cancer
 
 from ppca_dask import PPCA, FactorAnalysis, open_data
 from ppca_dask.maths.em_step import Step
-from ppca_dask.solvers import iteration, starts
+from ppca_dask.solvers import em, iteration, starts
 from tests.solvers.helpers import covariance_of, field, observed_log_likelihood, svd_fit, with_gaps
 
 MODELS = {"PPCA": PPCA, "FactorAnalysis": FactorAnalysis}
@@ -120,7 +120,8 @@ def test_no_plain_step_lowers_the_objective(estimator, prior, side, force_side, 
     x = with_gaps(field(40, 25, rank=6), np.linspace(0.02, 0.8, 25))
     with pytest.warns(match="did not converge"):
         estimator(3, prior=prior, tol=0, max_iter=15).fit(x)
-    assert len(gains) == 16
+    climbs = 2 if (estimator, side) == (FactorAnalysis, 0) else 1
+    assert len(gains) == 16 * climbs
     assert min(gains) > 0
 
 
@@ -296,3 +297,52 @@ def test_small_components_survive_beside_large_ones(case, gaps, prior):
     model = PPCA(q, prior=prior).fit(x)
     np.testing.assert_allclose(model.explained_variance_, values, rtol=0.01 + gaps)
     assert model.noise_variance_ == pytest.approx(noise, rel=0.01 + gaps / 2)
+
+
+@pytest.mark.parametrize("estimator", [PPCA, FactorAnalysis])
+@pytest.mark.parametrize("noise", [0.03, 0.1, 0.2])
+def test_float32_does_not_end_the_climb_early(noise, estimator):
+    rng = np.random.default_rng(1)
+    signal = rng.normal(size=(4000, 5)) * [2, 1, 0.5, 0.3, 0.2] @ rng.normal(size=(5, 200))
+    x = with_gaps(signal + noise * rng.normal(size=signal.shape) + 280, 0.2).astype(np.float32)
+    single, double = (estimator(6).fit(x.astype(dtype)) for dtype in ("float32", "float64"))
+    error = abs(single.explained_variance_ / double.explained_variance_ - 1)
+    assert error[:5].max() < 1e-4
+    assert error[5] < 0.02, "the sixth lies among the noise's own eigenvalues"
+    assert single.log_likelihood_ == pytest.approx(double.log_likelihood_, abs=1e-4 * x.size)
+
+
+@pytest.mark.parametrize("q", [3, 4, 7])
+def test_one_gap_or_streaming_does_not_send_factor_analysis_to_a_lower_maximum(q):
+    x = load_breast_cancer().data
+    complete, streamed = FactorAnalysis(q).fit(x), FactorAnalysis(q, solver="em").fit(x)
+    assert streamed.log_likelihood_ == pytest.approx(complete.log_likelihood_, abs=0.5)
+    x[0, 0] = np.nan
+    reachable = observed_log_likelihood(x / x[1:].std(axis=0), *standardised(complete, x))
+    found = observed_log_likelihood(
+        x / x[1:].std(axis=0), *standardised(FactorAnalysis(q).fit(x), x)
+    )
+    assert found > reachable - 0.5
+
+
+def standardised(model, x):
+    deviation = x[1:].std(axis=0)
+    return model.mean_ / deviation, covariance_of(model) / np.outer(deviation, deviation)
+
+
+def test_a_restart_does_not_renew_max_iter(monkeypatch):
+    steps, advance = [], em.advance
+    monkeypatch.setattr(em, "advance", lambda *arguments: steps.append(1) or advance(*arguments))
+    monkeypatch.setattr(starts, "_POOR_START", np.inf)
+    monkeypatch.setattr(
+        starts, "revived", lambda now, _: now.iterations == 3 and now.restarted(now.state)
+    )
+    with pytest.warns(match="did not converge"):
+        model = PPCA(3, tol=0, max_iter=8).fit(with_gaps(field(40, 25), 0.5))
+    assert (len(steps), model.n_iter_) == (7, 5)
+
+
+def test_extended_precision_is_imputed_in_float64():
+    x = with_gaps(field(30, 5), 0.1)
+    model = PPCA(2).fit(x)
+    np.testing.assert_allclose(model.impute(x.astype(np.longdouble), True), model.impute(x, True))
