@@ -163,7 +163,8 @@ class ZarrReader(Reader):
     def _incomplete(self, key: str) -> OSError:
         return OSError(
             f"Chunk {key} of {self.name} is missing, so the store is incomplete. "
-            "Copy or write it again."
+            "Copy or write it again; "
+            "if the chunk really is all zeros, with write_empty_chunks=True."
         )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from ppca_dask.blocks.slabs import keep_observed, keep_only
-from ppca_dask.engine.matrix import TiledMatrix
+from ppca_dask.engine.matrix import TiledMatrix, fits_float32
 from ppca_dask.inference.evidence import Evidence
 from ppca_dask.inference.features import Matched
 from ppca_dask.inference.samples import classical_evidence, classical_solution, latent_evidence
@@ -75,7 +75,7 @@ def _dtypes(matrix: TiledMatrix) -> list[np.dtype]:
 
 
 def _result_type(dtype: np.dtype) -> np.dtype:
-    return np.result_type(dtype, np.float32)
+    return np.dtype(np.float32 if fits_float32(dtype) else np.float64)
 
 
 def _reconstructed(tile: Any, scores: np.ndarray, table: np.ndarray) -> np.ndarray:

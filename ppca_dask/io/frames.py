@@ -23,7 +23,14 @@ def column_labels(x: Any) -> tuple[Hashable, ...] | None:
 
 
 def plain_columns(index: pd.Index) -> tuple[Hashable, ...]:
-    return tuple(index.tolist() if index.dtype.kind in "iuf" else map(str, index))
+    return tuple(
+        index.tolist() if index.dtype.kind in "iuf" and not index.hasnans else map(str, index)
+    )
+
+
+def merely_numbered(labels: pd.Index, others: pd.Index) -> bool:
+    """Whether these are 0, 1, 2, …, and the others are not the same in some order."""
+    return labels.equals(pd.RangeIndex(len(labels))) and set(labels) != set(others)
 
 
 def named_components(x: Any) -> np.ndarray | None:

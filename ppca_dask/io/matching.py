@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from ppca_dask.inference.features import Match
-from ppca_dask.io.frames import plain_columns
+from ppca_dask.io.frames import merely_numbered, plain_columns
 from ppca_dask.io.geography import geographic
 from ppca_dask.io.layout import Grid, Layout
 from ppca_dask.io.store_encoding import plain_labels
@@ -114,8 +114,7 @@ def _match_columns(fitted: Layout, new: Layout) -> Match | None:
     if among is None or wanted is None or min(len(among), len(wanted)) < fitted.width:
         return None
     among, wanted = (pd.Index(plain_columns(labels)) for labels in (among, wanted))
-    numbered = any(labels.equals(pd.RangeIndex(len(labels))) for labels in (among, wanted))
-    if wanted.equals(among) or (numbered and set(wanted) != set(among)):
+    if wanted.equals(among) or merely_numbered(among, wanted) or merely_numbered(wanted, among):
         return None
     return Match(_once_each(locate(wanted, among, "columns", "the model's"), "columns"))
 

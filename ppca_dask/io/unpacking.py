@@ -41,11 +41,14 @@ class _ValidRange:
             *(_numbers(attrs, "valid_min") or [-np.inf]),
             *(_numbers(attrs, "valid_max") or [np.inf]),
         ]
-        packing = _packing(attrs)
-        sure = all(given.kind != "f" and (given == dtype or packing == (1, 0)) for given in types)
+        integers = dtype.kind != "f" and all(given.kind != "f" for given in types)
+        if integers and (true := _true_integers(dtype, attrs)).kind == "u" and true != dtype:
+            ends = [end % 2 ** (8 * dtype.itemsize) if np.isfinite(end) else end for end in ends]
         if len(ends) != 2 or not ends[0] < ends[1]:
             return None
-        return cls(ends[0], ends[1], packing, sure and dtype.kind != "f")
+        packing = _packing(attrs)
+        sure = integers and (set(types) == {dtype} or _in_stored_units(ends, dtype, *packing))
+        return cls(ends[0], ends[1], packing, sure)
 
     def excludes(self, stored: np.ndarray) -> np.ndarray:
         outside = (stored < self.low) | (stored > self.high)
@@ -55,6 +58,13 @@ class _ValidRange:
             coded = np.isin(size.clip(max=_HUGE).astype(np.float32), _CODES) | (size >= _HUGE)
             outside[outside] = coded & ((values < self.low) | (values > self.high))
         return outside
+
+
+def _in_stored_units(ends: list[Any], dtype: np.dtype[Any], scale: float, offset: float) -> bool:
+    """Whether unpacking leaves the ends as they are, or could come nowhere near one of them."""
+    finite = np.array([end for end in ends if np.isfinite(end)], np.float64)
+    reach = abs(scale) * 2.0 ** (8 * dtype.itemsize + 1)
+    return bool(np.all(finite * scale + offset == finite) or np.any(abs(finite - offset) > reach))
 
 
 class UnpackingReader(Reader):

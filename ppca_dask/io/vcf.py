@@ -1,6 +1,6 @@
 """Open VCF Zarr, as bio2zarr and sgkit write it, as labelled dosages."""
 
-from math import inf
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from ppca_dask.io.zarr_nodes import find_node
 GENOTYPES = "call_genotype"
 _NAMES = ["dosage", GENOTYPES]
 # An absent chunk would read as all reference, which no real cohort is for this long.
-_MOST_REFERENCE_ALLELES = 200_000
+_MOST_REFERENCE_SITES, _MOST_REFERENCE_ALLELES = 200, 200_000
 
 
 def is_vcf(group: zarr.Group) -> bool:
@@ -39,7 +39,10 @@ def open_vcf(group: zarr.Group, wanted: Wanted, name: str) -> xr.Dataset:
             f"{GENOTYPES} of {name} must hold integers of shape (variants, samples, ploidy), but "
             f"it holds {calls.dtype} of shape {calls.shape}. Convert the VCF again."
         )
-    most_absent = inf if calls.fill_value else _MOST_REFERENCE_ALLELES
+    most_absent: float = max(
+        _MOST_REFERENCE_ALLELES, _MOST_REFERENCE_SITES * prod(calls.chunks[1:])
+    )
+    most_absent = inf if calls.fill_value else most_absent
     reader = DosageReader(ZarrReader(calls, most_absent=most_absent))
     samples, variants = reader.shape
     coords: dict[str, Any] = {

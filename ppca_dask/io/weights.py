@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from ppca_dask.io.arrays import require_real
-from ppca_dask.io.frames import plain_columns
+from ppca_dask.io.frames import merely_numbered, plain_columns
 from ppca_dask.io.geography import root_cosine
 from ppca_dask.io.layout import Grid, Layout, coords_over
 from ppca_dask.io.matching import check_positions, locate, order_along
@@ -48,7 +48,9 @@ def _on_grid(weights: Any, grid: Grid) -> np.ndarray:
     sizes = dict(zip(grid.dims, grid.shape, strict=False))
     if weights is None:
         return np.ones(grid.shape)
-    if isinstance(weights, pd.Series) and not isinstance(weights.index, pd.RangeIndex):
+    if isinstance(weights, xr.DataArray) and weights.ndim == 1 and grid.columns is not None:
+        weights = weights.to_series()
+    if isinstance(weights, pd.Series):
         weights = _in_order(weights, grid)
     if isinstance(weights, str):
         if weights != "coslat":
@@ -70,7 +72,7 @@ def _on_grid(weights: Any, grid: Grid) -> np.ndarray:
 
 def _in_order(weights: pd.Series, grid: Grid) -> pd.Series:
     """In the order of the features' own labels, if they have one list of them."""
-    if (labels := grid.labels) is None:
+    if (labels := grid.labels) is None or merely_numbered(weights.index, labels):
         return weights
     index = weights.index if grid.columns is None else pd.Index(plain_columns(weights.index))
     return weights.iloc[locate(labels, index, labels.name, "the weights'")]

@@ -14,9 +14,10 @@ X = field(60, 6, rank=2)
 WEIGHTS = np.arange(1.0, 7)
 COLUMNS = {
     "default": pd.RangeIndex(6),
-    "integers": pd.Index(range(400, 406)),
+    "integers": pd.RangeIndex(400, 406),
     "floats": pd.Index(np.linspace(0.1, 0.6, 6)),
     "levels": pd.MultiIndex.from_product([["u", "v"], [1, 2, 3]]),
+    "gappy": pd.Index([1, 2, None, 4, 5, 6], "Int64"),
     "dates": pd.date_range("2000", periods=6),
 }
 TEXT = pd.DataFrame(X, [f"s{i}" for i in range(60)], list("abcdef"))
@@ -25,7 +26,7 @@ TEXT = pd.DataFrame(X, [f"s{i}" for i in range(60)], list("abcdef"))
 @pytest.mark.parametrize("kind", COLUMNS)
 def test_columns_of_any_type_are_matched(kind, tmp_path):
     frame = pd.DataFrame(X, columns=COLUMNS[kind])
-    weights = pd.Series(WEIGHTS, frame.columns).iloc[[3, 1, 0, 5, 4, 2]]
+    weights = pd.Series(WEIGHTS, frame.columns).iloc[::-1]
     PPCA(2, weights=weights).fit(frame).save(tmp_path / "m")
     model = load(tmp_path / "m")
     assert_allclose(model.explained_variance_, svd_fit(X * WEIGHTS, 2)[0])
@@ -53,6 +54,13 @@ def test_other_names_are_refused_but_plain_numbering_goes_by_position():
     with pytest.raises(ValueError, match="the data has 'z'"):
         model.transform(TEXT.rename(columns={"a": "z"}))
     assert_allclose(model.transform(pd.DataFrame(X)), model.transform(X))
+
+
+def test_a_dataarray_of_weights_is_matched_to_columns():
+    weights = xr.DataArray(WEIGHTS, {"name": list("abcdef")})[::-1]
+    assert_allclose(
+        PPCA(2, weights=weights).fit(TEXT).explained_variance_, svd_fit(X * WEIGHTS, 2)[0]
+    )
 
 
 def test_weights_at_other_latitudes_are_refused():

@@ -126,6 +126,14 @@ def test_masked_entries_without_a_declared_fill_value_are_gaps(tmp_path, dtype):
         ([-7, 4, 8], "i2", {"valid_min": np.int16(0), "scale_factor": 0.5}, [np.nan, 2, 4]),
         ([-999, 280, 1e20], "f4", {"valid_range": [200.0, 400]}, [np.nan, 280, np.nan]),
         ([-99.9, 999, 5], "f8", {"valid_min": 0.0}, [np.nan, 999, 5]),
+        (
+            [5, 100, 250],
+            "u1",
+            {"valid_range": [0, 100], "scale_factor": 0.125},
+            [0.625, 12.5, np.nan],
+        ),
+        ([-7, 4, 8], "i2", {"valid_min": 0, "scale_factor": 0.5}, [np.nan, 2, 4]),
+        ([1, -6, -1], "i2", {"valid_max": np.int16(-6), "_Unsigned": "true"}, [1, 65530, np.nan]),
         # Anomalies that have kept their field's range, and ranges in unpacked units.
         ([-1.5, 0, 3], "f4", {"valid_range": [200.0, 400]}, [-1.5, 0, 3]),
         (
@@ -138,7 +146,10 @@ def test_masked_entries_without_a_declared_fill_value_are_gaps(tmp_path, dtype):
     ],
 )
 def test_valid_ranges(tmp_path, stored, dtype, attrs, expected):
-    assert_array_equal(open_data(written(tmp_path / "a.nc", stored, dtype, **attrs))[0], expected)
+    path = written(tmp_path / "a.nc", stored, dtype, **attrs)
+    xr.load_dataset(path, decode_cf=False).to_zarr(tmp_path / "a.zarr")
+    for source in (path, tmp_path / "a.zarr"):
+        assert_array_equal(open_data(source)[0], expected)
 
 
 def test_files_in_different_units_are_refused(tmp_path):

@@ -90,3 +90,11 @@ def test_a_lost_chunk_does_not_pass_for_reference_calls(tmp_path, fill):
     (tmp_path / "call_genotype" / "1.0.0").unlink()
     with pytest.raises(OSError, match=r"1\.0\.0 of \S*call_genotype is missing"):
         open_data(tmp_path).compute()
+
+
+def test_a_few_rare_variants_may_leave_a_chunk_unwritten(tmp_path):
+    calls = np.zeros((12, 20_000, 2), "i1")
+    calls[:, 5, 0] = 1
+    group = zarr.open_group(tmp_path, mode="w", zarr_format=2)
+    group.create_array("call_genotype", data=calls, chunks=(1000, 10_000, 2))
+    assert_array_equal(open_data(tmp_path), calls.sum(axis=2).T)
