@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from itertools import chain
+from math import inf
 from typing import Any
 from uuid import uuid4
 
@@ -33,8 +35,8 @@ _LAZY_ROOM = MEMORY_LIMIT / 8  # a lazy result has no memory_limit
 class SourceGraph:
     """The tasks that produce some arrays' chunks."""
 
-    def __init__(self, arrays: Sequence[da.Array], room: float) -> None:
-        """Computing the reductions may hold about `room` bytes."""
+    def __init__(self, arrays: Sequence[da.Array], largest: float, room: float) -> None:
+        """The reductions may come to `largest` bytes, and computing them may hold about `room`."""
         graphs = [array.__dask_graph__() for array in arrays]
         self.held: list[Any] = []
         self._batches: list[list[Key]] = []
@@ -42,7 +44,7 @@ class SourceGraph:
             self._tasks = convert_legacy_graph({k: v for g in graphs for k, v in g.items()})
             return
         graph = _with_our_readers(HighLevelGraph.merge(*graphs))
-        layers = find_reductions(graph, max(array.nbytes for array in arrays), room)
+        layers = find_reductions(graph, max(array.nbytes for array in arrays), largest)
         small = [key for name in layers for key in chunk_keys(graph, name)]
         keys = [key for array in arrays for key in flatten(array.__dask_keys__())]
         self._tasks = convert_legacy_graph(dict(da.optimize(graph, keys + small)))
@@ -82,9 +84,7 @@ class SourceGraph:
         self.add_tasks(later, flatten(array.__dask_keys__()), second)
         # Whatever could start early waits at one gate: a scheduler would run it all, and hold it.
         gate = f"reductions-{second}"
-        results = {
-            self.renamed(key, second) for keys in self._batches for key in keys
-        } & later.keys()
+        results = {self.renamed(key, second) for key in chain(*self._batches)} & later.keys()
         graph[gate] = Task(gate, _nothing, *map(TaskRef, results))
         at_hand = results | {key for key, task in later.items() if isinstance(task, DataNode)}
         for key, task in later.items():
@@ -161,8 +161,8 @@ def streaming(array: da.Array, least_bytes: int) -> da.Array:
     graph = array.__dask_graph__()
     if not isinstance(graph, HighLevelGraph):
         return array
-    if array.nbytes > least_bytes and find_reductions(graph, array.nbytes, _LAZY_ROOM):
-        return SourceGraph([array], _LAZY_ROOM).in_two_passes(array)
+    if array.nbytes > least_bytes and find_reductions(graph, array.nbytes, inf):
+        return SourceGraph([array], inf, _LAZY_ROOM).in_two_passes(array)
     return da.Array(_with_our_readers(graph), array.name, array.chunks, meta=array._meta)
 
 

@@ -119,5 +119,6 @@ class Stream:
 
     def _open_graph(self, in_flight: int) -> None:
         if arrays := [field.data for field in self.matrix.fields if field.in_graph]:
-            self._source = SourceGraph(arrays, ROOM * self.resources.memory)
+            room = ROOM * self.resources.memory
+            self._source = SourceGraph(arrays, room, room)
             self.passes += self._source.pin(partial(self._executor.compute, in_flight=in_flight))
