@@ -54,11 +54,18 @@ def time_fit_and_iteration(workers, tall, gappy):
     from sklearn.exceptions import ConvergenceWarning
 
     from ppca_dask import PPCA, open_data
-    from ppca_dask.engine.progress import Progress
+    from ppca_dask.solvers.checkpoint import Checkpoint
+    from ppca_dask.solvers.iteration import EMIterate
 
-    # Each iteration ends by noting its objective, whether or not progress is shown.
+    # Each iteration ends by offering its state to the checkpoint. Only those in float32 are
+    # timed: with tol=0, the fit goes on in float64 once rounding stalls it.
     ends = []
-    Progress.note = lambda *_: ends.append(time.perf_counter())
+
+    def note_the_time(_, state):
+        if isinstance(state, EMIterate) and state.single_precision:
+            ends.append(time.perf_counter())
+
+    Checkpoint.save = note_the_time
     warnings.simplefilter("ignore", ConvergenceWarning)
     with _scheduler(workers):
         _warm_up()
