@@ -137,7 +137,7 @@ class Step:
             intercept -= lever * weight
             constant += weight * (spread.variance + np.einsum("qb,qb->b", lever, spread.centre))
             second += packed.unpack(spread.loadings @ weight)
-            entropy = spread.log_det + np.log(2 * np.pi * np.e * spread.variance)
+            entropy = spread.log_det + np.log(2 * np.pi * spread.variance) + 1
             log_density += weight @ entropy / 2
         both = np.concatenate([used[:-1], old.used[:-1, where]])
         step, stride = (estimate.plain - before[:, where] for before in (old.used, old.plain))

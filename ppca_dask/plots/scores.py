@@ -133,6 +133,7 @@ def _labels(samples: xr.DataArray, color: Any) -> pd.Series:
             )
         return color.reindex(names)
     if isinstance(color, xr.DataArray):
+        color = color.copy(data=np.asarray(color))  # xarray cannot reindex pandas' own text type.
         color = color.reindex_like(samples).broadcast_like(samples).transpose(*samples.dims)
     values = np.ravel(color)
     if values.size != samples.size:
