@@ -1,10 +1,12 @@
 import functools
 import http.server
 import json
+import os
 import pickle
 import shutil
+import subprocess
+import sys
 import threading
-import time
 
 import numpy as np
 import pandas as pd
@@ -226,22 +228,39 @@ def test_mistakes_are_named_and_create_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+CAPPED = """
+import resource, sys
+resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+from ppca_dask.cli import main
+sys.exit(main())
+"""
+
+
 def edit(file, **changes):
     file.write_text(json.dumps({**json.loads(file.read_text()), **changes}))
 
 
 @pytest.mark.parametrize(
     ("length", "step", "complaint"),
-    [(10**15, 6, "claims the shape"), (10**9, 6, "chunks"), (10**9, 10**6, "labels")],
+    [
+        (10**15, 6, "claims the shape"),
+        (10**9, 6, "chunks"),
+        (10**9, 10**6, "labels"),
+        (10**9, 10**9, "chunks of shape"),
+    ],
 )
 def test_absurd_metadata_is_refused_before_labels_load(tmp_path, length, step, complaint):
     climate().to_zarr(tmp_path, zarr_format=2)
     edit(tmp_path / "sst/.zarray", shape=[length, 3, 4], chunks=[step, 3, 4])
     edit(tmp_path / "time/.zarray", shape=[length], chunks=[step])
-    start = time.perf_counter()
-    with pytest.raises(ValueError, match=complaint):
-        open_data(tmp_path)
-    assert time.perf_counter() - start < 2
+    command = [sys.executable, "-c", CAPPED, "plan", tmp_path]
+    one_thread = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    done = subprocess.run(command, capture_output=True, text=True, env=one_thread)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 1
+    assert complaint in line
+    assert "limit" in line
 
 
 def test_damaged_stores_are_named(tmp_path):

@@ -283,8 +283,9 @@ def test_a_full_disk_is_named_and_leaves_the_checkpoint_whole(finished, monkeypa
         ),
     ],
 )
-def test_the_format_is_not_changed_by_a_renaming(tmp_path, gaps, kind, names):
+def test_the_format_is_not_changed_by_a_renaming(tmp_path, monkeypatch, gaps, kind, names):
     """The arrays are named after the iterates' fields, and users keep these files."""
+    monkeypatch.setattr("ppca_dask.solvers.checkpoint._REST", 0)
     PPCA(3, solver="em", checkpoint=tmp_path / "state").fit(low_rank((200, 30), gaps))
     with np.load(tmp_path / "state") as saved:
         assert (saved["format"], saved["kind"]) == ("ppca-dask checkpoint 1", kind)
