@@ -50,8 +50,8 @@ def in_batches(
     """Which reductions of `nbytes` of data may share their reads, and still fit in the room.
 
     Dask finishes one group of a groupby at a time, and meanwhile holds the other groups' parts
-    of each chunk that it reads. Groups with parts in the same chunks keep pace, and hold about a
-    chunk each. Any others may hold all their data.
+    of each chunk that it reads. Groups with parts in the same chunks keep pace, and each hold
+    about a chunk twice: in parts, and joined. Any others may hold all their data.
     """
     share = nbytes / len(keys)
     if nbytes <= room:
@@ -65,7 +65,7 @@ def in_batches(
     in_step = defaultdict(list)
     for key in keys:
         in_step[frozenset(task for task in behind.pop(key) if uses[task] > 1)].append(key)
-    most = max(_FEW_GROUPS, int(room // min(share, chunk_bytes)))
+    most = max(_FEW_GROUPS, int(room // (2 * min(share, chunk_bytes))))
     batches: list[list[Key]] = []
     for group in in_step.values():
         for start in range(0, len(group), most):
