@@ -89,11 +89,12 @@ class Budget:
         """What a task holds besides its block: the strip as read, or a chunk being decoded."""
         if not field.in_graph:
             return max(strip, 2 * field.chunk_bytes)
+        # A chunk that others are cut from is held as stored and as decoded, beside the one before,
+        # which Zarr's own thread may not have let go. A very large one is the user's own array.
+        upstream = 3 * min(field.upstream_chunk_bytes, self.resources.memory / 8)
         if strip <= field.chunk_bytes:
-            return 3 * field.chunk_bytes
-        # Chunks are held while they are joined, and so are those that they were cut from.
-        # A very large one is the user's own array, wrapped whole.
-        return 2 * strip + 2 * min(field.upstream_chunk_bytes, self.resources.memory / 8)
+            return max(3 * field.chunk_bytes, upstream)
+        return 2 * strip + upstream
 
     def _client_bytes(self, cost: Cost) -> float:
         return max(cost.client, self.size.model_bytes)
