@@ -55,7 +55,7 @@ def time_fit_and_iteration(workers, tall, gappy):
 
     from ppca_dask import PPCA, open_data
     from ppca_dask.solvers.checkpoint import Checkpoint
-    from ppca_dask.solvers.iteration import EMIterate
+    from ppca_dask.solvers.em.iteration import EMIterate
 
     # Each iteration ends by offering its state to the checkpoint. Only those in float32 are
     # timed: with tol=0, the fit goes on in float64 once rounding stalls it.

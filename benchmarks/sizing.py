@@ -26,10 +26,10 @@ PROJECTED = {
 def _planner(x, resources):
     from ppca_dask import PPCA
     from ppca_dask.estimators.parameters import make_request
-    from ppca_dask.io.samples import Samples
-    from ppca_dask.io.weights import feature_weights
+    from ppca_dask.inputs.samples import Samples
+    from ppca_dask.labels.weights import feature_weights
     from ppca_dask.maths.noise import Isotropic
-    from ppca_dask.solvers.planner import Planner
+    from ppca_dask.solvers.planning.planner import Planner
 
     samples = Samples.to_fit(x, None)
     weights = feature_weights(None, samples.layout)

@@ -7,9 +7,9 @@ if TYPE_CHECKING:
     from ppca_dask.estimators.factor_analysis import FactorAnalysis
     from ppca_dask.estimators.loading import load
     from ppca_dask.estimators.ppca import PPCA
-    from ppca_dask.io.opening import open_data
-    from ppca_dask.io.plink import write_plink
-    from ppca_dask.io.tables import write_table
+    from ppca_dask.outputs.plink import write_plink
+    from ppca_dask.outputs.tables import write_table
+    from ppca_dask.sources.opening import open_data
 
 __all__ = ["PPCA", "FactorAnalysis", "load", "open_data", "write_plink", "write_table"]
 
@@ -18,9 +18,9 @@ _HOMES = {
     "PPCA": "estimators.ppca",
     "FactorAnalysis": "estimators.factor_analysis",
     "load": "estimators.loading",
-    "open_data": "io.opening",
-    "write_plink": "io.plink",
-    "write_table": "io.tables",
+    "open_data": "sources.opening",
+    "write_plink": "outputs.plink",
+    "write_table": "outputs.tables",
 }
 
 

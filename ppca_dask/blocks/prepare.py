@@ -16,7 +16,12 @@ _SMALLEST_VALUE, _LARGEST_SQUARES = 1e-12, 1e30
 
 
 def prepare(
-    raw: Any, columns: np.ndarray, dtype: np.dtype, origin: np.ndarray | None = None
+    raw: Any,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    dtype: np.dtype,
+    origin: np.ndarray | None = None,
+    weights: np.ndarray | None = None,
 ) -> Block:
     """Prepare rows × columns of raw values, in which NaN means missing.
 

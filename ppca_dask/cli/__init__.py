@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from ppca_dask.cli.parser import PROGRAM, parse
-from ppca_dask.engine.redaction import redact
+from ppca_dask.storage.redaction import redact
 
 FAILED = 1
 INTERRUPTED = 130

@@ -12,8 +12,8 @@ import dask
 from distributed import Client, progress
 from tqdm.dask import TqdmCallback
 
-from ppca_dask.engine.redaction import redact
 from ppca_dask.engine.resources import active_client
+from ppca_dask.storage.redaction import redact
 
 
 def say(args: Namespace, text: str) -> None:

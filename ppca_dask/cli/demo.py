@@ -11,7 +11,7 @@ from ppca_dask import PPCA, open_data
 from ppca_dask.cli.cluster import cluster
 from ppca_dask.cli.console import progress_bar, say, wants_progress
 from ppca_dask.cli.synthetic import NOISE_VARIANCE, SIGNAL_VARIANCES, synthetic_field, true_patterns
-from ppca_dask.io.stores import write_store
+from ppca_dask.outputs.stores import write_store
 from ppca_dask.text import component_name
 
 MEMORY_LIMIT = "50MB"

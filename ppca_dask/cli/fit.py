@@ -6,7 +6,7 @@ from ppca_dask.cli import outputs
 from ppca_dask.cli.cluster import cluster
 from ppca_dask.cli.console import say
 from ppca_dask.cli.inputs import model_and_data, options_for
-from ppca_dask.io.outputs import check_file, check_output
+from ppca_dask.storage.targets import check_file, check_output
 
 
 def run(args: Namespace) -> None:

@@ -9,8 +9,8 @@ from ppca_dask.cli.cluster import cluster
 from ppca_dask.cli.console import progress_bar, say
 from ppca_dask.cli.inputs import new_data, saved_model
 from ppca_dask.cli.outputs import store_rules
-from ppca_dask.io.outputs import check_output
-from ppca_dask.io.stores import write_store
+from ppca_dask.outputs.stores import write_store
+from ppca_dask.storage.targets import check_output
 
 
 def run(args: Namespace) -> None:

@@ -12,7 +12,7 @@ import xarray as xr
 from ppca_dask import PPCA, FactorAnalysis, load, open_data
 from ppca_dask.cli.console import wants_progress
 from ppca_dask.cli.selection import subset
-from ppca_dask.io.locations import is_url
+from ppca_dask.storage.locations import is_url
 
 Model: TypeAlias = PPCA | FactorAnalysis
 Data = xr.DataArray | xr.Dataset

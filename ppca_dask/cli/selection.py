@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppca_dask.io.store_encoding import plain_labels
+from ppca_dask.labels.plain import plain_labels
 
 Data = TypeVar("Data", xr.DataArray, xr.Dataset)
 

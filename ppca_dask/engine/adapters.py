@@ -8,10 +8,11 @@ import zarr
 from dask.highlevelgraph import HighLevelGraph
 
 from ppca_dask.engine import dask_arrays as da
-from ppca_dask.engine.reader import READ_PREFIX, Box, Chunks, Reader
-from ppca_dask.engine.zarr_reader import ZarrReader
+from ppca_dask.engine.stored import reader_of
+from ppca_dask.storage.reader import Box, Chunks, Reader
+from ppca_dask.storage.zarr.reader import ZarrReader
 
-_PLAIN_READS = (READ_PREFIX, "from-zarr", "open_dataset")
+_PLAIN_READS = ("from-zarr", "open_dataset")
 
 
 class _Sliced(Reader):
@@ -53,6 +54,8 @@ def read_only(values: Any) -> Any:
 
 def direct_reader(array: da.Array) -> Reader | None:
     """A Reader for a Dask array that does nothing but read a store."""
+    if (ours := reader_of(array)) is not None:
+        return ours
     if not array.name.startswith(_PLAIN_READS):
         return None
     graph = array.__dask_graph__()

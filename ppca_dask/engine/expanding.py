@@ -9,10 +9,10 @@ from uuid import uuid4
 import numpy as np
 
 from ppca_dask.engine import dask_arrays as da
-from ppca_dask.engine.chunk_grid import TARGET_CHUNK_BYTES
 from ppca_dask.engine.local import in_order
 from ppca_dask.engine.resources import local_threads
 from ppca_dask.engine.threads import as_task
+from ppca_dask.storage.chunk_grid import TARGET_CHUNK_BYTES
 
 _SLAB = 2**18
 

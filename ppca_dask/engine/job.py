@@ -11,7 +11,7 @@ import numpy as np
 from ppca_dask.blocks.block import Block
 from ppca_dask.blocks.prepare import prepare
 from ppca_dask.engine.loading import Loader, Place, gather
-from ppca_dask.engine.matrix import COLUMNS
+from ppca_dask.engine.matrix import COLUMNS, ROWS
 from ppca_dask.engine.strips import Cut, Strip
 
 
@@ -50,7 +50,11 @@ class Job:
 
 
 def load_block(place: Place, dtype: np.dtype, *arguments: Any) -> Block:
-    return prepare(gather(*arguments), place.numbers(COLUMNS), dtype)
+    values, rows, weights = gather(*arguments), place.numbers(ROWS), place.weights
+    if weights is not None and not weights.all():
+        kept = np.flatnonzero(weights)
+        values, rows, weights = values[kept], rows[kept], weights[kept]
+    return prepare(values, rows, place.numbers(COLUMNS), dtype, weights=weights)
 
 
 def merge(*results: Any, in_place: bool = False) -> Any:

@@ -15,8 +15,8 @@ from scipy import sparse
 from ppca_dask.engine.adapters import read_only
 from ppca_dask.engine.graphs import Graph, SourceGraph
 from ppca_dask.engine.matrix import COLUMNS, ROWS, Field, TiledMatrix, flatten, positions
-from ppca_dask.engine.reader import Box
 from ppca_dask.engine.strips import Strip
+from ppca_dask.storage.reader import Box
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Place:
     shape: tuple[int, ...]
     start: int
     across: int
+    weights: np.ndarray | None
 
     def numbers(self, side: int) -> np.ndarray:
         """Its rows' or its columns' numbers."""
@@ -52,7 +53,11 @@ class Loader:
         field = strip.field or 0
         start = self._starts[field] if self._side == COLUMNS else 0
         shape = self._matrix.fields[field].shape(self._side)
-        return Place(self._side, strip.part, shape, start, self._matrix.shape[1 - self._side])
+        weights = self._matrix.weights
+        if weights is not None and self._side == ROWS:
+            weights = weights.reshape(shape)[strip.part].ravel()
+        across = self._matrix.shape[1 - self._side]
+        return Place(self._side, strip.part, shape, start, across, weights)
 
     def arguments(self, strip: Strip, graph: Graph, token: str) -> list[Any]:
         """The arguments of `gather`. Any tasks that they refer to are added to the graph."""

@@ -12,10 +12,10 @@ from scipy import sparse
 
 from ppca_dask.engine import dask_arrays as da
 from ppca_dask.engine.adapters import direct_reader
-from ppca_dask.engine.limits import MAX_FEATURES, check_geometry
-from ppca_dask.engine.reader import Box, Chunks, Reader
 from ppca_dask.engine.reductions import ROOM, find_reductions, largest_chunk
-from ppca_dask.engine.zarr_reader import ZarrReader
+from ppca_dask.storage.limits import MAX_FEATURES, check_geometry
+from ppca_dask.storage.reader import Box, Chunks, Reader
+from ppca_dask.storage.zarr.reader import ZarrReader
 
 ROWS, COLUMNS = 0, 1
 _UNKNOWN_DENSITY = 0.1  # Dask does not record how full its sparse blocks are
@@ -69,12 +69,23 @@ class Field:
     def chunk_bytes(self) -> int:
         if not self.lazy:
             return 0
-        entries = prod(max(sizes) for sizes in self.data.chunks)
+        entries = prod(self.data.chunksize) if self.in_graph else self.data.chunk_entries
         return int(entries * (12 * self.density if self.density else self.data.dtype.itemsize))
 
     @cached_property
     def upstream_chunk_bytes(self) -> float:
         return largest_chunk(self.data.dask) if self.in_graph else 0
+
+    def loading_bytes(self, strip: float, memory: float) -> float:
+        """The strip as read, or a chunk being decoded."""
+        if not self.in_graph:
+            return max(strip, 2 * self.chunk_bytes)
+        # A chunk that others are cut from is held as stored and as decoded, beside the one before,
+        # which Zarr's own thread may not have let go. A very large one is the user's own array.
+        upstream = 3 * min(self.upstream_chunk_bytes, memory / 8)
+        if strip <= self.chunk_bytes:
+            return max(3 * self.chunk_bytes, upstream)
+        return 2 * strip + upstream
 
     def reduction_bytes(self, memory: float) -> int:
         """What is computed first from its Dask graph, and then held through every pass."""
@@ -102,6 +113,8 @@ class TiledMatrix:
     """Fields that share their samples."""
 
     fields: tuple[Field, ...]
+    weights: np.ndarray | None = None
+    """How many times each sample counts. Those that count for nothing reach no block."""
 
     @cached_property
     def shape(self) -> tuple[int, int]:
@@ -131,14 +144,28 @@ class TiledMatrix:
 
     def with_known_sizes(self) -> "TiledMatrix":
         """With the chunk sizes that a boolean filter left unknown, at the cost of a pass."""
-        return TiledMatrix(
-            tuple(
+        return replace(
+            self,
+            fields=tuple(
                 replace(field, data=field.data.copy().compute_chunk_sizes())
                 if np.isnan(field.data.shape).any()
                 else field
                 for field in self.fields
-            )
+            ),
         )
+
+    @property
+    def source_bytes(self) -> float:
+        """The most that is read, or made on the way, to give the matrix."""
+        return 0
+
+    def pinned_bytes(self, memory: float) -> float:
+        """What is held through every pass, besides the cache."""
+        return sum(field.reduction_bytes(memory) for field in self.fields)
+
+    def loading_bytes(self, strip: float, memory: float) -> float:
+        """What a task holds besides its block, while it loads a strip of so many bytes."""
+        return max(field.loading_bytes(strip, memory) for field in self.fields)
 
     def check(self) -> None:
         """Refuse an array that is empty, or beyond the limits."""

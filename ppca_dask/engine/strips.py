@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise, product
 from math import ceil, prod
 
 from ppca_dask.engine.matrix import ROWS, Field, TiledMatrix
-from ppca_dask.engine.reader import Box
+from ppca_dask.storage.reader import Box
 
 Edges = tuple[int, ...]
 

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from math import ceil, prod
+from typing import Any
+
+import numpy as np
 
 from ppca_dask.engine import dask_arrays as da
-from ppca_dask.engine.chunk_grid import TARGET_CHUNK_BYTES
 from ppca_dask.engine.graphs import streaming
 from ppca_dask.engine.matrix import ROWS, Field, TiledMatrix
-from ppca_dask.engine.reader import Chunks, Reader
+from ppca_dask.storage.chunk_grid import TARGET_CHUNK_BYTES
+from ppca_dask.storage.reader import Chunks, Reader
 
 _SMALL_BYTES = 2**20  # Dask chunks smaller than this are joined
 _SUMS_BYTES = 2**26  # the most that one stored tile's sums may take
@@ -44,7 +47,15 @@ def too_wide_to_hold(matrix: TiledMatrix, arrays: list[da.Array]) -> bool:
 def _as_dask(field: Field, join: bool, most_rows: int) -> da.Array:
     if isinstance(field.data, Reader):
         chunks = _joined_chunks(field, most_rows) if join else field.data.chunks
-        return field.data.lazy(native=True, chunks=_shortened(chunks, field, most_rows))
+        return da.from_array(
+            field.data,
+            _shortened(chunks, field, most_rows),
+            name=False,
+            asarray=False,
+            fancy=False,
+            getitem=_read,
+            meta=np.empty((0,) * field.data.ndim, field.data.dtype),
+        )
     if not field.in_graph:
         return da.from_array(field.data, chunks=-1, name=False)
     array = streaming(field.data, _HELD_BYTES)
@@ -52,6 +63,10 @@ def _as_dask(field: Field, join: bool, most_rows: int) -> da.Array:
     if join and not field.density and array.size > 0 and field.chunk_bytes < _SMALL_BYTES:
         return array.rechunk(_joined_chunks(field, most_rows), method="tasks")
     return array
+
+
+def _read(reader: Reader, box: Any) -> Any:
+    return reader.read(box)
 
 
 def _joined_chunks(field: Field, most_rows: int) -> Chunks:

@@ -14,15 +14,15 @@ from sklearn.utils import Tags
 from ppca_dask.engine.resources import Resources, find_resources
 from ppca_dask.estimators.methods import Methods
 from ppca_dask.estimators.parameters import make_request
-from ppca_dask.io import model_store
-from ppca_dask.io.layout import Layout
-from ppca_dask.io.samples import Samples
-from ppca_dask.io.stores import write_store
-from ppca_dask.io.weights import feature_weights
+from ppca_dask.inputs.samples import Samples
+from ppca_dask.labels.layout import Layout
+from ppca_dask.labels.weights import feature_weights
 from ppca_dask.maths.noise import Noise
+from ppca_dask.outputs import model_store
+from ppca_dask.outputs.stores import write_store
 from ppca_dask.solvers import fit as fitting
 from ppca_dask.solvers.fit import Fit
-from ppca_dask.solvers.plan import Plan
+from ppca_dask.solvers.planning.plan import Plan
 from ppca_dask.solvers.request import Request
 
 
@@ -74,14 +74,16 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
         request = self._request(samples, feature_weights(self.weights, samples.layout))
         return fitting.plan(samples.matrix, request, self._resources(samples))
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model to X, in which NaN means missing. `y` is ignored."""
         samples = Samples.to_fit(X, self.sample_dims)
         samples.matrix.check()
         weights = feature_weights(self.weights, samples.layout)
         request = self._request(samples, weights)
         resources = self._resources(samples)
-        fit = fitting.fit(samples.matrix, request, resources, self.checkpoint, self.progress)
+        counts = None if sample_weight is None else np.asarray(sample_weight, np.float64).ravel()
+        matrix = replace(samples.matrix, weights=counts)
+        fit = fitting.fit(matrix, request, resources, self.checkpoint, self.progress)
         self._finish(fit, weights)
         self._remember(samples.layout, samples.sources)
         if not fit.report.converged:

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from ppca_dask.estimators.summary import Summary
-from ppca_dask.io.layout import Layout
+from ppca_dask.labels.layout import Layout
 from ppca_dask.maths.model import LatentModel, reciprocal
 from ppca_dask.solvers.fit import Fit
 from ppca_dask.solvers.request import Report

@@ -3,14 +3,14 @@
 import os
 from typing import Any
 
-from ppca_dask.engine.redaction import redact
 from ppca_dask.estimators.base import LatentEstimator
 from ppca_dask.estimators.factor_analysis import FactorAnalysis
 from ppca_dask.estimators.ppca import PPCA
-from ppca_dask.io.model_store import from_dataset
-from ppca_dask.io.stores import read_store
+from ppca_dask.outputs.model_store import from_dataset
+from ppca_dask.outputs.stores import read_store
 from ppca_dask.solvers.fit import Fit
 from ppca_dask.solvers.request import Report
+from ppca_dask.storage.redaction import redact
 
 _ESTIMATORS: dict[str, type[LatentEstimator]] = {"PPCA": PPCA, "FactorAnalysis": FactorAnalysis}
 

@@ -15,10 +15,10 @@ from ppca_dask.estimators.parameters import is_count, seed_of
 from ppca_dask.inference import entries
 from ppca_dask.inference import samples as per_sample
 from ppca_dask.inference.features import Match, Matched
-from ppca_dask.io.layout import COMPONENT, SAMPLE, SECOND_COMPONENT
-from ppca_dask.io.matching import match
-from ppca_dask.io.samples import Samples
-from ppca_dask.io.scores import Scores
+from ppca_dask.inputs.samples import Samples
+from ppca_dask.inputs.scores import Scores
+from ppca_dask.labels.layout import COMPONENT, SAMPLE, SECOND_COMPONENT
+from ppca_dask.labels.matching import match
 
 
 class Methods(FittedAttributes):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ppca_dask.io.samples import Samples
+from ppca_dask.inputs.samples import Samples
 from ppca_dask.maths.noise import Noise
 from ppca_dask.maths.rank import Rank
 from ppca_dask.maths.scaling import Scaling

@@ -8,8 +8,8 @@ from sklearn.utils.metaestimators import available_if
 
 from ppca_dask.estimators.base import LatentEstimator
 from ppca_dask.inference.features import Match
-from ppca_dask.io.samples import Samples
-from ppca_dask.io.weights import feature_weights
+from ppca_dask.inputs.samples import Samples
+from ppca_dask.labels.weights import feature_weights
 from ppca_dask.maths.moments import Moments
 from ppca_dask.maths.noise import Isotropic
 from ppca_dask.solvers import fit as fitting
@@ -81,9 +81,9 @@ class PPCA(LatentEstimator):
     def _regressions(self) -> np.ndarray:
         return self._model.component_regressions
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model to X, in which NaN means missing. `y` is ignored."""
-        super().fit(X)
+        super().fit(X, y, sample_weight)
         self.__dict__.pop("_too_few", None)
         return self
 

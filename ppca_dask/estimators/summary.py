@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ppca_dask.io.layout import Layout
+from ppca_dask.labels.layout import Layout
 from ppca_dask.maths.model import LatentModel
 from ppca_dask.solvers.request import Report
 from ppca_dask.text import Rows, component_name, html_table, text_table

@@ -57,7 +57,9 @@ def weigh(
     dtype = np.dtype(np.float32 if single and not (misfit or exact) else np.float64)
     if isinstance(tile, np.ndarray) and not misfit and (found := _if_complete(tile, table, dtype)):
         return found
-    block = prepare(tile, np.arange(len(table)), dtype, origin=table[:, 0])
+    block = prepare(
+        tile, np.arange(tile.shape[0]), np.arange(len(table)), dtype, origin=table[:, 0]
+    )
     if bare and not block.mask.complete:
         block = replace(block, values=block.values.astype(np.float64, copy=False))
     mine = block.pick(table.T)

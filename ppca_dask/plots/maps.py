@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from ppca_dask.io.geography import geographic
-from ppca_dask.io.layout import Grid
+from ppca_dask.labels.geography import geographic
+from ppca_dask.labels.layout import Grid
 from ppca_dask.plots.canvas import caption, literal, new_figure
 from ppca_dask.plots.components import Components, choose, patterns_of, titles
 

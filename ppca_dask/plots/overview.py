@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ppca_dask.io.dimensions import time_dimensions
-from ppca_dask.io.scores import labelled
+from ppca_dask.inputs.scores import labelled
+from ppca_dask.labels.dimensions import time_dimensions
 from ppca_dask.plots.canvas import literal, new_figure
 from ppca_dask.plots.components import Components, choose, patterns_of, titles
 from ppca_dask.plots.genome import draw_genome, is_genomic

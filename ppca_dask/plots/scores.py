@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppca_dask.io.dimensions import time_dimensions
-from ppca_dask.io.scores import labelled
+from ppca_dask.inputs.scores import labelled
+from ppca_dask.labels.dimensions import time_dimensions
 from ppca_dask.plots.canvas import axes_or_new, caption, literal, new_figure
 from ppca_dask.plots.components import Components, choose
 from ppca_dask.text import component_name

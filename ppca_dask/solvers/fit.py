@@ -13,12 +13,14 @@ from ppca_dask.maths import rank
 from ppca_dask.maths.model import LatentModel, from_spectrum, isotropic_fit
 from ppca_dask.maths.moments import Moments
 from ppca_dask.maths.scaling import Census
-from ppca_dask.solvers import covariance, em, gram, krylov, starts
 from ppca_dask.solvers.checkpoint import Checkpoint
-from ppca_dask.solvers.iteration import EMIterate
-from ppca_dask.solvers.plan import Plan
-from ppca_dask.solvers.planner import Planner
+from ppca_dask.solvers.em import solve as em
+from ppca_dask.solvers.em import starts
+from ppca_dask.solvers.em.iteration import EMIterate
+from ppca_dask.solvers.planning.plan import Plan
+from ppca_dask.solvers.planning.planner import Planner
 from ppca_dask.solvers.request import NeedsDoublePrecision, Report, Request, Spectrum
+from ppca_dask.solvers.spectral import covariance, gram, krylov
 
 _DIRECT = {"covariance": covariance.solve, "gram": gram.solve}
 _FLOAT64 = np.dtype(np.float64)

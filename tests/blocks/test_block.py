@@ -19,7 +19,7 @@ def test_a_block_holds_the_observed_values_and_their_mask(seed, n, gaps, masks, 
     x = np.where(rng.random((n, 30)) < gaps, np.nan, rng.poisson(0.5, (n, 30)))
     if masks:
         x[rng.random(n) < 0.2], x[:, rng.random(30) < 0.2] = np.nan, np.nan
-    block = prepare(convert(x.copy()), np.arange(30), x.dtype)
+    block = prepare(convert(x.copy()), np.arange(n), np.arange(30), x.dtype)
 
     np.testing.assert_array_equal(block.columns, np.flatnonzero(~np.isnan(x).all(axis=0)))
     x = x[:, block.columns]

@@ -18,8 +18,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from ppca_dask import PPCA, FactorAnalysis
-from tests.estimators.test_inputs import dataset, field, frame
 from tests.inference.dense import counting, draw
+from tests.inputs.test_inputs import dataset, field, frame
 
 both = pytest.mark.parametrize("estimator", [PPCA, FactorAnalysis])
 X = draw()

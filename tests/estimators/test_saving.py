@@ -10,8 +10,8 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from ppca_dask import PPCA, FactorAnalysis, load
-from tests.estimators.test_inputs import dataset, field, frame
 from tests.inference.dense import draw
+from tests.inputs.test_inputs import dataset, field, frame
 
 X = draw(holes="masked")
 RARE = draw(holes="gappy")

@@ -17,7 +17,9 @@ seeds = st.integers(0, 10**6)
 def test_moments_merge_associatively(seed, heights):
     rng = np.random.default_rng(seed)
     parts = [rng.normal(size=(height, 5)) + 1e6 + 10 * rng.normal() for height in heights]
-    a, b, c = (Moments.of(prepare(x.copy(), np.arange(5), x.dtype), 5) for x in parts)
+    a, b, c = (
+        Moments.of(prepare(x.copy(), np.arange(len(x)), np.arange(5), x.dtype), 5) for x in parts
+    )
     whole = np.concatenate(parts)
     for merged in ((a + b) + c, a + (b + c), (c + a) + b):
         assert merged.n_samples == len(whole)

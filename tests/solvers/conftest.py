@@ -1,6 +1,6 @@
 import pytest
 
-from ppca_dask.solvers import budget, planner
+from ppca_dask.solvers.planning import budget, planner
 
 
 @pytest.fixture

@@ -1,0 +1,179 @@
+"""The user's data as a matrix, with what is needed to give results their labels back."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ppca_dask.engine.matrix import COLUMNS, Field, TiledMatrix
+from ppca_dask.inputs.arrays import unlabelled, values_of
+from ppca_dask.inputs.suspicions import check_decoded, false_gaps
+from ppca_dask.labels.dimensions import sample_axes, sample_dimensions
+from ppca_dask.labels.frames import column_labels
+from ppca_dask.labels.layout import COMPONENT, SECOND_COMPONENT, Grid, Layout, coords_over
+from ppca_dask.sources.vcf import GENOTYPES
+
+_ONLY_SAMPLE = "__sample__"  # stands in for the sample dimension of a single field
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    matrix: TiledMatrix
+    layout: Layout
+    arrays: tuple[xr.DataArray, ...] = ()
+    """The variables as they were given, if they were labelled."""
+
+    @classmethod
+    def to_fit(cls, x: Any, sample_dims: Any) -> "Samples":
+        if not isinstance(x, xr.DataArray | xr.Dataset):
+            return cls._unlabelled(x, sample_dims)
+        arrays = _variables(x, sample_dims)
+        if len(arrays) == 1 and arrays[0].ndim < 2:
+            raise ValueError(
+                f"Expected samples × features, but the data has only the dimensions "
+                f"{arrays[0].dims}. Add a feature dimension with expand_dims."
+            )
+        return cls._labelled(x, arrays, sample_dimensions(arrays, sample_dims))
+
+    @classmethod
+    def like(cls, x: Any, fitted: Layout) -> "Samples":
+        """New data for a fitted model: every dimension that is not a feature's is a sample's."""
+        if not isinstance(x, xr.DataArray | xr.Dataset):
+            return cls._unlabelled(x, fitted.sample_dims if fitted.kind == "array" else None)
+        if fitted.kind == "array":
+            arrays = _variables(x, None)
+            by_position = len(arrays) == 1 and fitted.sample_dims != (0,)
+            asked = [arrays[0].dims[axis] for axis in fitted.sample_axes] if by_position else None
+            return cls._labelled(x, arrays, sample_dimensions(arrays, asked))
+        arrays = _fitted_variables(x, fitted)
+        found = []
+        for array, grid in zip(arrays, fitted.grids, strict=True):
+            if lacking := [dim for dim in grid.dims if dim not in array.dims]:
+                raise ValueError(
+                    f"The data has the dimensions {array.dims}, and lacks {tuple(lacking)}: the "
+                    f"model was fitted on ({grid.describe()}). Rename or regrid the data."
+                )
+            found.append([dim for dim in array.dims if dim not in grid.dims])
+        if any(set(dims) != set(found[0]) for dims in found):
+            raise ValueError(f"The variables must share their sample dimensions, but have {found}.")
+        dims = fitted.sample_dims if set(found[0]) == set(fitted.sample_dims) else tuple(found[0])
+        if not dims:
+            arrays, dims = [array.expand_dims(_ONLY_SAMPLE) for array in arrays], (_ONLY_SAMPLE,)
+        return cls._labelled(x, arrays, dims)
+
+    @classmethod
+    def _unlabelled(cls, x: Any, sample_dims: Any) -> "Samples":
+        data = unlabelled(x)
+        field = Field.of(data, sample_axes(data.ndim, sample_dims))
+        matrix = TiledMatrix((field,))
+        if np.isnan(field.shape(COLUMNS)).any():
+            matrix = matrix.with_known_sizes()
+        grid = Grid(matrix.fields[0].shape(COLUMNS), columns=column_labels(x))
+        return cls(matrix, Layout("array", (grid,), field.sample_axes))
+
+    @classmethod
+    def _labelled(
+        cls, x: Any, arrays: Sequence[xr.DataArray], dims: tuple[Hashable, ...]
+    ) -> "Samples":
+        for array in arrays:
+            _check_names(array)
+            check_decoded(array)
+        fields = tuple(Field.of(values_of(array), array.get_axis_num(dims)) for array in arrays)
+        grids = tuple(Grid.of(array, dims) for array in arrays)
+        layout = Layout("dataset" if isinstance(x, xr.Dataset) else "dataarray", grids, dims)
+        return cls(TiledMatrix(fields), layout, tuple(arrays))
+
+    @property
+    def sources(self) -> list[str]:
+        """The stores that the data came from, as far as is known."""
+        found = (np.atleast_1d(array.encoding.get("source", [])) for array in self.arrays)
+        return [str(source) for sources in found for source in sources]
+
+    @property
+    def gaps_objection(self) -> str | None:
+        """Why this data's NaN may not be gaps at all."""
+        return next(filter(None, map(false_gaps, self.arrays)), None)
+
+    def per_sample(self, values: Any, name: str, trailing: tuple[str, ...] = (COMPONENT,)) -> Any:
+        """Label an array over the samples, and then over the components."""
+        if not self.arrays:
+            return values
+        dims = self.layout.sample_dims
+        result = xr.DataArray(values, coords_over(self.arrays[0], dims), (*dims, *trailing), name)
+        result = result.assign_coords({dim: np.arange(result.sizes[dim]) for dim in trailing})
+        if _ONLY_SAMPLE in dims:
+            given = self.arrays[0].coords.items()
+            own = {key: c.variable for key, c in given if not c.ndim and key not in trailing}
+            result = result.assign_coords(own)
+        return _without_stand_in(result)
+
+    def per_entry(self, values: Sequence[Any], deviation: bool = False) -> Any:
+        """Label arrays of the input's own shape: its values, or their standard deviations."""
+        if not self.arrays:
+            return values[0]
+        results = []
+        for array, data in zip(self.arrays, values, strict=True):
+            result = xr.DataArray(data, array.coords, array.dims, array.name, array.attrs)
+            results.append(_without_stand_in(_as_deviation(result) if deviation else result))
+        if self.layout.kind == "dataset":
+            return xr.Dataset({x.name: y for x, y in zip(self.arrays, results, strict=True)})
+        return results[0]
+
+
+def _check_names(array: xr.DataArray) -> None:
+    for name in (COMPONENT, SECOND_COMPONENT):
+        if name in array.dims or (name in array.coords and array.coords[name].ndim):
+            raise ValueError(
+                f"The data has a dimension or coordinate called {name!r}, which the results need "
+                f"for themselves. Rename it: x.rename({name}='part')."
+            )
+
+
+def _variables(x: xr.DataArray | xr.Dataset, sample_dims: Any) -> list[xr.DataArray]:
+    """A Dataset's variables, less those that describe its coordinates."""
+    if isinstance(x, xr.DataArray):
+        return [x]
+    if GENOTYPES in x:
+        check_decoded(x[GENOTYPES])
+    described = {
+        str(about.get(key))
+        for variable in x.variables.values()
+        for about in (variable.attrs, variable.encoding)
+        for key in ("bounds", "climatology", "grid_mapping")
+    }
+    arrays = [array for name, array in x.data_vars.items() if name not in described and array.ndim]
+    if not arrays:
+        raise ValueError(f"The Dataset holds no data to fit: it has only {list(x.variables)}.")
+    dims = sample_dimensions([max(arrays, key=lambda array: array.size)], sample_dims)
+    if lacking := [array.name for array in arrays if not set(dims) <= set(array.dims)]:
+        raise ValueError(
+            f"The variables {lacking} lack the sample dimensions {dims}. Choose the variables "
+            f"to fit: x[{[array.name for array in arrays if array.name not in lacking]}]."
+        )
+    return arrays
+
+
+def _fitted_variables(x: xr.DataArray | xr.Dataset, fitted: Layout) -> list[xr.DataArray]:
+    names = [grid.name for grid in fitted.grids]
+    if isinstance(x, xr.DataArray) and len(names) == 1:
+        return [x]
+    held = list(x.data_vars) if isinstance(x, xr.Dataset) else [x.name]
+    if isinstance(x, xr.DataArray) or not set(names) <= set(held):
+        raise ValueError(
+            f"The model was fitted on the variables {names}, but the data holds {held}. "
+            "Pass a Dataset that has them all."
+        )
+    return [x[name] for name in names]
+
+
+def _as_deviation(array: xr.DataArray) -> xr.DataArray:
+    subject = array.attrs.get("long_name", array.name or "the data")
+    units = {"units": array.attrs["units"]} if "units" in array.attrs else {}
+    array.attrs = {"long_name": f"predictive standard deviation of {subject}", **units}
+    return array if array.name is None else array.rename(f"{array.name}_std")
+
+
+def _without_stand_in(array: xr.DataArray) -> xr.DataArray:
+    return array.squeeze(_ONLY_SAMPLE) if _ONLY_SAMPLE in array.dims else array

@@ -1,0 +1,101 @@
+"""Scores that a user hands back: to a model, to a plot or to a file."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from ppca_dask.engine.stored import lazy
+from ppca_dask.inputs.arrays import unlabelled, values_of
+from ppca_dask.labels.frames import named_components
+from ppca_dask.labels.layout import COMPONENT, SAMPLE, Layout, coords_over
+from ppca_dask.storage.reader import Reader
+from ppca_dask.text import component_name
+
+# Enough chunks at a time to keep the workers busy, in a few tens of megabytes.
+VALUES_PER_BATCH = 1_000_000
+
+
+@dataclass(frozen=True)
+class Scores:
+    """`values` is (samples..., k), for the k `components` of a model."""
+
+    values: Any
+    components: np.ndarray
+    dims: tuple[Hashable, ...]
+    coords: Mapping[Any, Any]
+
+    @classmethod
+    def of(cls, z: Any, q: int, layout: Layout) -> "Scores":
+        components = np.arange(q)
+        coords: Mapping[Any, Any] = {}
+        if isinstance(z, xr.DataArray):
+            if COMPONENT in z.coords and COMPONENT not in z.dims:
+                z = z.expand_dims(COMPONENT)
+            if COMPONENT in z.dims:
+                z = z.transpose(..., COMPONENT)
+                components = z[COMPONENT].values if COMPONENT in z.coords else components
+            values, dims = values_of(z), z.dims[:-1]
+            coords = coords_over(z, dims)
+        else:
+            values, named = unlabelled(z), named_components(z)
+            components = components if named is None else named
+            values = values.toarray() if sparse.issparse(values) else values
+            values = lazy(values) if isinstance(values, Reader) else values
+            dims = layout.sample_dims
+            if len(dims) != values.ndim - 1:
+                names = (*(f"{SAMPLE}_{axis}" for axis in range(values.ndim - 2)), SAMPLE)
+                dims = tuple(map(layout.free_name, names))
+        if values.shape[-1:] != components.shape or not np.isin(components, range(q)).all():
+            raise ValueError(
+                f"The scores have the shape {values.shape}, but their last axis must hold the "
+                f"model's {q} components, or be labelled {COMPONENT!r} with some of 0 to {q - 1}."
+            )
+        return cls(values, components.astype(np.intp), dims, coords)
+
+
+def labelled(scores: Any) -> xr.DataArray:
+    """Scores of any type as a (*samples, component) array whose components are numbered."""
+    if isinstance(scores, pd.DataFrame):
+        dim = SAMPLE if scores.index.name is None else scores.index.name
+        named = named_components(scores)
+        coords = {dim: scores.index} | ({} if named is None else {COMPONENT: named})
+        scores = xr.DataArray(scores.to_numpy(), coords, (dim, COMPONENT))
+    elif not isinstance(scores, xr.DataArray):
+        if np.ndim(scores) != 2:
+            raise ValueError(
+                f"Expected scores of shape (samples, components), but received {scores!r:.60}. "
+                "Pass the result of transform or project."
+            )
+        if np.isnan(np.shape(scores)).any():
+            # A view is a new Dask array, so the caller's keeps its unknown sizes.
+            scores = scores.view().compute_chunk_sizes()
+        scores = xr.DataArray(scores, dims=(SAMPLE, COMPONENT))
+    if COMPONENT not in scores.dims or scores.ndim < 2:
+        raise ValueError(
+            f"Scores have sample dimensions and {COMPONENT!r}, but these have {scores.dims}. "
+            "Pass the result of transform or project."
+        )
+    return scores.assign_coords({COMPONENT: scores[COMPONENT]}).transpose(..., COMPONENT)
+
+
+def score_names(scores: xr.DataArray) -> list[str]:
+    return [component_name(component) for component in scores[COMPONENT].values]
+
+
+def batches(scores: xr.DataArray) -> Iterator[xr.DataArray]:
+    """Computed runs of samples, cut between chunks so that no chunk is computed twice."""
+    # Numbered first, or every run would count its samples from 0.
+    scores = scores.assign_coords({d: scores[d] for d in scores.dims if d not in scores.coords})
+    length = len(scores)
+    step = max(1, VALUES_PER_BATCH // max(1, int(np.prod(scores.shape[1:]))))
+    cuts = np.cumsum(scores.chunks[0]) if scores.chunks else [*range(step, length, step), length]
+    start = 0
+    for stop in np.unique(cuts):
+        if stop - start >= step or stop == length:
+            yield scores[start:stop].compute()
+            start = stop

@@ -1,1 +1,0 @@
-"""Open stores, flatten labelled data and restore it, save models."""

@@ -1,0 +1,1 @@
+"""Layouts, dimensions, weights, and matching new data by label."""

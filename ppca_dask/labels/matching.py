@@ -1,0 +1,174 @@
+"""Match new data's features to a fitted model's, by label."""
+
+import warnings
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ppca_dask.inference.features import Match
+from ppca_dask.labels.frames import merely_numbered, plain_columns
+from ppca_dask.labels.geography import geographic
+from ppca_dask.labels.layout import Grid, Layout
+from ppca_dask.labels.plain import plain_labels
+from ppca_dask.labels.variants import has_variants, match_variants
+
+_TOLERANCE = 1e-6  # of a coordinate's magnitude: the same grid in float32 and in float64
+
+
+def match(fitted: Layout, new: Layout, estimator: str) -> Match | None:
+    """Where each of the new features stands among the fitted ones; None if in the same place."""
+    if "array" in (fitted.kind, new.kind):
+        _check_shapes(fitted, new, estimator)
+        return _match_columns(fitted, new)
+    indexes, pivots, start = [], [], 0
+    for mine, theirs in zip(fitted.grids, new.grids, strict=True):
+        genomic = has_variants(mine) and has_variants(theirs)
+        index, pivot = match_variants(mine, theirs) if genomic else (_match_grid(mine, theirs), 0)
+        indexes.append(np.where(index < 0, -1, start + index))
+        pivots.append(np.broadcast_to(pivot, index.shape))
+        start += mine.size
+    index, pivot = np.concatenate(indexes), np.concatenate(pivots)
+    if pivot.any():
+        return Match(index, pivot)
+    return None if np.array_equal(index, np.arange(start)) else Match(index)
+
+
+def order_along(
+    dim: Hashable, wanted: Mapping[Any, Any], among: Mapping[Any, Any], whose: str
+) -> np.ndarray | None:
+    """`locate` by the dimension's labels, or else by a coordinate of distinct names or numbers.
+
+    Without either the order is taken as it stands, unless some coordinate contradicts it.
+    """
+    shared = [n for n in among if n in wanted and among[n].dims == wanted[n].dims == (dim,)]
+    keys = [dim] if dim in shared else [name for name in shared if among[name].dtype.kind != "f"]
+    for key in keys:
+        if key == dim or among[key].to_index().is_unique:
+            return locate(wanted[key].to_index(), among[key].to_index(), key, whose)
+    if differing := [key for key in keys if not wanted[key].variable.equals(among[key].variable)]:
+        raise ValueError(
+            f"The coordinates {differing} differ from {whose}, and {dim!r} has no distinct labels "
+            "to match by. Put them in the same order."
+        )
+    return None
+
+
+def locate(wanted: pd.Index, among: pd.Index, dim: Hashable, whose: str) -> np.ndarray:
+    """The position in `among` of each wanted label."""
+    if wanted.equals(among):
+        return np.arange(len(wanted))
+    if not among.is_unique:
+        raise ValueError(
+            f"The labels of {dim!r} differ from {whose}, and cannot be matched because "
+            f"{_some(among[among.duplicated()])} occur twice. Put them in the same order."
+        )
+    kinds = {wanted.dtype.kind, among.dtype.kind}
+    if "f" in kinds and kinds <= set("iuf"):
+        found = _nearest(wanted.to_numpy(np.float64), among.to_numpy(np.float64))
+    elif isinstance(among, pd.MultiIndex):
+        found = among.get_indexer(wanted)
+    else:
+        # As a saved model holds them: labels that Zarr has no type for are text.
+        plain = [pd.Index(plain_labels(np.asarray(labels))) for labels in (among, wanted)]
+        found = plain[0].get_indexer(plain[1])
+    if (found < 0).any():
+        raise ValueError(
+            f"{int((found < 0).sum())} of the data's {len(wanted)} labels along {dim!r} are not "
+            f"among {whose}: the data has {_some(wanted[found < 0])}, against {_some(among)}. "
+            "Select or regrid so that they agree."
+        )
+    return found
+
+
+def _nearest(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Equal but for rounding, which is never allowed a tenth of the spacing."""
+    order = np.argsort(among)[: np.count_nonzero(~np.isnan(among))]
+    known = among[order]
+    spacing = np.diff(known).min(initial=np.inf)
+    tolerance = min(_TOLERANCE * np.abs(known).max(initial=0), spacing / 10)
+    found = pd.Index(known).get_indexer(wanted, "nearest", tolerance=tolerance)
+    return np.append(order, -1)[found]
+
+
+def _check_shapes(fitted: Layout, new: Layout, estimator: str) -> None:
+    if new.width != fitted.width:
+        raise ValueError(
+            f"X has {new.width} features, but {estimator} is expecting {fitted.width} features "
+            f"as input. Its samples were taken to lie along {new.sample_dims}: transpose it, or "
+            "select the model's features."
+        )
+    shapes = [[grid.shape for grid in layout.grids] for layout in (fitted, new)]
+    if shapes[0] != shapes[1] and [(new.width,)] not in shapes:
+        raise ValueError(
+            f"The data's features have the shape {shapes[1]}, but the model's have {shapes[0]}. "
+            "Transpose the data, or label it so that it can be matched."
+        )
+
+
+def _match_columns(fitted: Layout, new: Layout) -> Match | None:
+    """With a DataFrame on either side: by label, unless one side is merely numbered from 0."""
+    among, wanted = fitted.grids[0].labels, new.grids[0].labels
+    if among is None or wanted is None or min(len(among), len(wanted)) < fitted.width:
+        return None
+    among, wanted = (pd.Index(plain_columns(labels)) for labels in (among, wanted))
+    if wanted.equals(among) or merely_numbered(among, wanted) or merely_numbered(wanted, among):
+        return None
+    return Match(_once_each(locate(wanted, among, "columns", "the model's"), "columns"))
+
+
+def _once_each(found: np.ndarray, dim: Hashable) -> np.ndarray:
+    if len(np.unique(found)) < len(found):
+        raise ValueError(
+            f"The data repeats labels along {dim!r}, and the model does not. Drop the repeats."
+        )
+    return found
+
+
+def _match_grid(fitted: Grid, new: Grid) -> np.ndarray:
+    numbers = xr.Variable(fitted.dims, np.arange(fitted.size).reshape(fitted.shape))
+    numbers = numbers.transpose(*new.dims)
+    for dim, size in zip(new.dims, new.shape, strict=True):
+        if size != numbers.sizes[dim]:
+            raise ValueError(
+                f"The data has {size} points along {dim!r}, but the model was fitted on "
+                f"{numbers.sizes[dim]} ({fitted.describe()}). Select or regrid so that they "
+                "agree; reindex marks the points that the data lacks as missing."
+            )
+        if (found := order_along(dim, new.coords, fitted.coords, "the model's")) is not None:
+            numbers = numbers.isel({dim: _once_each(found, dim)})
+    index = numbers.values.ravel()
+    check_positions(fitted, new, "the model's", index)
+    units = [grid.attrs.get("units") for grid in (fitted, new)]
+    if all(units) and units[0] != units[1]:
+        warnings.warn(
+            f"The data is in {units[1]!r}, but the model was fitted on data in {units[0]!r}.",
+            stacklevel=2,
+        )
+    return index
+
+
+def _flat(grid: Grid, name: Hashable) -> np.ndarray:
+    sizes = dict(zip(grid.dims, grid.shape, strict=True))
+    return grid.coords[name].variable.set_dims(sizes).values.ravel()
+
+
+def check_positions(known: Grid, new: Grid, whose: str, index: Any = slice(None)) -> None:
+    """Refuse a latitude or longitude, not itself a dimension, that contradicts the match."""
+    for name in geographic(known, "latitude") + geographic(known, "longitude"):
+        if name not in new.coords or name in known.dims:
+            continue
+        theirs, mine = _flat(known, name)[index], _flat(new, name)
+        differ = ~np.isclose(theirs, mine, rtol=0, atol=360 * _TOLERANCE, equal_nan=True)
+        if differ.any():
+            raise ValueError(
+                f"The coordinate {name!r} differs from {whose} at {int(differ.sum())} points, "
+                f"such as {mine[differ][0]:g} against {theirs[differ][0]:g}. Reorder or regrid "
+                "so that they agree."
+            )
+
+
+def _some(labels: pd.Index) -> str:
+    return ", ".join(map(repr, labels[:3].tolist())) + (", ..." if len(labels) > 3 else "")

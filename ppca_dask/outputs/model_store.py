@@ -1,0 +1,209 @@
+"""A fitted model as a Dataset, and back. The manual's page on saved models gives the format."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ppca_dask.labels.layout import COMPONENT, Grid, Layout
+from ppca_dask.maths import packed
+from ppca_dask.maths.model import LatentModel, Uncertainty
+from ppca_dask.maths.moments import ColumnStats, Moments
+from ppca_dask.outputs.layout_store import StoredLayout
+
+FORMAT = 1
+_VERSION = "ppca_dask_format"
+
+# Each array's name and long name. Those of a feature have its dimensions last.
+_PER_FEATURE = {
+    "components": "orthonormal principal axes of the analysed data",
+    "loadings": "loadings: x = mean + z @ loadings + noise",
+    "mean": None,  # It is the input's own quantity, and so has the input's attributes.
+    "noise": "noise variance, in the input's units squared",
+    "deviation": "standard deviation",
+    "factor": "weight over scale: analysed data = factor * (x - mean)",
+    "weights": "weights, as given",
+    "uncertainty_variance": "variance that the uncertain mean and loadings add to a prediction",
+    "uncertainty_shared": "variance of each loading, where it has no covariance of its own",
+    "moments_count": "number of samples in which the feature is observed",
+    "moments_mean": "mean of the samples so far",
+    "moments_squares": "sum of squares about the mean",
+}
+_WHOLE_MODEL = {
+    "explained_variance": ((COMPONENT,), "eigenvalue of the analysed covariance, with divisor n"),
+    "explained_variance_ratio": ((COMPONENT,), "fraction of the total variance"),
+    "total_variance": ((), "total variance of the analysed data"),
+    "log_likelihood": ((), "log-likelihood of the observed training entries"),
+    "n_samples": ((), "number of samples that held any data"),
+    "rotation": ((COMPONENT, "unrotated_component"), "loadings = rotation @ unrotated loadings"),
+    "objective": (("iteration",), "log-likelihood, or its bound, after each iteration"),
+    "uncertainty_features": (("rare_feature",), "position of a rarely seen feature"),
+    "uncertainty_covariance": (("component_pair", "rare_feature"), "covariance of its loadings"),
+    "uncertainty_centre": ((COMPONENT, "rare_feature"), "z at which it is predicted best"),
+    "moments_scatter": (("scatter_row", "scatter_column"), "sum of centred outer products"),
+}
+_RESERVED = {*_PER_FEATURE, *_WHOLE_MODEL, *(d for dims, _ in _WHOLE_MODEL.values() for d in dims)}
+_MASKED = ("components", "loadings", "noise", "deviation")
+_IN_UNITS = ("loadings", "deviation", "moments_mean")
+_RARE = ("features", "covariance", "centre")
+_STATS = ("count", "mean", "squares")
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """Everything in a model's store."""
+
+    model: LatentModel
+    layout: Layout
+    estimator: str
+    parameters: dict[str, Any]
+    report: dict[str, Any]
+    moments: Moments | None = None
+    weights: np.ndarray | None = None
+    """One for each feature, if they were given as an array."""
+
+
+def to_dataset(saved: SavedModel) -> xr.Dataset:
+    layout = saved.layout
+    stored = StoredLayout.of(layout, _RESERVED)
+    variables = {}
+    for name, values in _arrays(saved).items():
+        if name in _WHOLE_MODEL:
+            dims, long_name = _WHOLE_MODEL[name]
+            variables[name] = xr.Variable(dims, values, {"long_name": long_name})
+            continue
+        leading = (COMPONENT,) * (values.ndim - 1)
+        parts = zip(stored.places, layout.grids, layout.split(values), strict=True)
+        for (prefix, dims), grid, part in parts:
+            variables[prefix + name] = xr.Variable((*leading, *dims), part, _attrs(name, grid))
+    attrs = {
+        _VERSION: FORMAT,
+        "estimator": saved.estimator,
+        "parameters": _json(saved.parameters),
+        "report": _json({key: value for key, value in saved.report.items() if key != "objective"}),
+        "layout": _json(stored.description),
+    }
+    coords = {COMPONENT: np.arange(saved.model.q), **stored.coords}
+    # A copy, so that editing the Dataset cannot change the model.
+    return xr.Dataset(variables, coords, attrs).copy(deep=True)
+
+
+def from_dataset(dataset: xr.Dataset) -> SavedModel:
+    name, version = dataset.encoding.get("source", "The store"), dataset.attrs.get(_VERSION)
+    if isinstance(version, int) and version > FORMAT:
+        raise ValueError(
+            f"{name} is a model of format version {version}, newer than this ppca-dask reads "
+            f"({FORMAT}). Upgrade ppca-dask."
+        )
+    try:
+        if version != FORMAT:
+            raise KeyError(_VERSION)
+        return _from_format_1(dataset)
+    except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
+        raise ValueError(
+            f"{name} is not a whole model: {type(error).__name__}: {error}. Copy or save it again."
+        ) from error
+
+
+def _arrays(saved: SavedModel) -> dict[str, Any]:
+    """Every array by its name in the store, with the features of all variables side by side."""
+    model = saved.model
+    masked = np.isnan(model.mean)
+    arrays: dict[str, Any] = {n: np.where(masked, np.nan, getattr(model, n)) for n in _MASKED}
+    arrays.update(
+        mean=model.mean,
+        factor=model.factor,
+        explained_variance=model.eigenvalues,
+        explained_variance_ratio=model.eigenvalues / model.total_variance,
+        total_variance=model.total_variance,
+        log_likelihood=model.log_likelihood,
+        n_samples=model.n_samples,
+        rotation=model.rotation,
+        objective=np.array(saved.report["objective"], np.float64),
+    )
+    if saved.weights is not None:
+        arrays["weights"] = saved.weights
+    if doubt := model.uncertainty:
+        kept = ("variance", "shared", *(_RARE if len(doubt.features) else ()))
+        arrays.update({f"uncertainty_{name}": getattr(doubt, name) for name in kept})
+    if saved.moments:
+        arrays.update({f"moments_{name}": getattr(saved.moments.stats, name) for name in _STATS})
+        arrays["moments_scatter"] = saved.moments.scatter
+    return arrays
+
+
+def _attrs(name: str, grid: Grid) -> Mapping[str, Any]:
+    if name == "mean":
+        return grid.attrs
+    in_units = name in _IN_UNITS and "units" in grid.attrs
+    return {"long_name": _PER_FEATURE[name], **({"units": grid.attrs["units"]} if in_units else {})}
+
+
+def _json(value: Any) -> str:
+    return json.dumps(
+        value, default=lambda x: x.tolist() if isinstance(x, np.ndarray | np.generic) else str(x)
+    )
+
+
+def _from_format_1(dataset: xr.Dataset) -> SavedModel:
+    coords = {str(name): variable for name, variable in dataset.variables.items()}
+    stored = StoredLayout(coords, json.loads(dataset.attrs["layout"]))
+    attrs = [dataset[f"{prefix}mean"].attrs for prefix, _ in stored.places]
+    layout = stored.restored(dataset.sizes, attrs)
+    arrays = _read_arrays(dataset, stored)
+    model = LatentModel(
+        mean=arrays["mean"],
+        factor=arrays["factor"],
+        eigenvalues=arrays["explained_variance"],
+        rotation=arrays["rotation"],
+        total_variance=float(arrays["total_variance"]),
+        n_samples=int(arrays["n_samples"]),
+        log_likelihood=float(arrays["log_likelihood"]),
+        uncertainty=_uncertainty(arrays),
+        **{name: np.nan_to_num(arrays[name], copy=False) for name in _MASKED},
+    )
+    moments = None
+    if "moments_scatter" in arrays:
+        stats = ColumnStats(*(arrays[f"moments_{name}"] for name in _STATS))
+        moments = Moments(model.n_samples, stats, arrays["moments_scatter"])
+    return SavedModel(
+        model=model,
+        layout=layout,
+        estimator=dataset.attrs["estimator"],
+        parameters=json.loads(dataset.attrs["parameters"]),
+        report={**json.loads(dataset.attrs["report"]), "objective": arrays["objective"].tolist()},
+        moments=moments,
+        weights=arrays.get("weights"),
+    )
+
+
+def _read_arrays(dataset: xr.Dataset, stored: StoredLayout) -> dict[str, np.ndarray]:
+    """The inverse of what `to_dataset` does to `_arrays`."""
+
+    def flat(key: str, dims: tuple[str, ...]) -> np.ndarray:
+        values = dataset.variables[key].transpose(..., *dims).values
+        return values.reshape(*values.shape[: values.ndim - len(dims)], -1)
+
+    arrays = {
+        name: dataset.variables[name].transpose(*dims).values
+        for name, (dims, _) in _WHOLE_MODEL.items()
+        if name in dataset
+    }
+    for name in _PER_FEATURE:
+        if stored.places[0][0] + name in dataset:
+            parts = [flat(prefix + name, dims) for prefix, dims in stored.places]
+            arrays[name] = np.concatenate(parts, axis=-1)
+    return arrays
+
+
+def _uncertainty(arrays: Mapping[str, np.ndarray]) -> Uncertainty | None:
+    if "uncertainty_variance" not in arrays:
+        return None
+    q = len(arrays["loadings"])
+    rare = [np.zeros(0, np.int64), np.zeros((packed.size(q), 0)), np.zeros((q, 0))]
+    if "uncertainty_features" in arrays:
+        rare = [arrays[f"uncertainty_{name}"] for name in _RARE]
+    return Uncertainty(arrays["uncertainty_variance"], arrays["uncertainty_shared"], *rare)

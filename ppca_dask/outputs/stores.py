@@ -1,0 +1,125 @@
+"""Write results as Zarr stores, safely, and read them back with every chunk checked."""
+
+from collections.abc import Sequence
+from functools import partial
+from math import prod
+from typing import Any
+
+import psutil
+import xarray as xr
+import zarr
+from dask.utils import format_bytes
+
+from ppca_dask.outputs.publishing import publish_locally, publish_remotely
+from ppca_dask.outputs.store_encoding import restored, storable
+from ppca_dask.storage.chunk_grid import whole
+from ppca_dask.storage.locations import PathLike, StorageOptions, hiding_credentials, locate
+from ppca_dask.storage.redaction import redact
+from ppca_dask.storage.targets import ARRAYS_ATTRIBUTE, KIND_ATTRIBUTE, check_output
+from ppca_dask.storage.zarr.nodes import dimension_names, find_node, members, store_at
+from ppca_dask.storage.zarr.reader import ZarrReader
+
+
+def write_store(
+    dataset: xr.Dataset,
+    path: PathLike,
+    kind: str,
+    *,
+    overwrite: bool = False,
+    storage_options: StorageOptions = None,
+    inputs: Sequence[Any] = (),
+) -> None:
+    """Write a Dataset as a Zarr store that plain xarray opens, computing what is lazy.
+
+    A write that fails or is killed leaves the old store whole, or no store. `overwrite` replaces
+    only a store of the same `kind` that holds nothing else and is none of `inputs`.
+    """
+    check = partial(
+        check_output,
+        path,
+        kind,
+        overwrite=overwrite,
+        storage_options=storage_options,
+        inputs=inputs,
+    )
+    check()
+    dataset = storable(dataset, storage_options)
+    dataset.attrs.update({KIND_ATTRIBUTE: kind, ARRAYS_ATTRIBUTE: list(dataset.variables)})
+    target = locate(path, storage_options)
+    with hiding_credentials(target.name, storage_options):
+        (publish_locally if target.is_local else publish_remotely)(dataset, target, check)
+
+
+def read_store(path: PathLike, kind: str, *, storage_options: StorageOptions = None) -> xr.Dataset:
+    """Load a store that `write_store` wrote, refusing it unless it is whole and of this kind."""
+    name = redact(path)
+    with hiding_credentials(name, storage_options):
+        group = _group_of_kind(path, kind, storage_options)
+        attrs = group.attrs.asdict()
+        arrays = _listed_arrays(group, attrs.pop(ARRAYS_ATTRIBUTE, None), name)
+        readers = {key: ZarrReader(array, most_absent=0) for key, array in arrays.items()}
+        _check_sizes(arrays, name)
+        variables = {
+            key: xr.Variable(
+                dimension_names(arrays[key]), reader.read(whole(reader.shape)), arrays[key].attrs
+            )
+            for key, reader in readers.items()
+        }
+    dataset = restored(variables, attrs)
+    dataset.encoding["source"] = name
+    return dataset
+
+
+def _group_of_kind(path: PathLike, kind: str, storage_options: StorageOptions) -> zarr.Group:
+    node = find_node(store_at(path, storage_options))
+    if node is None:
+        raise FileNotFoundError(
+            f"There is no {kind} store at {redact(path)}. Check the path, and that the write "
+            "finished."
+        )
+    found = node.attrs.get(KIND_ATTRIBUTE)
+    if found != kind or not isinstance(node, zarr.Group):
+        holds = f"a {found} store" if found else "Zarr data that ppca-dask did not write"
+        raise ValueError(
+            f"{redact(path)} is not a {kind} store: it holds {holds}. Give the path of a saved "
+            f"{kind}."
+        )
+    return node
+
+
+def _listed_arrays(group: zarr.Group, listed: Any, name: str) -> dict[str, zarr.Array]:
+    if not isinstance(listed, list):
+        raise ValueError(f"{name} has lost its list of arrays. Copy or write it again.")
+    found = members(group)
+    arrays = {}
+    for key in map(str, listed):
+        array = found.get(key)
+        if isinstance(array, ValueError):
+            raise array
+        if not isinstance(array, zarr.Array) or dimension_names(array) is None:
+            raise OSError(
+                f"The array {key!r} of {name} is missing, so the store is incomplete. "
+                "Copy or write it again."
+            )
+        arrays[key] = array
+    return arrays
+
+
+def _check_sizes(arrays: dict[str, zarr.Array], name: str) -> None:
+    """Refuse, before anything is allocated, shapes that disagree or that cannot be loaded."""
+    lengths: dict[str, int] = {}
+    for key, array in arrays.items():
+        for dim, length in zip(dimension_names(array) or (), array.shape, strict=True):
+            if lengths.setdefault(dim, length) != length:
+                raise ValueError(
+                    f"The arrays of {name} disagree on the length of {dim!r}: {key!r} has "
+                    f"{length:,} and another has {lengths[dim]:,}. Copy or write it again."
+                )
+    # A chunk is decoded whole, however small its array claims to be.
+    needed = sum(max(prod(a.shape), prod(a.chunks)) * a.dtype.itemsize for a in arrays.values())
+    if needed > (memory := psutil.virtual_memory().total):
+        raise ValueError(
+            f"{name} claims to hold {format_bytes(needed)}, more than this machine's "
+            f"{format_bytes(memory)} of memory. Check that its metadata is not damaged, or open "
+            "it lazily with xarray.open_zarr."
+        )

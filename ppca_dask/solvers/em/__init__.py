@@ -1,0 +1,1 @@
+"""EM, for gaps and for factor analysis."""

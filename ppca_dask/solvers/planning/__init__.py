@@ -1,0 +1,1 @@
+"""Choose a solver, and the strips and cache that fit in memory."""

@@ -1,0 +1,152 @@
+"""Fit one solver into the memory and cores at hand: its strips, tasks in flight and cache."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil
+
+import numpy as np
+
+from ppca_dask.engine.job import Schedule
+from ppca_dask.engine.matrix import ROWS, TiledMatrix
+from ppca_dask.engine.resources import Resources
+from ppca_dask.engine.strips import Cut
+from ppca_dask.solvers.planning.costs import Cost, Size
+from ppca_dask.solvers.planning.plan import Plan
+
+_READ = 1e-9  # core-seconds to read and decode a byte
+_PREPARE = 3e-10
+_STRIP_BYTES = {True: 32e6, False: 4e6}  # read from a store; cut from memory, to stay in cache
+_ONE_STRIP = 2**17  # entries that are not worth a second thread
+_WITH_MASK = 1.25  # a block's bytes, against its values'
+_MOST_REREADS = 200
+_LARGE_RESULT = 8e6
+_LIGHT_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Budget:
+    matrix: TiledMatrix
+    resources: Resources
+    size: Size
+    dtype: np.dtype
+
+    def keeping(self, cost: Cost, cut: Cut) -> Plan | None:
+        """The plan with a cut that is already in use, whose blocks need not be read again."""
+        for in_flight in self._in_flight():
+            if cut.lines <= self._most_lines(cost, in_flight):
+                return self._plan(cost, cut, in_flight, warm=True)
+        return None
+
+    def _in_flight(self) -> list[int]:
+        threads = self.resources.threads
+        return sorted({ceil(threads / 1.5**k) for k in range(threads.bit_length() * 2)})[::-1]
+
+    def fitting(self, cost: Cost) -> Iterator[Plan]:
+        """Plans within the memory limit, down to the first that reads each chunk once."""
+        for in_flight in self._in_flight():
+            most = self._most_lines(cost, in_flight)
+            if most < 1:
+                continue
+            cut = Cut.of(self.matrix, cost.side, self._wanted_lines(cost, most), most)
+            if cut.rereads <= _MOST_REREADS:
+                yield self._plan(cost, cut, in_flight)
+            if cut.rereads == 1 and most >= min(cost.lines, cut.lines * cut.count):
+                return
+
+    def _wanted_lines(self, cost: Cost, most: int) -> int:
+        matrix, total = self.matrix, self.matrix.shape[cost.side]
+        if matrix.shape[0] * matrix.shape[1] * (matrix.density or 1) <= _ONE_STRIP:
+            return total
+        lines = max(cost.lines, int(_STRIP_BYTES[matrix.lazy] / self._line_bytes(cost.side)))
+        if cost.passes > 1 and most < total:
+            lines = min(lines, max(cost.lines, most // 4))  # Leave room for the cache.
+        # The same number of strips for every thread, so that none waits at the end.
+        slots = self.resources.threads * self.resources.workers
+        count = ceil(total / min(lines, most) / slots) * slots
+        return ceil(total / count)
+
+    def _line_bytes(self, side: int) -> float:
+        density = self.matrix.density
+        return self.size.across(side) * (12 * density if density else self.dtype.itemsize)
+
+    def _held(self, cost: Cost, in_flight: int, lines: int) -> float:
+        """The bytes that a process with tasks holds during a pass, without the cache."""
+        strip = lines * self._line_bytes(cost.side)
+        reading = self.matrix.loading_bytes(strip, self.resources.memory)
+        task = cost.task + lines * cost.line + _WITH_MASK * strip + reading
+        waiting = in_flight * (1 if cost.result > _LARGE_RESULT else 2)
+        tasks = in_flight * task + self._reduction_bytes
+        if self.resources.client:
+            return cost.broadcast + tasks + (in_flight + 4) * cost.result
+        return cost.state + tasks + (waiting + 1) * cost.result
+
+    @cached_property
+    def _reduction_bytes(self) -> float:
+        return self.matrix.pinned_bytes(self.resources.memory)
+
+    def _client_bytes(self, cost: Cost) -> float:
+        return max(cost.client, self.size.model_bytes)
+
+    def _most_lines(self, cost: Cost, in_flight: int) -> int:
+        if self._client_bytes(cost) > self.resources.client_memory:
+            return 0
+        low, high = 0, self.matrix.shape[cost.side]
+        if self._held(cost, in_flight, high) <= self.resources.memory:
+            return high
+        while high - low > 1:
+            middle = (low + high) // 2
+            fits = self._held(cost, in_flight, middle) <= self.resources.memory
+            low, high = (middle, high) if fits else (low, middle)
+        return low
+
+    def _plan(self, cost: Cost, cut: Cut, in_flight: int, warm: bool = False) -> Plan:
+        matrix, resources = self.matrix, self.resources
+        in_flight = min(in_flight, cut.count)
+        held = self._held(cost, in_flight, cut.lines)
+        if not resources.client:
+            held = max(held, self._client_bytes(cost))
+        line = self._line_bytes(cost.side)
+        # A block holds its columns' statistics too, and perhaps a mask.
+        columns = matrix.shape[1] if cost.side == ROWS else cut.lines
+        block = _WITH_MASK * line * cut.lines + 40 * columns
+        everything = block * ceil(cut.count / resources.workers) * (1.25 if resources.client else 1)
+        cache = min(resources.memory - held, everything)
+        uncached = max(0, 1 - cache / (0.8 * everything))
+
+        data = line * matrix.shape[cost.side]
+        reads = uncached if warm else 1
+        reads += (cost.passes - 1) * uncached
+        tasks = min(in_flight * resources.workers, cut.count)
+        # Cores that no task is using go to BLAS, but only on this machine.
+        cores = tasks if resources.client else (tasks + resources.threads) / 2
+        loading = reads * data * (_READ * cut.rereads * matrix.lazy + _PREPARE) / tasks
+        work = cost.work / cores + cost.passes * cut.count * (cost.per_strip + 1e-4) / tasks
+        single_pass = cost.passes == 1
+        return Plan(
+            solver=cost.solver,
+            passes=cut.rereads * (cost.passes if uncached else 1),
+            memory=int(held + cache * (not single_pass)),
+            memory_limit=int(resources.memory),
+            shape=matrix.shape,
+            schedule=Schedule(
+                cut=cut,
+                dtype=self.dtype,
+                in_flight=in_flight,
+                large_results=cost.result > _LARGE_RESULT,
+                block_bytes=block,
+                cache_bytes=cache,
+                single_pass=single_pass,
+                scarce=max(data, matrix.source_bytes) > resources.memory / 4,
+                light_between=cost.serial < _LIGHT_SECONDS * cost.passes,
+            ),
+            seconds=loading + work + cost.serial,
+            pass_seconds=(work + cost.serial) / cost.passes + loading / (reads or 1) * uncached,
+            cost=cost,
+        )
+
+    def least(self, cost: Cost) -> float:
+        """The smallest memory limit that would do."""
+        total = self.matrix.shape[cost.side]
+        lines = ceil(Cut.of(self.matrix, cost.side, 1, total).lines / (_MOST_REREADS / 4))
+        return max(self._held(cost, 1, lines), self._client_bytes(cost))

@@ -1,0 +1,1 @@
+"""The leading eigenpairs of the covariance: one module for each solver."""

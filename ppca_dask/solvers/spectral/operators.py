@@ -1,0 +1,178 @@
+"""The covariance as an operator, applied in one read of each strip and never formed.
+
+Row strips apply `S = D Xᵀ X D / n` to vectors over the features. Column strips apply its
+dual `X D² Xᵀ / n` to vectors over the samples. Both are divided by the trace, so that their
+results have a size that float32 can hold.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ppca_dask.blocks.block import Block, add_outer
+from ppca_dask.engine.matrix import COLUMNS, ROWS
+from ppca_dask.engine.stream import Stream
+from ppca_dask.maths.scaling import Census, Scaling
+from ppca_dask.maths.subspace import Subspace, narrow, orthonormal, random_vectors, widen
+from ppca_dask.solvers.request import Request
+from ppca_dask.solvers.spectral.gram import components_from
+from ppca_dask.solvers.spectral.tally import own_factor, row_excess, take_census, tally
+
+# The first strip may lack a direction that matters elsewhere; a little noise lets it in.
+_STIRRING = 0.02
+_POWER_STEPS = 2
+
+
+@dataclass(frozen=True)
+class OverFeatures:
+    stream: Stream
+    census: Census
+
+    @classmethod
+    def start(cls, stream: Stream, request: Request, count: int) -> tuple["OverFeatures", Subspace]:
+        """The first pass, on the first strip's own components. D is known only after it."""
+        seed = request.fitting_scale, count, request.seed
+        vectors, centre = stream.peek("start", _first_components, seed)
+        product, merged = stream.reduce("product", _first_scatter_times, (vectors, centre))
+        census = take_census(merged, ROWS, stream.width, request)
+        operator = cls(stream, census)
+        shift = np.where(census.stats.count > 0, census.stats.mean - centre, 0)
+        shift *= np.sqrt(census.stats.count)
+        add_outer(product, -(vectors @ shift.astype(vectors.dtype)), shift)
+        # With v = D u, the scatter times v is also what S makes of u.
+        factor = operator._factor
+        unit = np.median(factor)
+        basis = narrow(vectors, census.fitted) * (unit / factor).astype(vectors.dtype)
+        image = narrow(product, census.fitted) * (unit * factor).astype(product.dtype)
+        image = operator._less_excess(basis, image.astype(vectors.dtype, copy=False))
+        return operator, Subspace.spanning(basis, image)
+
+    def _less_excess(self, vectors: np.ndarray, image: np.ndarray) -> np.ndarray:
+        census = self.census
+        if census.n_gaps:
+            image -= vectors * (census.excess[census.fitted] / census.total_variance).astype(
+                image.dtype
+            )
+        return image
+
+    @property
+    def _factor(self) -> np.ndarray:
+        census = self.census
+        return census.factor[census.fitted] / np.sqrt(census.n_samples * census.total_variance)
+
+    def apply(self, vectors: np.ndarray) -> np.ndarray:
+        fitted, factor = self.census.fitted, self._factor
+        unit = factor.max()
+        scaled = widen(vectors * (factor / unit).astype(vectors.dtype), fitted)
+        product = self.stream.reduce("product", _scatter_times, (scaled, self.census.stats.mean))
+        image = np.empty_like(vectors)
+        np.multiply(narrow(product, fitted), factor * unit, out=image, casting="same_kind")
+        return self._less_excess(vectors, image)
+
+    def eigenpairs(self, space: Subspace, q: int) -> tuple[np.ndarray, np.ndarray]:
+        values, vectors = space.refined(q)
+        return values * self.census.total_variance, widen(vectors, self.census.fitted)
+
+
+@dataclass(frozen=True)
+class OverSamples:
+    stream: Stream
+    census: Census
+
+    @classmethod
+    def start(cls, stream: Stream, request: Request, count: int) -> tuple["OverSamples", Subspace]:
+        """The first pass, on the first strip's own scores."""
+        scaling = request.fitting_scale
+        vectors = stream.peek("start", _first_scores, (scaling, count, request.seed))
+        product, merged = stream.reduce("product", _first_gram_times, (vectors, scaling))
+        operator = cls(stream, take_census(merged, COLUMNS, stream.width, request))
+        return operator, Subspace.spanning(vectors, operator._normalised(product, vectors.dtype))
+
+    def _normalised(self, product: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        return (product / (self.census.n_samples * self.census.total_variance)).astype(dtype)
+
+    def apply(self, vectors: np.ndarray) -> np.ndarray:
+        product = self.stream.reduce("product", _gram_times, (vectors, self.census.factor))
+        return self._normalised(product, vectors.dtype)
+
+    def eigenpairs(self, space: Subspace, q: int) -> tuple[np.ndarray, np.ndarray]:
+        return components_from(space.refined(q)[1], self.stream, self.census)
+
+
+Operator = OverFeatures | OverSamples
+OPERATORS: dict[int, type[Operator]] = {ROWS: OverFeatures, COLUMNS: OverSamples}
+
+
+def _scatter_times(block: Block, parameters: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    """`Σ (x − centre)(x − centre)ᵀ v` for each v."""
+    vectors, centre = parameters
+    mine = block.pick(vectors)
+    shift = (block.origin - block.pick(centre)).astype(block.dtype)
+    scores = block.times(mine)
+    scores += np.outer(mine @ shift, block.live)
+    product = block.t_times(scores)
+    add_outer(product, scores.sum(axis=1, dtype=np.float64), shift)
+    return block.spread(product, len(centre))
+
+
+def _first_scatter_times(block: Block, parameters: tuple[np.ndarray, np.ndarray]) -> Any:
+    return _scatter_times(block, parameters), tally(block, ROWS, len(parameters[1]))
+
+
+def _own_gram_times(block: Block, vectors: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    """`X D² Xᵀ u` for each u, in float64."""
+    excess = vectors * row_excess(block, factor)
+    unit = float(np.max(factor * np.sqrt(block.squares), initial=0)) or 1.0
+    factor = (factor / unit).astype(block.dtype)
+    loadings = block.centred_t_times(vectors)
+    loadings *= factor
+    loadings *= factor
+    return np.multiply(block.centred_times(loadings), unit**2, dtype=np.float64) - excess
+
+
+def _gram_times(block: Block, parameters: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    return _own_gram_times(block, parameters[0], block.pick(parameters[1]))
+
+
+def _first_gram_times(block: Block, parameters: tuple[np.ndarray, Scaling]) -> Any:
+    vectors, scaling = parameters
+    product = _own_gram_times(block, vectors, own_factor(block, scaling))
+    return product, tally(block, COLUMNS, len(scaling.weights))
+
+
+def _leading_scores(block: Block, factor: np.ndarray, count: int, seed: int) -> np.ndarray:
+    vectors = random_vectors(np.random.default_rng(seed), count, block.n_rows, block.dtype)
+    for _ in range(_POWER_STEPS):
+        image = _own_gram_times(block, vectors, factor)
+        vectors = orthonormal(image / (np.abs(image).max(initial=0) or 1.0))
+    return vectors
+
+
+def _stirred(vectors: np.ndarray, count: int, seed: int, dtype: np.dtype) -> np.ndarray:
+    """`count` vectors: these with a little noise, then wholly random ones."""
+    start = random_vectors(np.random.default_rng([seed, 1]), count, vectors.shape[1], dtype)
+    start[: len(vectors)] *= _STIRRING
+    start[: len(vectors)] += vectors
+    return start
+
+
+def _first_scores(block: Block, parameters: tuple[Scaling, int, int]) -> np.ndarray:
+    scaling, count, seed = parameters
+    scores = _leading_scores(block, own_factor(block, scaling), count, seed)
+    return _stirred(scores, count, seed, block.dtype)
+
+
+def _first_components(
+    block: Block, parameters: tuple[Scaling, int, int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Starting vectors, already multiplied by this strip's guess at D, and its mean."""
+    scaling, count, seed = parameters
+    width, factor = len(scaling.weights), own_factor(block, scaling)
+    size = np.linalg.norm(factor * np.sqrt(block.squares)) or 1.0
+    loadings = block.centred_t_times(_leading_scores(block, factor, count, seed))
+    loadings *= (factor / size).astype(block.dtype)
+    vectors = _stirred(block.spread(orthonormal(loadings), width), count, seed, block.dtype)
+    guess = block.spread(factor, width)
+    vectors *= (guess / (guess.max() or 1.0)).astype(block.dtype)
+    return vectors, block.spread(block.mean, width)

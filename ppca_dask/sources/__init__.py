@@ -1,0 +1,1 @@
+"""Open stores and files: one module for each format."""

@@ -1,0 +1,155 @@
+"""CF masking and unpacking, as a Reader round another."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ppca_dask.storage.reader import Box, Chunks, Reader
+
+PACKING_ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
+
+# Each slice stays in the processor's cache through all the steps.
+_SLICE_ENTRIES = 2**16
+
+# The sizes of the numbers that customarily stand for "missing".
+_CODES = np.array([99, 99.9, 99.99, 999, 999.9, 9999, 9999.9, 99999, 999999, 32767, 32768], "f4")
+_HUGE = 1e19
+
+
+@dataclass(frozen=True)
+class _ValidRange:
+    """CF's `valid_range`, or `valid_min` and `valid_max`.
+
+    Files often keep a range that no longer holds, as anomalies do, or give it in unpacked units.
+    Unless it is surely one of the stored integers, it only shows up the customary codes.
+    """
+
+    low: float
+    high: float
+    packing: tuple[float, float]
+    sure: bool
+
+    @classmethod
+    def of(cls, dtype: np.dtype[Any], attrs: Mapping[str, Any]) -> "_ValidRange | None":
+        keys = [key for key in ("valid_range", "valid_min", "valid_max") if key in attrs]
+        types = [np.asarray(attrs[key]).dtype for key in keys]
+        if not keys or any(given.kind not in "iuf" for given in types):
+            return None
+        ends = _numbers(attrs, "valid_range") or [
+            *(_numbers(attrs, "valid_min") or [-np.inf]),
+            *(_numbers(attrs, "valid_max") or [np.inf]),
+        ]
+        integers = dtype.kind != "f" and all(given.kind != "f" for given in types)
+        if integers and (true := _true_integers(dtype, attrs)).kind == "u" and true != dtype:
+            ends = [end % 2 ** (8 * dtype.itemsize) if np.isfinite(end) else end for end in ends]
+        if len(ends) != 2 or not ends[0] < ends[1]:
+            return None
+        packing = _packing(attrs)
+        sure = integers and (set(types) == {dtype} or _in_stored_units(ends, dtype, *packing))
+        return cls(ends[0], ends[1], packing, sure)
+
+    def excludes(self, stored: np.ndarray) -> np.ndarray:
+        outside = (stored < self.low) | (stored > self.high)
+        if not self.sure:
+            suspects = stored[outside].astype(np.float64)
+            size, values = np.abs(suspects), suspects * self.packing[0] + self.packing[1]
+            coded = np.isin(size.clip(max=_HUGE).astype(np.float32), _CODES) | (size >= _HUGE)
+            outside[outside] = coded & ((values < self.low) | (values > self.high))
+        return outside
+
+
+def _in_stored_units(ends: list[Any], dtype: np.dtype[Any], scale: float, offset: float) -> bool:
+    """Whether unpacking leaves the ends as they are, or could come nowhere near one of them."""
+    finite = np.array([end for end in ends if np.isfinite(end)], np.float64)
+    reach = abs(scale) * 2.0 ** (8 * dtype.itemsize + 1)
+    return bool(np.all(finite * scale + offset == finite) or np.any(abs(finite - offset) > reach))
+
+
+class UnpackingReader(Reader):
+    """`stored * scale_factor + add_offset`, with NaN where `stored` is a missing value."""
+
+    def __init__(self, source: Reader, attrs: Mapping[str, Any]) -> None:
+        self._source = source
+        self._integers = _true_integers(source.dtype, attrs)
+        self._missing = missing_values(source.dtype, attrs)
+        self._scale, self._offset = _packing(attrs)
+        self._valid = _ValidRange.of(source.dtype, attrs)
+        self.shape = source.shape
+        # As xarray chooses: the type of the packing attributes, if it can hold every stored value.
+        given = [attrs[key] for key in ("scale_factor", "add_offset") if key in attrs]
+        single = all(getattr(value, "dtype", None) == np.float32 for value in given)
+        self.dtype = np.result_type(np.float32 if single else np.float64, source.dtype)
+
+    @property
+    def chunks(self) -> Chunks:  # type: ignore[override]
+        return self._source.chunks
+
+    def read(self, box: Box) -> np.ndarray:
+        stored = np.asarray(self._source.read(box), order="C")
+        out = stored if stored.dtype == self.dtype else np.empty(stored.shape, self.dtype)
+        flat_stored, flat_out = stored.reshape(-1), out.reshape(-1)
+        for start in range(0, out.size, _SLICE_ENTRIES):
+            part = slice(start, start + _SLICE_ENTRIES)
+            raw, values = flat_stored[part], flat_out[part]
+            gaps = [raw == value for value in self._missing]
+            if self._valid:
+                gaps.append(self._valid.excludes(raw.view(self._integers)))
+            if out is not stored:
+                values[...] = raw.view(self._integers)
+            for gap in gaps:
+                np.putmask(values, gap, np.nan)
+            if self._scale != 1:
+                values *= self._scale
+            if self._offset != 0:
+                values += self._offset
+        return out
+
+
+def unpacked(reader: Reader, attrs: Mapping[str, Any]) -> Reader:
+    """Wrap a reader only if the attributes change its values."""
+    if reader.dtype.kind not in "iuf":
+        return reader
+    is_packed = _packing(attrs) != (1, 0) or _true_integers(reader.dtype, attrs) != reader.dtype
+    if is_packed or _ValidRange.of(reader.dtype, attrs) or missing_values(reader.dtype, attrs).size:
+        return UnpackingReader(reader, attrs)
+    return reader
+
+
+def missing_values(dtype: np.dtype[Any], attrs: Mapping[str, Any]) -> np.ndarray:
+    """The stored values that mean "missing", other than NaN."""
+    declared = [value for key in ("_FillValue", "missing_value") for value in _numbers(attrs, key)]
+    if dtype.kind == "f":
+        # In the stored precision, because 1e20 as a double equals no float32.
+        with np.errstate(over="ignore"):
+            values = np.array(declared, dtype)
+        return np.unique(values[~np.isnan(values)])
+    ranges = np.iinfo(dtype), np.iinfo(_true_integers(dtype, attrs))
+    possible = [
+        int(value) % 2 ** (8 * dtype.itemsize)
+        for value in declared
+        if any(limits.min <= value <= limits.max for limits in ranges) and value == int(value)
+    ]
+    return np.unique(np.array(possible, f"u{dtype.itemsize}").view(dtype))
+
+
+def _packing(attrs: Mapping[str, Any]) -> tuple[float, float]:
+    return (*_numbers(attrs, "scale_factor"), 1)[0], (*_numbers(attrs, "add_offset"), 0)[0]
+
+
+def _true_integers(dtype: np.dtype[Any], attrs: Mapping[str, Any]) -> np.dtype[Any]:
+    """NetCDF-3 has no unsigned types, so files say in an attribute how to take the bits."""
+    kind = {"true": "u", "false": "i"}.get(str(attrs.get("_Unsigned")).lower())
+    return np.dtype(f"{kind}{dtype.itemsize}") if kind and dtype.kind in "iu" else dtype
+
+
+def _numbers(attrs: Mapping[str, Any], key: str) -> list[Any]:
+    """An attribute's numbers. Writers also spell them as text, such as "NaN" and "-999"."""
+    entries = np.ravel(attrs.get(key, [])).tolist()
+    try:
+        return [float(v) if isinstance(v, str | bytes) else v + 0 for v in entries if v is not None]
+    except (ValueError, TypeError):
+        raise ValueError(
+            f"The attribute {key} must be a number, but it is {attrs[key]!r}. Correct it."
+        ) from None

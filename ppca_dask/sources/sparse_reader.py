@@ -1,0 +1,76 @@
+"""Read a CSR or CSC matrix that is stored as three Zarr arrays."""
+
+from math import prod
+
+import numpy as np
+from scipy import sparse
+
+from ppca_dask.storage.chunk_grid import regular_chunks
+from ppca_dask.storage.limits import check_geometry
+from ppca_dask.storage.reader import Box, Reader
+
+_DENSE_BLOCK_BYTES = 64 * 2**20
+
+
+class SparseReader(Reader):
+    """Sparse blocks of a matrix compressed along `axis`: 0 for CSR, 1 for CSC."""
+
+    def __init__(
+        self,
+        data: Reader,
+        indices: Reader,
+        indptr: Reader,
+        shape: tuple[int, int],
+        axis: int,
+        name: str,
+    ) -> None:
+        self._data, self._indices, self._indptr = data, indices, indptr
+        self._axis, self._name = axis, name
+        self.shape = shape
+        # SciPy has no sparse half precision.
+        self.dtype = np.dtype(np.float32) if data.dtype == np.float16 else data.dtype
+        # Small enough to be made dense, which is how users see the blocks.
+        lines = max(
+            1, _DENSE_BLOCK_BYTES // (max(1, shape[1 - axis]) * max(4, self.dtype.itemsize))
+        )
+        chunk_shape = list(shape)
+        chunk_shape[axis] = min(lines, shape[axis])
+        check_geometry(shape, chunk_shape, self.dtype.itemsize, name)
+        if indptr.shape != (shape[axis] + 1,) or data.ndim != 1 or data.shape != indices.shape:
+            raise ValueError(
+                f"{name} claims the shape {shape}, but its data, indices and indptr have the "
+                f"shapes {data.shape}, {indices.shape} and {indptr.shape}. Restore or rewrite "
+                "the store."
+            )
+        self.chunks = regular_chunks(shape, chunk_shape)
+        self.density = data.shape[0] / max(1, prod(shape))
+
+    def read(self, box: Box) -> sparse.csr_array | sparse.csc_array:
+        lines, across = box[self._axis], box[1 - self._axis]
+        width = self.shape[1 - self._axis]
+        pointers = self._indptr.read((slice(lines.start, lines.stop + 1),))
+        start, stop = int(pointers[0]), int(pointers[-1])
+        ends_early = lines.stop == self.shape[self._axis] and stop != self._data.shape[0]
+        in_order = (pointers[1:] >= pointers[:-1]).all()
+        # SciPy does not check these, and would read and write out of bounds.
+        if ends_early or not in_order or not 0 <= start <= stop <= self._data.shape[0]:
+            raise self._corrupt("indptr")
+        entries = (slice(start, stop),)
+        indices = self._indices.read(entries)
+        if indices.size and not 0 <= indices.min() <= indices.max() < width:
+            raise self._corrupt("indices")
+        values = self._data.read(entries).astype(self.dtype, copy=False)
+        block = sparse.csr_array(
+            (values, indices, pointers - pointers[0]), shape=(len(pointers) - 1, width)
+        )
+        # Sums of squares over the stored values are wrong if an entry is stored twice.
+        block.sum_duplicates()
+        if across.stop - across.start != width:
+            block = block[:, across]
+        return block.T if self._axis else block
+
+    def _corrupt(self, part: str) -> OSError:
+        return OSError(
+            f"The {part} of the sparse matrix {self._name} are out of range or out of order. "
+            "It is corrupt: restore or rewrite the store."
+        )

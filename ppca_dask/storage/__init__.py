@@ -1,0 +1,1 @@
+"""Bytes and chunks: readers, locations, atomic writes and limits."""

@@ -1,0 +1,70 @@
+"""The largest arrays that the package accepts, so that absurd metadata is refused at once."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+from dask.utils import format_bytes
+
+MAX_AXIS_LENGTH = 10**10
+MAX_ENTRIES = 10**15
+MAX_CHUNKS = 10**7
+MAX_CHUNK_BYTES = 16 * 2**30
+MAX_FEATURES = 2 * 10**8
+MAX_LABELS = 2 * 10**8
+"""The longest coordinate. Labels, unlike data, are held in memory."""
+MAX_LABEL_BYTES = 16 * 2**30
+
+_CHECK_METADATA = "Check that its metadata is not damaged"
+
+
+def check_geometry(
+    shape: Sequence[int], chunk_shape: Sequence[int], itemsize: int, what: str
+) -> None:
+    """Raise ValueError if the array called `what` is beyond the limits. Allocates nothing."""
+    shape, chunk_shape = tuple(map(int, shape)), tuple(map(int, chunk_shape))
+    if max(shape, default=0) > MAX_AXIS_LENGTH or prod(shape) > MAX_ENTRIES:
+        raise ValueError(
+            f"{what} claims the shape {shape}, but the limits are {MAX_AXIS_LENGTH:,} along an "
+            f"axis and {MAX_ENTRIES:,} entries in all. {_CHECK_METADATA}."
+        )
+    axes = list(zip(shape, chunk_shape, strict=True))
+    if any(length > 0 and step < 1 for length, step in axes):
+        raise ValueError(
+            f"{what} claims chunks of shape {chunk_shape}, which hold nothing. {_CHECK_METADATA}."
+        )
+    if (nbytes := prod(chunk_shape) * itemsize) > MAX_CHUNK_BYTES:
+        raise ValueError(
+            f"{what} claims chunks of shape {chunk_shape}, {format_bytes(nbytes)} each, but the "
+            f"limit is {format_bytes(MAX_CHUNK_BYTES)}. {_CHECK_METADATA}, or rewrite it with "
+            "smaller chunks."
+        )
+    # An empty axis counts as one chunk, because the other axes' chunks are still listed.
+    if (count := prod(-(-length // step) for length, step in axes if length)) > MAX_CHUNKS:
+        raise ValueError(
+            f"{what} claims {count:,} chunks (shape {shape} in chunks of {chunk_shape}), but the "
+            f"limit is {MAX_CHUNKS:,}. {_CHECK_METADATA}, or rewrite it with larger chunks."
+        )
+
+
+def check_labels(shape: Sequence[int], itemsize: int, what: str) -> None:
+    """Raise ValueError if the labels called `what` are too many, or too long, to load."""
+    if (count := prod(map(int, shape))) > MAX_LABELS:
+        raise ValueError(
+            f"{what} claims {count:,} labels, but the limit is {MAX_LABELS:,}. "
+            f"{_CHECK_METADATA}, or store the data without these labels."
+        )
+    if count * itemsize > MAX_LABEL_BYTES:
+        raise ValueError(
+            f"{what} claims {format_bytes(count * itemsize)} of labels, but the limit is "
+            f"{format_bytes(MAX_LABEL_BYTES)}. {_CHECK_METADATA}, or store the data without "
+            "these labels."
+        )
+
+
+def require_real(dtype: Any, what: str) -> None:
+    if getattr(dtype, "kind", None) not in tuple("biuf"):
+        raise ValueError(
+            f"{what} holds values of type {dtype}, but must hold real numbers. "
+            "Convert it, or leave it out."
+        )

@@ -1,0 +1,100 @@
+"""Paths and URLs, as places on a file system."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from ppca_dask.storage.redaction import redact
+
+PathLike = str | os.PathLike[str]
+StorageOptions = Mapping[str, Any] | None
+
+
+@dataclass(frozen=True, repr=False)
+class Location:
+    """An absolute path on a file system, and a name for it that is safe to show."""
+
+    fs: fsspec.AbstractFileSystem
+    path: str
+    name: str
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.fs, LocalFileSystem)
+
+    def __truediv__(self, key: str) -> str:
+        return f"{self.path}/{key}"
+
+    def __repr__(self) -> str:
+        return f"Location({self.name!r})"
+
+
+def is_url(path: PathLike) -> bool:
+    text = os.fspath(path)
+    if mangled := re.match(r"([a-z][a-z\d+]+):/(?!/)", text):
+        # Only the protocol is quoted: the rest may hold credentials.
+        raise ValueError(
+            f"The path begins with {mangled[0]!r}, like a URL that has lost a slash. Give a "
+            f"URL as text that begins with {mangled[1]}://, and not as a pathlib.Path."
+        )
+    return "://" in text and not text.startswith(("file://", "local://"))
+
+
+def local_path(path: PathLike) -> Path:
+    """The absolute form of a local path or file URL."""
+    return Path(os.fspath(path).split("://")[-1]).expanduser().absolute()
+
+
+def locate(path: PathLike, storage_options: StorageOptions = None) -> Location:
+    """Find the file system of a path or URL, without touching it."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"Expected a path or a URL, but received a {type(path).__name__}.")
+    if not os.fspath(path):
+        raise ValueError("The path is empty. Give the name of a file or a store.")
+    if not is_url(path):
+        # Links are followed, so that a place has one path however it is spelt.
+        return Location(LocalFileSystem(), local_path(path).resolve().as_posix(), os.fspath(path))
+    name = redact(path)
+    with hiding_credentials(name, storage_options):
+        # Cached listings would hide what other processes have written since.
+        options = {"use_listings_cache": False, **(storage_options or {})}
+        fs, inner = fsspec.url_to_fs(os.fspath(path), **options)
+    return Location(fs, inner.rstrip("/"), name)
+
+
+@contextmanager
+def hiding_credentials(name: str, storage_options: StorageOptions) -> Iterator[None]:
+    """Make failures of a remote file system name the place, and never quote credentials."""
+    try:
+        yield
+    except Exception as error:
+        if "://" not in name:
+            raise
+        message = redact(error, storage_options)
+        plain = type(error).__module__ == "builtins"
+        kind: type[Exception] = OSError
+        if plain and not isinstance(error, UnicodeError):
+            kind = type(error)
+        if isinstance(error, ImportError):
+            message = (
+                f"Cannot reach {name}: {message}. For S3, run `pip install 'ppca-dask[s3]'`; "
+                "other protocols need their own fsspec package."
+            )
+        elif plain and name in str(error) and message != name:
+            # Already one of this package's messages, in which a short key must not garble names.
+            parts = redact(error).split(name)
+            message = name.join(redact(part, storage_options) for part in parts)
+        elif kind is OSError or issubclass(kind, OSError):
+            message = (
+                f"Cannot access {name} ({type(error).__name__}: {message}). "
+                "Check the URL and storage_options."
+            )
+        # Not chained: the original message may quote credentials.
+        raise kind(message).with_traceback(error.__traceback__) from None

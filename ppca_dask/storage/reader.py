@@ -1,0 +1,120 @@
+"""A stored array that reads any box of itself, without a Dask graph."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise, product
+from math import prod
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+Box = tuple[slice, ...]
+"""One slice per axis, each with an explicit start and stop and no step."""
+
+Chunks = tuple[tuple[int, ...], ...]
+"""The sizes of the chunks along each axis, as Dask writes them."""
+
+Positions = range | np.ndarray
+"""Ascending positions along one axis."""
+
+
+class Reader(ABC):
+    """A chunked array in a store. Readers are pickled to workers, so they stay small."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    chunks: Chunks
+    density: float | None = None
+    """The fraction of entries stored, if `read` returns sparse blocks."""
+
+    @abstractmethod
+    def read(self, box: Box) -> Any:
+        """Return the box as a fresh array, which the caller may overwrite."""
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def chunk_entries(self) -> int:
+        """The most entries that are decoded together."""
+        return prod(map(max, self.chunks))
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        """Read dense values by integers and slices, which is how Dask and xarray ask for them."""
+        key = key if isinstance(key, tuple) else (key,)
+        key += (slice(None),) * (self.ndim - len(key))
+        wanted = [range(size)[index] for size, index in zip(self.shape, key, strict=True)]
+        runs = [range(i, i + 1) if isinstance(i, int) else i[:: np.sign(i.step)] for i in wanted]
+        values = read_positions(self, runs)
+        dense = values.toarray() if sparse.issparse(values) else values
+        turn = (0 if isinstance(i, int) else slice(None, None, np.sign(i.step)) for i in wanted)
+        return dense[tuple(turn)]
+
+
+class Selection(Reader):
+    """Some positions along each axis of another reader. Chunks without any are never read."""
+
+    def __init__(self, source: Reader, positions: Sequence[Positions]) -> None:
+        self._source, self._positions = source, positions
+        self.shape = tuple(map(len, positions))
+        self.dtype, self.density = source.dtype, source.density
+
+    @cached_property
+    def chunks(self) -> Chunks:  # type: ignore[override]
+        pairs = zip(self._positions, self._source.chunks, strict=True)
+        return tuple(tuple(map(len, _by_chunk(*pair))) or (0,) for pair in pairs)
+
+    @property
+    def chunk_entries(self) -> int:
+        return self._source.chunk_entries
+
+    def read(self, box: Box) -> Any:
+        taken = [axis[part] for axis, part in zip(self._positions, box, strict=True)]
+        return read_positions(self._source, taken)
+
+
+def read_positions(reader: Reader, positions: Sequence[Positions]) -> Any:
+    """The outer product of these positions, read a chunk at a time where they are spread out."""
+    if not all(map(len, positions)):
+        return np.empty(tuple(map(len, positions)), reader.dtype)
+    runs = [
+        [wanted] if _is_run(wanted) else _by_chunk(wanted, reader.chunks[axis])
+        for axis, wanted in enumerate(positions)
+    ]
+    parts = []
+    for run in product(*runs):
+        values = reader.read(tuple(slice(int(r[0]), int(r[-1]) + 1) for r in run))
+        for axis, wanted in enumerate(run):
+            if not _is_run(wanted):
+                values = values[(slice(None),) * axis + (np.subtract(wanted, wanted[0]),)]
+        parts.append(values)
+    return stitch(list(map(len, runs)), parts)
+
+
+def stitch(counts: Sequence[int], parts: Sequence[Any]) -> Any:
+    """One array from a grid of dense or sparse parts, listed in C order."""
+    if len(parts) == 1:
+        return parts[0]
+    nested = list(parts)
+    for count in reversed(counts[1:]):
+        nested = [nested[start : start + count] for start in range(0, len(nested), count)]
+    if sparse.issparse(parts[0]):
+        return sparse.block_array(nested, format="csr")
+    return np.block(nested)
+
+
+def _is_run(positions: Positions) -> bool:
+    return positions[-1] - positions[0] == len(positions) - 1
+
+
+def _by_chunk(positions: Positions, sizes: Sequence[int]) -> list[Positions]:
+    """The positions in each chunk that holds any."""
+    edges = np.cumsum([0, *sizes])
+    if isinstance(positions, range):
+        cuts = np.clip(-((positions.start - edges) // positions.step), 0, len(positions))
+    else:
+        cuts = np.searchsorted(positions, edges)
+    return [positions[start:stop] for start, stop in pairwise(np.unique(cuts).tolist())]

@@ -1,0 +1,194 @@
+"""Decide whether an output may be written, so that no write destroys anything else."""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from zarr.abc.store import Store
+from zarr.storage import StorePath
+
+from ppca_dask.storage.locations import (
+    Location,
+    PathLike,
+    StorageOptions,
+    hiding_credentials,
+    is_url,
+    local_path,
+    locate,
+)
+from ppca_dask.storage.redaction import redact
+from ppca_dask.storage.zarr.fetch import describe
+
+KINDS = ("model", "scores", "imputed", "demo")
+KIND_ATTRIBUTE = "ppca_dask_kind"
+ARRAYS_ATTRIBUTE = "ppca_dask_arrays"
+ROOT_KEY = "zarr.json"
+UNFINISHED_KEY = ".ppca-dask-unfinished"
+"""Marks a write in progress on an object store, and lists what belongs to it."""
+
+_OWN_KEY = re.compile(r"([^/]+)/(zarr\.json|c(/\d+)*)")
+_LONGEST_NAME = 230  # a file system allows 255, and the name that is written first is longer
+_FILE_SUFFIXES = (".nc", ".nc4", ".h5", ".h5ad", ".csv", ".tsv", ".zip")
+
+
+def check_output(
+    path: PathLike,
+    kind: str,
+    *,
+    overwrite: bool = False,
+    storage_options: StorageOptions = None,
+    inputs: Iterable[Any] = (),
+) -> None:
+    """Raise unless a store of this kind may be written at `path`.
+
+    `inputs` are the paths, globs, URLs or stores being read; None among them is ignored.
+    """
+    if kind not in KINDS:
+        raise ValueError(f"kind must be one of {KINDS}, but received {kind!r}.")
+    target = locate(path, storage_options)
+    _refuse_inputs(path, inputs)
+    with hiding_credentials(target.name, storage_options):
+        if target.is_local:
+            _check_folder(Path(target.path), target.name)
+            if Path(target.path) == Path.cwd():
+                raise FileExistsError(
+                    f"{target.name} is the working directory, so it is never replaced. "
+                    f"Give the {kind} store a name of its own, such as {kind}.zarr."
+                )
+        if target.fs.isfile(target.path):
+            raise FileExistsError(
+                f"{target.name} is a file, not a {kind} store, so it is never replaced. "
+                "Choose another path."
+            )
+        if target.fs.exists(target.path) and target.fs.ls(target.path, detail=False):
+            _check_replaceable(target, kind, overwrite)
+    if (suffix := PurePosixPath(target.name).suffix).lower() in _FILE_SUFFIXES:
+        raise ValueError(
+            f"{target.name} would be a Zarr store, not a {suffix} file. End its name in .zarr."
+        )
+
+
+def check_file(path: PathLike, *, overwrite: bool = False, inputs: Iterable[Any] = ()) -> None:
+    """Raise unless a local file may be written at `path`."""
+    if is_url(path):
+        raise ValueError(
+            f"Tables and figures are written to local files, but received {redact(path)}. "
+            "Give a local path."
+        )
+    target = locate(path)
+    file = Path(target.path)
+    _refuse_inputs(path, inputs)
+    _check_folder(file, target.name)
+    if file.exists() and not file.is_file():
+        raise FileExistsError(
+            f"{target.name} is a directory or a device, so it is never replaced. "
+            "Give the name of a file."
+        )
+    if file.exists() and not overwrite:
+        raise _exists(target)
+
+
+def keys_below(place: Location) -> list[str]:
+    """Every file below a place, relative to it."""
+    return [file[len(place.path) + 1 :] for file in place.fs.find(place.path)]
+
+
+def _exists(target: Location) -> FileExistsError:
+    return FileExistsError(
+        f"{target.name} already exists. Choose another path, or replace it with "
+        "overwrite=True (--overwrite on the command line)."
+    )
+
+
+def _check_replaceable(target: Location, kind: str, overwrite: bool) -> None:
+    finished = _attributes(target, ROOT_KEY)
+    attributes = finished or _attributes(target, UNFINISHED_KEY)
+    found = attributes.get(KIND_ATTRIBUTE)
+    if found != kind:
+        holds = f"a {found} store" if found in KINDS else "something else"
+        raise FileExistsError(
+            f"{target.name} already exists and holds {holds}, not a {kind} store, so it is never "
+            "overwritten. Choose another path, or remove it yourself."
+        )
+    if finished and not overwrite:
+        raise _exists(target)
+    arrays = attributes.get(ARRAYS_ATTRIBUTE, ())
+    for key in keys_below(target):
+        match = _OWN_KEY.fullmatch(key)
+        if key not in (ROOT_KEY, UNFINISHED_KEY) and not (match and match[1] in arrays):
+            raise FileExistsError(
+                f"{target.name} holds {key}, which is no part of the {kind} store, so it is not "
+                "overwritten. Move that away, or choose another path."
+            )
+
+
+def _attributes(target: Location, key: str) -> dict[str, Any]:
+    """The attributes in a metadata document; none if it is absent or is something else."""
+    if not target.fs.isfile(target / key):
+        return {}
+    try:
+        return dict(json.loads(target.fs.cat_file(target / key))["attributes"])
+    except (ValueError, KeyError, TypeError):
+        return {}
+
+
+def _check_folder(output: Path, name: str) -> None:
+    folder = next((parent for parent in output.parents if parent.exists()), output)
+    if not folder.is_dir():
+        raise ValueError(f"Cannot write {name}, because {folder} is a file. Choose another path.")
+    if len(os.fsencode(output.name)) > _LONGEST_NAME:
+        raise ValueError(f"The name of {name} is too long: the limit is {_LONGEST_NAME} bytes.")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise PermissionError(
+            f"Cannot write {name}, because {folder} is not writable. Choose another path."
+        )
+
+
+def _flatten(inputs: Any) -> list[Any]:
+    if inputs is None:
+        return []
+    if isinstance(inputs, Store):
+        return [describe(StorePath(inputs))]
+    if isinstance(inputs, str | os.PathLike):
+        return [inputs]
+    return [source for entry in inputs for source in _flatten(entry)]
+
+
+def _refuse_inputs(path: PathLike, inputs: Iterable[Any]) -> None:
+    output = _identity(path)
+    for source in _flatten(inputs):
+        for place in _places(source):
+            if _contains(output, place):
+                relation = "is" if _contains(place, output) else "contains"
+            elif _contains(place, output):
+                relation = "is inside"
+            else:
+                continue
+            raise ValueError(
+                f"The output {redact(path)} {relation} the input {redact(source)}, which is never "
+                "changed. Choose a path outside the input."
+            )
+
+
+def _places(source: PathLike) -> list[PurePosixPath | Path]:
+    """Where a source lies: for a pattern, each of its matches too."""
+    if is_url(source) or local_path(source).exists():
+        return [_identity(source)]
+    matches = locate(source).fs.glob(local_path(source).as_posix())
+    return [_identity(match) for match in (source, *matches)]
+
+
+def _identity(path: PathLike) -> PurePosixPath | Path:
+    if is_url(path):
+        return PurePosixPath(redact(path).replace("s3a://", "s3://"))
+    return local_path(path).resolve()
+
+
+def _contains(outer: PurePosixPath | Path, inner: PurePosixPath | Path) -> bool:
+    if isinstance(outer, Path) and isinstance(inner, Path) and outer.exists():
+        # Hard links, bind mounts and file systems that ignore case give one place many paths.
+        return any(part.exists() and part.samefile(outer) for part in (inner, *inner.parents))
+    return inner.is_relative_to(outer)

@@ -1,0 +1,1 @@
+"""Read Zarr arrays and groups."""

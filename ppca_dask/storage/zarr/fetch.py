@@ -1,0 +1,89 @@
+"""Fetch the stored bytes of an array, always through its store's own `get`."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from zarr.abc.store import ByteRequest, Store
+from zarr.core.buffer import default_buffer_prototype
+from zarr.core.sync import sync
+from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore, ZipStore
+
+from ppca_dask.storage.redaction import redact
+
+Request = tuple[str, ByteRequest | None]
+"""A key below the array, and the part of its value that is wanted."""
+
+
+@dataclass(frozen=True, repr=False)
+class Fetcher:
+    """The keys below one node of a store, with errors that name them."""
+
+    location: StorePath
+
+    def get(self, requests: Sequence[Request]) -> list[np.ndarray | None]:
+        """Fetch concurrently, in one trip to zarr's event loop. An absent key gives None."""
+
+        async def get_all() -> list[np.ndarray | None]:
+            return await asyncio.gather(*(self._get(*request) for request in requests))
+
+        return sync(get_all())
+
+    async def _get(self, key: str, byte_range: ByteRequest | None) -> np.ndarray | None:
+        store, path = self.location.store, self.location.path
+        with self.blaming(key, "Check that the store can be reached from every worker."):
+            value = await store.get(
+                f"{path}/{key}" if path else key,
+                prototype=default_buffer_prototype(),
+                byte_range=byte_range,
+            )
+        return None if value is None else value.as_numpy_array()
+
+    @contextmanager
+    def blaming(
+        self, key: str, remedy: str = "It is corrupt or truncated: restore or rewrite the store."
+    ) -> Iterator[None]:
+        """Turn any failure into an OSError that names the key and the store."""
+        try:
+            yield
+        except MemoryError:
+            raise
+        except Exception as error:
+            store = innermost(self.location.store)
+            options = store.fs.storage_options if isinstance(store, FsspecStore) else None
+            cause = redact(f"{type(error).__name__}: {error}", options)
+            # Not chained: the original message may quote credentials.
+            raise OSError(
+                f"Cannot read chunk {key} of {describe(self.location)} ({cause}). {remedy}"
+            ) from None
+
+
+def innermost(store: Store) -> Store:
+    """The store inside any wrappers."""
+    while isinstance(store, WrapperStore):
+        store = store._store
+    return store
+
+
+def anchor(store: Store) -> None:
+    """Make a local store's path absolute, so that it means the same on every worker."""
+    # In place, because a copy would cut off a wrapper or subclass that counts reads.
+    store = innermost(store)
+    if isinstance(store, LocalStore):
+        store.root = store.root.absolute()
+    elif isinstance(store, ZipStore) and store.path is not None:
+        store.path = store.path.absolute()
+
+
+def describe(location: StorePath) -> str:
+    """Name a place in a store, without credentials."""
+    store = innermost(location.store)
+    if isinstance(store, LocalStore):
+        root = str(store.root)
+    elif isinstance(store, FsspecStore):
+        root = getattr(store.fs, "sync_fs", store.fs).unstrip_protocol(store.path)
+    else:
+        root = str(store)
+    return f"{redact(root).rstrip('/')}/{location.path}".rstrip("/")

@@ -1,0 +1,84 @@
+"""Fetch chunks out of a shard with few requests."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+
+import numpy as np
+from zarr.abc.store import RangeByteRequest, SuffixByteRequest
+
+from ppca_dask.storage.chunk_grid import TARGET_CHUNK_BYTES, Index
+from ppca_dask.storage.zarr.codecs import ShardFormat
+from ppca_dask.storage.zarr.fetch import Fetcher
+
+_ABSENT = 2**64 - 1
+
+_Span = tuple[int, int, Index]
+"""Where a chunk starts and stops in its shard, and which chunk it is."""
+
+
+def fetch_from_shard(
+    fetcher: Fetcher, key: str, shard: ShardFormat, wanted: Sequence[Index], at_once: bool
+) -> Iterator[tuple[Index, np.ndarray | None]]:
+    """Yield each wanted chunk's bytes, or None if it is absent.
+
+    The shard is fetched whole if `at_once`; otherwise its index is, and then ranges of it.
+    """
+    size = shard.index_bytes
+    index_range = SuffixByteRequest(size) if shard.index_at_end else RangeByteRequest(0, size)
+    (raw,) = fetcher.get([(key, None if at_once else index_range)])
+    if raw is None:
+        yield from ((index, None) for index in wanted)
+        return
+    with fetcher.blaming(key):
+        table = shard.index.decode(raw[-size:] if shard.index_at_end else raw[:size])
+
+    spans = []
+    for index in wanted:
+        within = tuple(i % count for i, count in zip(index, table.shape[:-1], strict=True))
+        start, length = table[within].tolist()
+        if start == length == _ABSENT:
+            yield index, None
+        else:
+            spans.append((start, start + length, index))
+    if at_once:
+        yield from ((index, raw[start:stop]) for start, stop, index in spans)
+        return
+
+    for batch in _batches(_runs(spans)):
+        ranges = fetcher.get([(key, RangeByteRequest(run[0][0], run[-1][1])) for run in batch])
+        for run, data in zip(batch, ranges, strict=True):
+            if data is None:
+                with fetcher.blaming(key):
+                    raise FileNotFoundError("the shard vanished while it was being read")
+            origin = run[0][0]
+            yield from ((index, data[start - origin : stop - origin]) for start, stop, index in run)
+
+
+def chunks_per_shard(shard: ShardFormat) -> int:
+    return prod(shard.index.shape[:-1])
+
+
+def _runs(spans: list[_Span]) -> list[list[_Span]]:
+    """Group chunks that are neighbours in the shard, up to the target size."""
+    runs: list[list[_Span]] = []
+    for span in sorted(spans):
+        start, stop, _ = span
+        if runs and start == runs[-1][-1][1] and stop - runs[-1][0][0] <= TARGET_CHUNK_BYTES:
+            runs[-1].append(span)
+        else:
+            runs.append([span])
+    return runs
+
+
+def _batches(runs: list[list[_Span]]) -> Iterator[list[list[_Span]]]:
+    batch: list[list[_Span]] = []
+    held = 0
+    for run in runs:
+        size = run[-1][1] - run[0][0]
+        if batch and held + size > TARGET_CHUNK_BYTES:
+            yield batch
+            batch, held = [], 0
+        batch.append(run)
+        held += size
+    if batch:
+        yield batch
