@@ -2,13 +2,30 @@
 
 from collections.abc import Sequence
 from html import escape
+from typing import Any
 
 Rows = Sequence[Sequence[str]]
 
 
-def component_name(component: int) -> str:
-    """Components are numbered from 1 in print, as in papers and in PLINK."""
-    return f"PC{component + 1}"
+def component_name(component: int, prefix: str = "PC") -> str:
+    """Components are numbered from 1 in print, as in papers and in PLINK.
+
+    "PC" is a principal axis, "RC" a rotated component and "F" a factor that is not rotated.
+    """
+    return f"{prefix}{component + 1}"
+
+
+def component_names(result: Any) -> list[str]:
+    """The names of the components that a DataArray holds."""
+    numbers = result["component"]
+    return [component_name(at, numbers.attrs.get("prefix", "PC")) for at in numbers.values.flat]
+
+
+def with_prefix(result: Any, prefix: str) -> Any:
+    """Record on a result, if it has labels, what its components are called."""
+    if prefix == "PC" or not hasattr(result, "coords"):
+        return result
+    return result.assign_coords(component=result["component"].assign_attrs(prefix=prefix))
 
 
 def format_size(nbytes: float) -> str:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ppca_dask.sources.vcf import GENOTYPES
+GENOTYPES = "call_genotype"
+"""The variable of VCF Zarr that holds the calls."""
 
 _HARMLESS = {"scale_factor": 1, "add_offset": 0, "_FillValue": np.nan, "missing_value": np.nan}
 

@@ -1,4 +1,4 @@
-"""The `weights` parameter as one number for each column of the matrix."""
+"""Weights, and other values that a user gives for the features, as one number for each column."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -20,8 +20,7 @@ def feature_weights(weights: Any, layout: Layout) -> np.ndarray:
     if weights is None:
         # It takes no memory, so that data too wide to fit is refused before anything is allocated.
         return np.broadcast_to(1.0, layout.width)
-    parts = [_on_grid(_for_variable(weights, grid), grid).ravel() for grid in layout.grids]
-    flat = np.concatenate(parts)
+    flat = np.concatenate([_weights_on(weights, grid) for grid in layout.grids])
     if not (flat > 0).any() or (flat < 0).any() or np.isinf(flat).any():
         raise ValueError(
             "weights must be finite, not negative and not all zero, but run from "
@@ -31,66 +30,84 @@ def feature_weights(weights: Any, layout: Layout) -> np.ndarray:
     return flat
 
 
-def _for_variable(weights: Any, grid: Grid) -> Any:
-    if not isinstance(weights, Mapping):
-        return weights
+def over_features(values: Any, layout: Layout, what: str) -> np.ndarray:
+    """`values` as (d,) float64: matched by label if they have labels, and else broadcast.
+
+    A mapping has an entry for each variable, in which None stands for 1. Errors name `what`.
+    """
+    parts = [_on_grid(_for_variable(values, grid, what), grid, what) for grid in layout.grids]
+    return np.concatenate(parts)
+
+
+def _weights_on(weights: Any, grid: Grid) -> np.ndarray:
+    weights = _for_variable(weights, grid, "weights")
+    if not isinstance(weights, str):
+        return _on_grid(weights, grid, "weights")
+    if weights != "coslat":
+        raise ValueError(f'weights={weights!r} is not known. Use None, "coslat" or an array.')
+    return _flat(root_cosine(grid), grid)
+
+
+def _flat(values: xr.Variable, grid: Grid) -> np.ndarray:
+    return values.set_dims(dict(zip(grid.dims, grid.shape, strict=True))).values.ravel()
+
+
+def _for_variable(values: Any, grid: Grid, what: str) -> Any:
+    if not isinstance(values, Mapping):
+        return values
     if grid.columns is not None:
-        return pd.Series(weights)
-    if grid.name not in weights:
+        return pd.Series(values)
+    if grid.name not in values:
         raise ValueError(
-            f"weights has entries for {list(weights)}, but none for the variable {grid.name!r}. "
-            "Add one: None leaves a variable unweighted."
+            f"{what} has entries for {list(values)}, but none for the variable {grid.name!r}. "
+            "Add one: None leaves a variable as it is."
         )
-    return weights[grid.name]
+    return values[grid.name]
 
 
-def _on_grid(weights: Any, grid: Grid) -> np.ndarray:
-    sizes = dict(zip(grid.dims, grid.shape, strict=False))
-    if weights is None:
-        return np.ones(grid.shape)
-    if isinstance(weights, xr.DataArray) and weights.ndim == 1 and grid.columns is not None:
-        weights = weights.to_series()
-    if isinstance(weights, pd.Series):
-        weights = _in_order(weights, grid)
-    if isinstance(weights, str):
-        if weights != "coslat":
-            raise ValueError(f'weights={weights!r} is not known. Use None, "coslat" or an array.')
-        return root_cosine(grid).set_dims(sizes).values
-    if isinstance(weights, xr.DataArray) and grid.dims:
-        return _by_label(weights, grid).set_dims(sizes).values.astype(np.float64)
-    given = np.ma.asarray(weights)
-    require_real(given.dtype, "weights")
-    values = np.ma.filled(given.astype(np.float64), np.nan)
+def _on_grid(values: Any, grid: Grid, what: str) -> np.ndarray:
+    if values is None:
+        return np.ones(grid.size)
+    whose = f"the {what}'" if what.endswith("s") else f"those of {what}"
+    if isinstance(values, xr.DataArray) and values.ndim == 1 and grid.columns is not None:
+        values = values.to_series()
+    if isinstance(values, pd.Series):
+        values = _in_order(values, grid, whose)
+    if isinstance(values, xr.DataArray) and grid.dims:
+        return _flat(_by_label(values, grid, what, whose), grid).astype(np.float64)
+    given = np.ma.asarray(values)
+    require_real(given.dtype, what)
+    numbers = np.ma.filled(given.astype(np.float64), np.nan)
     try:
-        return np.broadcast_to(values, grid.shape)
+        return np.broadcast_to(numbers, grid.shape).ravel()
     except ValueError:
         raise ValueError(
-            f"weights of shape {values.shape} do not broadcast over the features, which have the "
+            f"{what} of shape {numbers.shape} do not broadcast over the features, which have the "
             f"shape {grid.shape}. Reshape them, or pass a DataArray, which is matched by name."
         ) from None
 
 
-def _in_order(weights: pd.Series, grid: Grid) -> pd.Series:
+def _in_order(values: pd.Series, grid: Grid, whose: str) -> pd.Series:
     """In the order of the features' own labels, if they have one list of them."""
-    if (labels := grid.labels) is None or merely_numbered(weights.index, labels):
-        return weights
-    index = weights.index if grid.columns is None else pd.Index(plain_columns(weights.index))
-    return weights.iloc[locate(labels, index, labels.name, "the weights'")]
+    if (labels := grid.labels) is None or merely_numbered(values.index, labels):
+        return values
+    index = values.index if grid.columns is None else pd.Index(plain_columns(values.index))
+    return values.iloc[locate(labels, index, labels.name, whose)]
 
 
-def _by_label(weights: xr.DataArray, grid: Grid) -> xr.Variable:
-    if not set(weights.dims) <= set(grid.dims):
+def _by_label(values: xr.DataArray, grid: Grid, what: str, whose: str) -> xr.Variable:
+    if not set(values.dims) <= set(grid.dims):
         raise ValueError(
-            f"weights has the dimensions {weights.dims}, but the features have only {grid.dims}. "
-            "Weights apply to features, not to samples."
+            f"{what} has the dimensions {values.dims}, but the features have only {grid.dims}. "
+            "It applies to features, not to samples."
         )
     for dim, size in zip(grid.dims, grid.shape, strict=True):
-        if (order := order_along(dim, grid.coords, weights.coords, "the weights'")) is not None:
-            weights = weights.isel({dim: order})
-        if weights.sizes.get(dim, size) != size:
+        if (order := order_along(dim, grid.coords, values.coords, whose)) is not None:
+            values = values.isel({dim: order})
+        if values.sizes.get(dim, size) != size:
             raise ValueError(
-                f"weights has {weights.sizes[dim]} points along {dim!r}, but the data has {size}. "
+                f"{what} has {values.sizes[dim]} points along {dim!r}, but the data has {size}. "
                 "Select the same points in both."
             )
-    check_positions(replace(grid, coords=coords_over(weights, weights.dims)), grid, "the weights'")
-    return weights.variable.to_base_variable()
+    check_positions(replace(grid, coords=coords_over(values, values.dims)), grid, whose)
+    return values.variable.to_base_variable()
