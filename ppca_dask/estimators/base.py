@@ -11,7 +11,9 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
+from ppca_dask.engine.matrix import TiledMatrix
 from ppca_dask.engine.resources import Resources, find_resources
+from ppca_dask.engine.stream import Stream
 from ppca_dask.estimators.methods import Methods
 from ppca_dask.estimators.parameters import make_request
 from ppca_dask.inputs.samples import Samples
@@ -72,7 +74,7 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
         samples = Samples.to_fit(X, self.sample_dims)
         samples.matrix.check()
         request = self._request(samples, feature_weights(self.weights, samples.layout))
-        return fitting.plan(samples.matrix, request, self._resources(samples))
+        return fitting.plan(_measured(samples.matrix), request, self._resources(samples))
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model to X, in which NaN means missing. `y` is ignored."""
@@ -80,10 +82,9 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
         samples.matrix.check()
         weights = feature_weights(self.weights, samples.layout)
         request = self._request(samples, weights)
-        resources = self._resources(samples)
         counts = None if sample_weight is None else np.asarray(sample_weight, np.float64).ravel()
-        matrix = replace(samples.matrix, weights=counts)
-        fit = fitting.fit(matrix, request, resources, self.checkpoint, self.progress)
+        with self._stream(samples, counts) as stream:
+            fit = fitting.fit(stream, request, self.checkpoint)
         self._finish(fit, weights)
         self._remember(samples.layout, samples.sources)
         if not fit.report.converged:
@@ -145,6 +146,12 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
     def _resources(self, samples: Samples) -> Resources:
         return find_resources(self.memory_limit, samples.matrix.lazy)
 
+    def _stream(self, samples: Samples, counts: np.ndarray | None = None) -> Stream:
+        matrix = replace(_measured(samples.matrix), weights=counts)
+        stream = Stream(matrix, self._resources(samples), self.progress)
+        stream.passes += not samples.matrix.sizes_known
+        return stream
+
     def _finish(self, fit: Fit, weights: np.ndarray) -> None:
         if unweighted := int(np.sum(np.isnan(weights) & ~np.isnan(fit.model.mean))):
             raise ValueError(
@@ -173,3 +180,9 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
         if not self.__sklearn_is_fitted__():
             return super()._repr_mimebundle_(**kwargs)
         return {"text/plain": repr(self), "text/html": self._summary().html()}
+
+
+def _measured(matrix: TiledMatrix) -> TiledMatrix:
+    matrix = matrix if matrix.sizes_known else matrix.with_known_sizes()
+    matrix.check()
+    return matrix

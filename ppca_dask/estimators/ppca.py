@@ -103,7 +103,8 @@ class PPCA(LatentEstimator):
         weights = feature_weights(self.weights, layout)
         objection = "partial_fit takes only complete samples: use fit, which models gaps."
         request = replace(self._request(samples, weights), gaps_objection=objection)
-        moments = fitting.gather_moments(samples.matrix, self._resources(samples), self.progress)
+        with self._stream(samples) as stream:
+            moments = fitting.gather_moments(stream)
         moments = moments if order is None else moments.reordered(order)
         moments = moments if earlier is None else earlier + moments
         if fit := fitting.fit_moments(moments, request):

@@ -35,36 +35,26 @@ class Fit:
 
 
 def plan(matrix: TiledMatrix, request: Request, resources: Resources) -> Plan:
-    return Planner.of(_measured(matrix), resources, request).first(request)
+    return Planner.of(matrix, resources, request).first(request)
 
 
-def fit(
-    matrix: TiledMatrix,
-    request: Request,
-    resources: Resources,
-    checkpoint_path: str | os.PathLike[str] | None,
-    progress: bool,
-) -> Fit:
+def fit(stream: Stream, request: Request, checkpoint_path: str | os.PathLike[str] | None) -> Fit:
     checkpoint = Checkpoint(checkpoint_path, request)
-    planner = Planner.of(_measured(matrix), resources, request)
-    with Stream(planner.matrix, resources, progress) as stream:
-        try:
-            result = _fit(stream, planner, request, checkpoint, [])
-        except NeedsDoublePrecision as need:
-            # Leave the handler first: its traceback holds the first attempt.
-            result, start = None, list(need.args)
-        planner = replace(planner, dtype=_FLOAT64)
-        result = result or _fit(stream, planner, request, checkpoint, start)
-    passes = stream.passes + (not matrix.sizes_known)
-    return replace(result, report=replace(result.report, passes=passes))
+    planner = Planner.of(stream.matrix, stream.resources, request)
+    try:
+        result = _fit(stream, planner, request, checkpoint, [])
+    except NeedsDoublePrecision as need:
+        # Leave the handler first: its traceback holds the first attempt.
+        result, start = None, list(need.args)
+    planner = replace(planner, dtype=_FLOAT64)
+    result = result or _fit(stream, planner, request, checkpoint, start)
+    return replace(result, report=replace(result.report, passes=stream.passes))
 
 
-def gather_moments(matrix: TiledMatrix, resources: Resources, progress: bool) -> Moments:
+def gather_moments(stream: Stream) -> Moments:
     """One batch's moments. Later batches may make any direction matter, so in float64."""
-    planner = Planner(_measured(matrix), resources, 1, _FLOAT64)
-    with Stream(planner.matrix, resources, progress) as stream:
-        stream.follow(planner.moments().schedule)
-        return covariance.accumulate(stream)
+    stream.follow(Planner(stream.matrix, stream.resources, 1, _FLOAT64).moments().schedule)
+    return covariance.accumulate(stream)
 
 
 def fit_moments(moments: Moments, request: Request) -> Fit | None:
@@ -74,12 +64,6 @@ def fit_moments(moments: Moments, request: Request) -> Fit | None:
     if census.n_samples <= needed <= len(census.factor) and not census.n_gaps:
         return None
     return _closed_form(covariance.from_moments(moments, request), 1)
-
-
-def _measured(matrix: TiledMatrix) -> TiledMatrix:
-    matrix = matrix if matrix.sizes_known else matrix.with_known_sizes()
-    matrix.check()
-    return matrix
 
 
 def _fit(
