@@ -14,10 +14,10 @@ from ppca_dask.cli.console import progress_bar, say
 from ppca_dask.cli.inputs import Data, Model, options_for
 from ppca_dask.cli.values import LabelFile
 from ppca_dask.outputs.plink import write_plink
-from ppca_dask.outputs.publishing import atomic_file
 from ppca_dask.outputs.stores import write_store
 from ppca_dask.outputs.tables import SEPARATORS, write_table
 from ppca_dask.plots.canvas import require_matplotlib
+from ppca_dask.storage.atomic import atomic_file
 from ppca_dask.storage.locations import is_url, local_path
 from ppca_dask.storage.targets import check_file, check_output
 

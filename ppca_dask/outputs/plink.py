@@ -9,7 +9,7 @@ import xarray as xr
 
 from ppca_dask.inputs.scores import batches, labelled, score_names
 from ppca_dask.labels.plain import plain_labels
-from ppca_dask.outputs.publishing import atomic_file
+from ppca_dask.storage.atomic import atomic_file
 
 
 class Projector(Protocol):

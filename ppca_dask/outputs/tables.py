@@ -15,7 +15,7 @@ import xarray as xr
 
 from ppca_dask.inputs.scores import batches, labelled, score_names
 from ppca_dask.labels.layout import COMPONENT
-from ppca_dask.outputs.publishing import atomic_file
+from ppca_dask.storage.atomic import atomic_file
 from ppca_dask.storage.redaction import redact
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}

@@ -7,9 +7,6 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from zarr.abc.store import Store
-from zarr.storage import StorePath
-
 from ppca_dask.storage.locations import (
     Location,
     PathLike,
@@ -20,7 +17,6 @@ from ppca_dask.storage.locations import (
     locate,
 )
 from ppca_dask.storage.redaction import redact
-from ppca_dask.storage.zarr.fetch import describe
 
 KINDS = ("model", "scores", "imputed", "demo")
 KIND_ATTRIBUTE = "ppca_dask_kind"
@@ -44,7 +40,7 @@ def check_output(
 ) -> None:
     """Raise unless a store of this kind may be written at `path`.
 
-    `inputs` are the paths, globs, URLs or stores being read; None among them is ignored.
+    `inputs` are the paths, globs or URLs being read; None among them is ignored.
     """
     if kind not in KINDS:
         raise ValueError(f"kind must be one of {KINDS}, but received {kind!r}.")
@@ -150,8 +146,6 @@ def _check_folder(output: Path, name: str) -> None:
 def _flatten(inputs: Any) -> list[Any]:
     if inputs is None:
         return []
-    if isinstance(inputs, Store):
-        return [describe(StorePath(inputs))]
     if isinstance(inputs, str | os.PathLike):
         return [inputs]
     return [source for entry in inputs for source in _flatten(entry)]

@@ -15,8 +15,8 @@ from distributed import Client
 from fsspec.implementations.local import LocalFileSystem
 from numpy.testing import assert_array_equal
 
-from ppca_dask.outputs.publishing import atomic_file
 from ppca_dask.outputs.stores import read_store, write_store
+from ppca_dask.storage.atomic import atomic_file
 from ppca_dask.storage.redaction import redact
 from ppca_dask.storage.targets import check_output
 

@@ -13,7 +13,7 @@ import xarray as xr
 import zarr
 
 from ppca_dask import PPCA, load, open_data, write_table
-from ppca_dask.outputs.publishing import atomic_file
+from ppca_dask.storage.atomic import atomic_file
 from ppca_dask.storage.locations import hiding_credentials
 from ppca_dask.storage.redaction import redact
 
