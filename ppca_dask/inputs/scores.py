@@ -11,8 +11,9 @@ from scipy import sparse
 
 from ppca_dask.engine.stored import lazy
 from ppca_dask.inputs.arrays import unlabelled, values_of
-from ppca_dask.labels.frames import named_components
+from ppca_dask.labels.frames import is_frame, named_components, to_pandas
 from ppca_dask.labels.layout import COMPONENT, SAMPLE, Layout, coords_over
+from ppca_dask.labels.rows import row_names
 from ppca_dask.storage.reader import Reader
 from ppca_dask.text import component_name
 
@@ -60,27 +61,32 @@ class Scores:
 
 def labelled(scores: Any) -> xr.DataArray:
     """Scores of any type as a (*samples, component) array whose components are numbered."""
-    if isinstance(scores, pd.DataFrame):
-        dim = SAMPLE if scores.index.name is None else scores.index.name
-        named = named_components(scores)
-        coords = {dim: scores.index} | ({} if named is None else {COMPONENT: named})
-        scores = xr.DataArray(scores.to_numpy(), coords, (dim, COMPONENT))
+    if is_frame(scores):
+        frame = to_pandas(scores)
+        scores = _labelled_rows(frame.to_numpy(), frame.index)
+        if (named := named_components(frame)) is not None:
+            scores = scores.assign_coords({COMPONENT: named})
     elif not isinstance(scores, xr.DataArray):
         if np.ndim(scores) != 2:
             raise ValueError(
                 f"Expected scores of shape (samples, components), but received {scores!r:.60}. "
                 "Pass the result of transform or project."
             )
-        if np.isnan(np.shape(scores)).any():
-            # A view is a new Dask array, so the caller's keeps its unknown sizes.
-            scores = scores.view().compute_chunk_sizes()
-        scores = xr.DataArray(scores, dims=(SAMPLE, COMPONENT))
+        scores = _labelled_rows(scores, row_names(scores))
     if COMPONENT not in scores.dims or scores.ndim < 2:
         raise ValueError(
             f"Scores have sample dimensions and {COMPONENT!r}, but these have {scores.dims}. "
             "Pass the result of transform or project."
         )
     return scores.assign_coords({COMPONENT: scores[COMPONENT]}).transpose(..., COMPONENT)
+
+
+def _labelled_rows(values: Any, names: pd.Index | None) -> xr.DataArray:
+    if np.isnan(np.shape(values)).any():
+        # A view is a new Dask array, so the caller's keeps its unknown sizes.
+        values = values.view().compute_chunk_sizes()
+    dim = SAMPLE if names is None or names.name is None else names.name
+    return xr.DataArray(values, None if names is None else {dim: names}, (dim, COMPONENT))
 
 
 def score_names(scores: xr.DataArray) -> list[str]:

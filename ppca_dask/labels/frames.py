@@ -1,4 +1,4 @@
-"""The values and the column labels of a pandas or Dask DataFrame."""
+"""The values and the column labels of a pandas, Dask, Polars or Arrow table."""
 
 import re
 from collections.abc import Hashable
@@ -11,15 +11,32 @@ import pandas as pd
 _COMPONENT_NAME = re.compile(r"(ppca|factoranalysis|PC)(\d+)")
 
 
+def _library(x: Any) -> str | None:
+    """Whose table this is, told without importing libraries that may not be installed."""
+    if isinstance(x, pd.DataFrame):
+        return "pandas"
+    if hasattr(type(x), "map_partitions") and getattr(x, "ndim", None) == 2:
+        return "dask"
+    if hasattr(type(x), "collect_schema"):
+        return "polars"
+    return "arrow" if hasattr(type(x), "replace_schema_metadata") else None
+
+
 def is_frame(x: Any) -> bool:
-    return isinstance(getattr(x, "_meta", x), pd.DataFrame)
+    return _library(x) is not None
 
 
 def column_labels(x: Any) -> tuple[Hashable, ...] | None:
     """Numbers as they are, and any other label as text."""
-    if not is_frame(x):
-        return None
-    return plain_columns(x.columns)
+    match _library(x):
+        case "pandas" | "dask":
+            return plain_columns(x.columns)
+        case "polars":
+            return tuple(x.collect_schema())
+        case "arrow":
+            # Some of its columns may hold pandas' index.
+            return plain_columns(x.slice(0, 0).to_pandas().columns)
+    return None
 
 
 def plain_columns(index: pd.Index) -> tuple[Hashable, ...]:
@@ -40,12 +57,25 @@ def named_components(x: Any) -> np.ndarray | None:
     return np.array(numbers) if len(numbers) == len(found) else None
 
 
+def to_pandas(frame: Any) -> pd.DataFrame:
+    """Any table in memory, with its nulls as missing values."""
+    match _library(frame):
+        case "dask":
+            return frame.compute()
+        case "polars":
+            # Its own `to_pandas` needs pyarrow.
+            return pd.DataFrame({c.name: c.to_numpy() for c in frame.lazy().collect()})
+        case "arrow":
+            return frame.to_pandas()
+    return frame
+
+
 def frame_values(frame: Any) -> Any:
-    """A pandas frame with only numeric columns, or a Dask frame as a Dask array."""
-    if isinstance(frame, pd.DataFrame):
-        return _numeric_columns(frame)
-    _numeric_columns(frame._meta_nonempty)
-    return frame.map_partitions(_as_floats).to_dask_array()
+    """A Dask frame as a Dask array, and any other as a pandas frame of numeric columns."""
+    if _library(frame) != "dask":
+        return _numeric_columns(to_pandas(frame))
+    floats = pd.DataFrame(columns=range(len(frame.columns)), dtype=np.float64)
+    return frame.map_partitions(_as_floats, meta=floats).to_dask_array()
 
 
 def _as_floats(frame: pd.DataFrame) -> pd.DataFrame:

@@ -48,7 +48,8 @@ def write_table(scores: Any, path: str | os.PathLike[str], *, overwrite: bool = 
     Parameters
     ----------
     scores : DataArray, DataFrame or array
-        The result of ``transform`` or ``project``. Lazy scores are streamed.
+        The result of ``transform`` or ``project``. Lazy scores are streamed. The scores of a
+        DataFrame are named by its index, and the rows of any other array are numbered.
     path : str or path
         A local file whose name ends in ``.csv`` or ``.tsv``.
     overwrite : bool
