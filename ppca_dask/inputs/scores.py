@@ -15,7 +15,7 @@ from ppca_dask.labels.frames import is_frame, named_components, to_pandas
 from ppca_dask.labels.layout import COMPONENT, SAMPLE, Layout, coords_over
 from ppca_dask.labels.rows import row_names
 from ppca_dask.storage.reader import Reader
-from ppca_dask.text import component_name
+from ppca_dask.text import with_prefix
 
 # Enough chunks at a time to keep the workers busy, in a few tens of megabytes.
 VALUES_PER_BATCH = 1_000_000
@@ -44,7 +44,7 @@ class Scores:
             coords = coords_over(z, dims)
         else:
             values, named = unlabelled(z), named_components(z)
-            components = components if named is None else named
+            components = components if named is None else named[0]
             values = values.toarray() if sparse.issparse(values) else values
             values = lazy(values) if isinstance(values, Reader) else values
             dims = layout.sample_dims
@@ -64,8 +64,8 @@ def labelled(scores: Any) -> xr.DataArray:
     if is_frame(scores):
         frame = to_pandas(scores)
         scores = _labelled_rows(frame.to_numpy(), frame.index)
-        if (named := named_components(frame)) is not None:
-            scores = scores.assign_coords({COMPONENT: named})
+        if named := named_components(frame):
+            scores = with_prefix(scores.assign_coords({COMPONENT: named[0]}), named[1])
     elif not isinstance(scores, xr.DataArray):
         if np.ndim(scores) != 2:
             raise ValueError(
@@ -87,10 +87,6 @@ def _labelled_rows(values: Any, names: pd.Index | None) -> xr.DataArray:
         values = values.view().compute_chunk_sizes()
     dim = SAMPLE if names is None or names.name is None else names.name
     return xr.DataArray(values, None if names is None else {dim: names}, (dim, COMPONENT))
-
-
-def score_names(scores: xr.DataArray) -> list[str]:
-    return [component_name(component) for component in scores[COMPONENT].values]
 
 
 def batches(scores: xr.DataArray) -> Iterator[xr.DataArray]:

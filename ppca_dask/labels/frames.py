@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 # As `get_feature_names_out` names components, from 0, and as tables do, from 1.
-_COMPONENT_NAME = re.compile(r"(ppca|factoranalysis|PC)(\d+)")
+_COMPONENT_NAME = re.compile(r"(ppca|factoranalysis|PC|RC|F)(\d+)")
 
 
 def _library(x: Any) -> str | None:
@@ -50,11 +50,14 @@ def merely_numbered(labels: pd.Index, others: pd.Index) -> bool:
     return labels.equals(pd.RangeIndex(len(labels))) and set(labels) != set(others)
 
 
-def named_components(x: Any) -> np.ndarray | None:
-    """Which components a frame of scores holds, if its columns say."""
+def named_components(x: Any) -> tuple[np.ndarray, str] | None:
+    """Which components a frame of scores holds, and their names' prefix, if its columns say."""
     found = [_COMPONENT_NAME.fullmatch(str(name)) for name in column_labels(x) or ("",)]
-    numbers = [int(match[2]) - (match[1] == "PC") for match in found if match]
-    return np.array(numbers) if len(numbers) == len(found) else None
+    prefixes = {match and match[1] for match in found}
+    if len(prefixes) > 1 or not (prefix := prefixes.pop()):
+        return None
+    numbers = np.array([int(match[2]) for match in found if match])
+    return (numbers - 1, prefix) if prefix.isupper() else (numbers, "PC")
 
 
 def to_pandas(frame: Any) -> pd.DataFrame:

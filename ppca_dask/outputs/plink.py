@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppca_dask.inputs.scores import batches, labelled, score_names
+from ppca_dask.inputs.scores import batches, labelled
 from ppca_dask.labels.plain import plain_labels
 from ppca_dask.storage.atomic import atomic_file
+from ppca_dask.text import component_names
 
 
 class Projector(Protocol):
@@ -54,7 +55,7 @@ def write_plink(
         scores = labelled(pd.DataFrame(scores, x.index) if isinstance(x, pd.DataFrame) else scores)
         _check_ids(scores)
         np.savetxt(eigenval, variances * n / model.n_features_fitted_, fmt="%.6g")
-        print("#IID", *score_names(scores), sep="\t", file=file)
+        print("#IID", *component_names(scores), sep="\t", file=file)
         for batch in batches(scores):
             vectors = batch.values / np.where(norms > 0, norms, 1)
             for name, row in zip(_ids(batch), vectors, strict=True):

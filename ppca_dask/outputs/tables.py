@@ -13,10 +13,11 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from ppca_dask.inputs.scores import batches, labelled, score_names
+from ppca_dask.inputs.scores import batches, labelled
 from ppca_dask.labels.layout import COMPONENT
 from ppca_dask.storage.atomic import atomic_file
 from ppca_dask.storage.redaction import redact
+from ppca_dask.text import component_names
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
@@ -67,7 +68,9 @@ def write_table(scores: Any, path: str | os.PathLike[str], *, overwrite: bool = 
             labels = _sample_labels(batch)
             for name in labels.select_dtypes(_TEXT_TYPES):
                 labels[name] = [_as_text(label, marked) for label in labels[name]]
-            labels = labels.rename(columns={name: f"input_{name}" for name in score_names(batch)})
+            labels = labels.rename(
+                columns={name: f"input_{name}" for name in component_names(batch)}
+            )
             labels.columns = pd.Index([_as_text(str(name), marked) for name in labels.columns])
             table = pd.concat([labels, _score_columns(batch)], axis=1)
             table.to_csv(
@@ -113,7 +116,7 @@ def _sample_labels(scores: xr.DataArray) -> pd.DataFrame:
 
 
 def _score_columns(scores: xr.DataArray) -> pd.DataFrame:
-    names = score_names(scores)
+    names = component_names(scores)
     return pd.DataFrame(scores.values.reshape(-1, len(names)), columns=names)
 
 

@@ -52,3 +52,10 @@ def test_a_table_of_scores_says_which_components_it_holds(table, tmp_path):
     write_table(scores, tmp_path / "s.csv")
     assert_allclose(pd.read_csv(tmp_path / "s.csv")[["PC1", "PC2"]], z)
     assert_allclose(model.inverse_transform(scores), model.mean_ + z @ model.loadings_)
+
+
+@pytest.mark.parametrize("prefix", ["PC", "RC", "F"])
+def test_components_keep_their_names_through_a_table(prefix, tmp_path):
+    scores = pd.DataFrame({f"{prefix}3": [1.0, 2.0], f"{prefix}1": [3.0, 4.0]})
+    write_table(scores, tmp_path / "s.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "s.csv").iloc[:, 1:], scores)
