@@ -1,12 +1,16 @@
-"""Count alternate alleles in stored genotype calls."""
+"""Count alternate alleles in stored genotype calls, or add up their stored dosages."""
 
 from functools import cache
+from math import prod
 
 import numpy as np
 
+from ppca_dask.storage.chunk_grid import whole
 from ppca_dask.storage.reader import Box, Chunks, Reader
 
 _MISSING = -1
+# A missing float is a NaN with 1 in these bits. Padding has 2, or is any other NaN.
+_NAN_PAYLOAD = 0x3FFFFF
 # Each slice stays in the processor's cache through all the steps.
 _SLICE_CALLS = 2**17
 
@@ -34,6 +38,34 @@ class DosageReader(Reader):
         for start in range(0, out.size, _SLICE_CALLS):
             part = slice(start, start + _SLICE_CALLS)
             count(calls[part], dosages[part])
+        return out.T
+
+
+class ImputedReader(Reader):
+    """Dosages (samples, variants) from those of (variants, samples), or of each alternate."""
+
+    def __init__(self, stored: Reader) -> None:
+        self._stored = stored
+        self.shape = stored.shape[1::-1]
+        self.dtype = np.dtype(np.float32)
+
+    @property
+    def chunks(self) -> Chunks:  # type: ignore[override]
+        return self._stored.chunks[1::-1]
+
+    @property
+    def chunk_entries(self) -> int:
+        return prod(map(max, self.chunks)) * prod(self._stored.shape[2:])
+
+    def read(self, box: Box) -> np.ndarray:
+        stored = self._stored.read((*box[::-1], *whole(self._stored.shape[2:])))
+        with np.errstate(invalid="ignore"):  # VCF Zarr's NaNs are of the signalling kind.
+            layers = np.moveaxis(np.atleast_3d(stored.astype(np.float32, copy=False)), 2, 0)
+            out = np.where(layers[0] >= 0, layers[0], np.nan)
+            for layer in layers[1:]:
+                np.add(out, layer, out=out, where=layer > 0)
+                coded = np.isnan(layer) & (layer.view(np.uint32) & _NAN_PAYLOAD == 1)
+                out[coded | (layer == _MISSING)] = np.nan
         return out.T
 
 

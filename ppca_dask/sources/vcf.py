@@ -9,50 +9,71 @@ import zarr
 
 from ppca_dask.engine.stored import lazy
 from ppca_dask.sources.cf.variables import Wanted, choose
-from ppca_dask.sources.dosages import DosageReader
+from ppca_dask.sources.dosages import DosageReader, ImputedReader
 from ppca_dask.storage.chunk_grid import whole
 from ppca_dask.storage.limits import check_labels
+from ppca_dask.storage.reader import Reader
 from ppca_dask.storage.zarr.nodes import find_node
 from ppca_dask.storage.zarr.reader import ZarrReader
 
 GENOTYPES = "call_genotype"
-_NAMES = ["dosage", GENOTYPES]
+_DOSAGE, _IMPUTED = "dosage", "call_DS"
 # An absent chunk would read as all reference, which no real cohort is for this long.
 _MOST_REFERENCE_SITES, _MOST_REFERENCE_ALLELES = 200, 200_000
 
 
 def is_vcf(group: zarr.Group) -> bool:
     # sgkit's own stores carry no version attribute.
-    return "vcf_zarr_version" in group.attrs or find_node(group.store_path / GENOTYPES) is not None
+    return "vcf_zarr_version" in group.attrs or any(
+        find_node(group.store_path / key) is not None for key in (GENOTYPES, _IMPUTED)
+    )
 
 
 def open_vcf(group: zarr.Group, wanted: Wanted, name: str) -> xr.Dataset:
-    """Open the genotypes as `dosage` (samples, variants), with NaN for a missing call."""
-    choose(wanted, _NAMES[:1], name, _NAMES)
-    calls = find_node(group.store_path / GENOTYPES)
-    if not isinstance(calls, zarr.Array):
+    """Open dosages (samples, variants), with NaN for a missing call.
+
+    `dosage` counts the genotypes, or is `call_DS` in a store that has none.
+    """
+    nodes = {key: find_node(group.store_path / key) for key in (GENOTYPES, _IMPUTED)}
+    held = {key: node for key, node in nodes.items() if isinstance(node, zarr.Array)}
+    if not held:
         raise ValueError(
-            f"{name} is VCF Zarr without genotypes: it has no {GENOTYPES}. Convert a VCF that "
-            "has samples and the GT field."
+            f"{name} is VCF Zarr without genotypes: it has no {GENOTYPES} or {_IMPUTED}. Convert "
+            "a VCF that has samples and the GT or DS field."
         )
-    if calls.ndim != 3 or calls.dtype.kind not in "iu" or not calls.shape[2]:
-        raise ValueError(
-            f"{GENOTYPES} of {name} must hold integers of shape (variants, samples, ploidy), but "
-            f"it holds {calls.dtype} of shape {calls.shape}. Convert the VCF again."
-        )
-    most_absent: float = max(
-        _MOST_REFERENCE_ALLELES, _MOST_REFERENCE_SITES * prod(calls.chunks[1:])
-    )
-    most_absent = inf if calls.fill_value else most_absent
-    reader = DosageReader(ZarrReader(calls, most_absent=most_absent))
+    offered = [_DOSAGE, *(key for key in held if key != GENOTYPES)]
+    calls = held.get(GENOTYPES)
+    attrs = {"ploidy": calls.shape[2]} if calls is not None and calls.ndim == 3 else {}
+    data = {}
+    for asked in choose(wanted or [_DOSAGE], offered, name, [_DOSAGE, *held]):
+        key = next(iter(held)) if asked == _DOSAGE else asked
+        reader = _dosages(held[key], key, name)
+        variable = xr.Variable(("samples", "variants"), lazy(reader), attrs)
+        data[_DOSAGE if asked == GENOTYPES else asked] = variable
     samples, variants = reader.shape
     coords: dict[str, Any] = {
         key: ("variants", labels) for key, labels in _variant_labels(group, variants, name).items()
     }
     if (sample_ids := _labels(group, "sample_id", samples)) is not None:
         coords = {"samples": sample_ids, "sample_id": ("samples", sample_ids), **coords}
-    dosage = xr.Variable(("samples", "variants"), lazy(reader), {"ploidy": reader.ploidy})
-    return xr.Dataset({"dosage": dosage}, coords)
+    return xr.Dataset(data, coords)
+
+
+def _dosages(array: zarr.Array, key: str, name: str) -> Reader:
+    if key == GENOTYPES:
+        fits = array.ndim == 3 and array.dtype.kind in "iu"
+        expected = "integers of shape (variants, samples, ploidy)"
+    else:
+        fits = array.ndim in (2, 3) and array.dtype.kind in "iuf"
+        expected = "numbers of shape (variants, samples) or (variants, samples, alternates)"
+    if not fits or 0 in array.shape[2:]:
+        raise ValueError(
+            f"{key} of {name} must hold {expected}, but it holds {array.dtype} of shape "
+            f"{array.shape}. Convert the VCF again."
+        )
+    most_absent = max(_MOST_REFERENCE_ALLELES, _MOST_REFERENCE_SITES * prod(array.chunks[1:]))
+    stored = ZarrReader(array, most_absent=inf if array.fill_value else most_absent)
+    return DosageReader(stored) if key == GENOTYPES else ImputedReader(stored)
 
 
 def _variant_labels(group: zarr.Group, count: int, name: str) -> dict[str, np.ndarray]:
@@ -102,7 +123,7 @@ def _labels(group: zarr.Group, key: str, count: int | None = None) -> np.ndarray
     reader = ZarrReader(array)
     if count is not None and array.shape[:1] != (count,):
         raise ValueError(
-            f"{reader.name} has the shape {array.shape}, but {GENOTYPES} calls for {count:,} "
+            f"{reader.name} has the shape {array.shape}, but the data calls for {count:,} "
             "labels. Convert the VCF again."
         )
     check_labels(array.shape, array.dtype.itemsize, reader.name)
