@@ -1,19 +1,25 @@
-"""Match one cohort's variants to another's: by contig, position and alleles."""
+"""Match one cohort's variants to another's: a key finds the site, and the alleles decide."""
+
+import warnings
 
 import numpy as np
 import pandas as pd
 
+from ppca_dask.labels.alleles import DIFFERENT, SWAPPED, Alleles, relation
 from ppca_dask.labels.layout import Grid
+from ppca_dask.labels.sites import CONTIG, ID, POSITION, Sites, is_text, keys, last_resort, texts
 
 LEAST_OVERLAP = 0.1
 """The share of a model's variants that a cohort must have."""
 
-_SITE = ("variant_contig", "variant_position")
-_ALLELES = ("variant_ref", "variant_alt")
+_REF, _ALT = "variant_ref", "variant_alt"
+_MOST_RECORDS = 64  # A key that more records share is a placeholder, and not a site.
 
 
 def has_variants(grid: Grid) -> bool:
-    return len(grid.dims) == 1 and all(name in grid.coords for name in _SITE)
+    names = set(grid.coords)
+    named = {CONTIG, POSITION} <= names or bool({ID, _REF, _ALT} & names)
+    return len(grid.dims) == 1 and (named or is_text(grid, "variants"))
 
 
 def match_variants(fitted: Grid, new: Grid) -> tuple[np.ndarray, np.ndarray]:
@@ -27,43 +33,96 @@ def match_variants(fitted: Grid, new: Grid) -> tuple[np.ndarray, np.ndarray]:
             f"The cohort's dosages have ploidy {theirs}, but the model's have {ploidy}. Scale "
             f'them by {ploidy}/{theirs}, and set their "ploidy" attribute.'
         )
-    names = [n for n in (*_SITE, *_ALLELES) if n in fitted.coords and n in new.coords]
-    if all(np.array_equal(fitted.coords[n].values, new.coords[n].values) for n in names):
+    if _same_labels(fitted, new):
         return np.arange(new.size), np.zeros(new.size)
-    known, cohort = _keys(fitted, names), _keys(new, names)
-    index = _lookup(cohort, known)
-    flipped = np.zeros(new.size, bool)
-    if set(_ALLELES) <= set(names):
-        ref, alt = _ALLELES
-        swap = {ref: alt, alt: ref}
-        # With several alternates, the count of non-reference alleles cannot be turned round.
-        single = cohort[~cohort[alt].str.contains(",", regex=False)]
-        # A cohort that was called on its own names no alternate where nobody carries one.
-        blank = cohort[cohort[alt].isin(["", "."])].drop(columns=alt)
-        for keys, swapped in ((single, True), (blank, False), (blank, True)):
-            left = keys[index[keys.index] < 0].rename(columns=swap if swapped else {})
-            index[left.index] = _lookup(left, known.drop(index[index >= 0])[left.columns])
-            flipped[left.index] = swapped & (index[left.index] >= 0)
-    if (shared := int((index >= 0).sum())) < LEAST_OVERLAP * fitted.size:
+    usable = (found for found in keys(fitted, new) if all((s >= 0).any() for s in found[1]))
+    key, sites = next(usable, None) or (None, last_resort(fitted, new))
+    pairs = _compared(_pairs(sites), fitted, new)
+    chosen, strands = _trusted(_one_to_one(pairs, fitted, new), pairs)
+    if key is None and len(chosen) < max(fitted.size, new.size):
         raise ValueError(
-            f"The cohort has only {shared} of the model's {fitted.size} variants, too little "
-            f"overlap to project it: at least {LEAST_OVERLAP:.0%} must match in contig, position "
-            "and alleles. Check that both use the same genome build, or fit on the shared variants."
+            f"The cohort's variants differ from the model's, and their labels, {list(new.coords)} "
+            f"against {list(fitted.coords)}, do not say how they pair. Give both {CONTIG} and "
+            f"{POSITION}, or {ID}."
         )
-    return index, flipped * float(ploidy or theirs or 2)
+    if len(chosen) < LEAST_OVERLAP * fitted.size:
+        raise ValueError(
+            f"The cohort has only {len(chosen)} of the model's {fitted.size} variants, too little "
+            f"overlap to project it: at least {LEAST_OVERLAP:.0%} must match in {key} and alleles. "
+            + (strands or "Check that both use one genome build, or fit on the shared variants.")
+        )
+    if strands:
+        warnings.warn(strands, stacklevel=2)
+    index, pivot = np.full(new.size, -1), np.zeros(new.size)
+    index[chosen["cohort"]] = chosen["model"]
+    pivot[chosen["cohort"]] = (chosen["direct"] == SWAPPED) * float(ploidy or theirs or 2)
+    return index, pivot
 
 
-def _keys(grid: Grid, names: list[str]) -> pd.DataFrame:
-    keys = pd.DataFrame({name: np.asarray(grid.coords[name].values) for name in names})
-    for name in set(names) - {"variant_position"}:
-        codes, labels = pd.factorize(keys[name], use_na_sentinel=False)
-        keys[name] = labels.astype(str).str.upper().str.removeprefix("CHR")[codes]
-    return keys
+def _same_labels(fitted: Grid, new: Grid) -> bool:
+    shared = set(fitted.coords) & set(new.coords)
+    telling = POSITION in shared or len(shared) == len(fitted.coords) == len(new.coords)
+    return telling and all(np.array_equal(fitted.coords[n], new.coords[n]) for n in shared)
 
 
-def _lookup(wanted: pd.DataFrame, known: pd.DataFrame) -> np.ndarray:
-    """The index in `known` of each wanted row, or −1. Repeated rows pair off in order."""
-    names = list(known.columns)
-    wanted, known = (x.assign(nth=x.groupby(names).cumcount()) for x in (wanted, known))
-    found = wanted.merge(known.reset_index(names="at"), how="left", on=[*names, "nth"])
-    return found["at"].fillna(-1).to_numpy(np.int64, copy=True)
+def _pairs(sites: Sites) -> pd.DataFrame:
+    """Every record of the model beside every record of the cohort at the same site."""
+    sides = []
+    for name, site in zip(("model", "cohort"), sites, strict=True):
+        codes = pd.factorize(site)[0]
+        at = np.flatnonzero((site >= 0) & (np.bincount(codes)[codes] <= _MOST_RECORDS))
+        sides.append(pd.DataFrame({"site": site[at], name: at}))
+    return pd.merge(*sides, on="site")[["model", "cohort"]]
+
+
+def _compared(pairs: pd.DataFrame, fitted: Grid, new: Grid) -> pd.DataFrame:
+    """With each pair's relation as it stands, and were the cohort's on the other strand."""
+    (mine, known), (theirs, given) = _alleles(fitted), _alleles(new)
+    # However many the variants, they have few distinct alleles.
+    codes, distinct = pd.factorize(mine[pairs["model"]] * len(given) + theirs[pairs["cohort"]])
+    kinds = ((known[a], given[b]) for a, b in zip(*np.divmod(distinct, len(given)), strict=True))
+    facts = [(relation(a, b), relation(a, b.other_strand()), a.doubt(b)) for a, b in kinds]
+    direct, reverse, doubt = np.array(facts, np.int8).reshape(-1, 3)[codes].T
+    return pairs.assign(direct=direct, reverse=reverse, doubt=doubt)
+
+
+def _alleles(grid: Grid) -> tuple[np.ndarray, list[Alleles]]:
+    (ref, refs), (alt, alts) = texts(grid, _REF), texts(grid, _ALT)
+    codes, distinct = pd.factorize(ref * len(alts) + alt)
+    found = zip(*np.divmod(distinct, len(alts)), strict=True)
+    return codes, [Alleles.parse(refs[r], alts[a]) for r, a in found]
+
+
+def _one_to_one(pairs: pd.DataFrame, fitted: Grid, new: Grid) -> pd.DataFrame:
+    """Where records compete: the surest alleles, the same ID, the least choice, then in order."""
+    pairs = pairs[pairs["direct"] != DIFFERENT]
+    choice, rivals = (np.bincount(pairs[side])[pairs[side]] for side in ("cohort", "model"))
+    settled = (choice == 1) & (rivals == 1)
+    chosen, left = [pairs[settled]], pairs[~settled].assign(choice=choice[~settled], other_id=False)
+    if ID in fitted.coords and ID in new.coords:
+        mine, theirs = (np.asarray(grid.coords[ID]) for grid in (fitted, new))
+        left["other_id"] = mine[left["model"]] != theirs[left["cohort"]]
+    left = left.sort_values(["doubt", "other_id", "choice", "model", "cohort"])[pairs.columns]
+    while len(left):
+        chosen.append(left[~left.duplicated("model") & ~left.duplicated("cohort")])
+        left = _without(left, chosen[-1])
+    return pd.concat(chosen)
+
+
+def _trusted(chosen: pd.DataFrame, pairs: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """An A/T or C/G variant on the other strand passes for a swap, and only others can show it."""
+    reverse = pairs[(pairs["direct"] == DIFFERENT) & (pairs["reverse"] != DIFFERENT)]
+    # Two records that name one allele each may as well be fixed for different ones.
+    reverse = reverse[reverse["doubt"] <= 2]
+    if not (flips := _without(reverse, chosen)["cohort"].nunique()):
+        return chosen, ""
+    unsure = chosen["direct"] == -chosen["reverse"]
+    return chosen[~unsure], (
+        f"{flips} of the cohort's variants are on the other strand from the model's. They are left "
+        f"out, and so are {unsure.sum()} A/T and C/G variants, whose strand cannot be told. Align "
+        "the strands to use them."
+    )
+
+
+def _without(pairs: pd.DataFrame, taken: pd.DataFrame) -> pd.DataFrame:
+    return pairs[~pairs["model"].isin(taken["model"]) & ~pairs["cohort"].isin(taken["cohort"])]
