@@ -1,72 +1,107 @@
-"""A block of samples × features, shifted so that its products do not cancel."""
+"""What every kind of block offers: products with part of the data, which do not cancel."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from ppca_dask.blocks.masks import Mask, stored_bytes
-from ppca_dask.blocks.slabs import column_squares
+from ppca_dask.blocks.masks import Mask
 
-_SLAB = 2**22
-# Above this density, BLAS on dense slabs beats a sparse-by-sparse product.
-_DENSE_ENOUGH = 0.03
+COLUMN_BYTES, ROW_BYTES = 40, 8  # a block's statistics and numbers
 
 
 @dataclass(frozen=True)
-class Block:
-    """Part of the data, as `x = values + origin` where observed; `values` is 0 elsewhere.
+class Block(ABC):
+    """A matrix A, which is `√weight (x − origin)` where x is observed, and 0 elsewhere.
 
-    Columns with nothing observed are dropped, and the arrays below have one entry for each
-    of the rest. Thin matrices hold one vector per row.
+    Columns with nothing observed are dropped. Thin matrices hold one vector per row. A new
+    kind of block supplies the abstract methods, from which the others follow.
     """
 
-    values: np.ndarray | sparse.csr_array | sparse.csc_array
-    mask: Mask
+    rows: np.ndarray
     columns: np.ndarray
-    """Where each column stands in the whole matrix."""
+    """Where each row, and each column, stands in the whole matrix."""
+    mask: Mask
+    weights: np.ndarray | None
+    """Of the rows; None if each counts once."""
     origin: np.ndarray
     count: np.ndarray
+    """The total weight of each column's observed entries."""
     offset: np.ndarray
-    """The mean of `values` over the observed entries."""
+    """Each column's mean, less its origin."""
+
+    @property
+    @abstractmethod
+    def dtype(self) -> np.dtype:
+        """Of the products."""
+
+    @abstractmethod
+    def times(self, vectors: np.ndarray) -> np.ndarray:
+        """`A v` for each v: (k, columns) to (k, rows)."""
+
+    @abstractmethod
+    def t_times(self, vectors: np.ndarray) -> np.ndarray:
+        """`Aᵀ u` for each u: (k, rows) to (k, columns)."""
+
+    @abstractmethod
+    def squares_times(self, vector: np.ndarray) -> np.ndarray:
+        """`Σⱼ Aᵢⱼ² vⱼ` for each row."""
+
+    @abstractmethod
+    def _column_squares(self) -> np.ndarray: ...
+
+    @abstractmethod
+    def _column_products(self) -> np.ndarray:
+        """`Aᵀ A`."""
+
+    @abstractmethod
+    def _row_products(self, factor: np.ndarray | None) -> np.ndarray:
+        """`B Bᵀ`, for B with A's columns multiplied by any factor."""
+
+    @abstractmethod
+    def _value_bytes(self) -> int: ...
+
+    def __sizeof__(self) -> int:
+        numbers = COLUMN_BYTES * len(self.columns) + ROW_BYTES * len(self.rows)
+        return self._value_bytes() + self.mask.nbytes + numbers
+
+    @property
+    def live(self) -> np.ndarray:
+        """Which rows hold anything. A fresh array, since merging may overwrite it."""
+        return np.ones(len(self.rows), bool) if self.mask.live is None else self.mask.live.copy()
+
+    @property
+    def live_weights(self) -> np.ndarray:
+        return self.live if self.weights is None else self.live * self.weights
+
+    @property
+    def ones(self) -> np.ndarray:
+        """What a column of ones would be in A."""
+        return self.live if self.weights is None else np.sqrt(self.live_weights)
+
+    @property
+    def n_entries(self) -> int:
+        """How many are observed."""
+        return int(self.live.sum()) * len(self.columns) - self.mask.n_gaps
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.origin + self.offset
 
     @cached_property
     def squares(self) -> np.ndarray:
         """Each column's sum of squares about its mean."""
-        if isinstance(self.values, np.ndarray):
-            return self._about_mean(column_squares(self.values))
-        return self._about_mean(self._squared().sum(axis=0))
+        return self._about_mean(self._column_squares())
 
     def _about_mean(self, squares: np.ndarray) -> np.ndarray:
         centred = squares - self.count * self.offset**2
         # What is left of a constant column is rounding, which `scale` must not blow up.
         return np.where(centred > 1e-11 * squares, centred, 0)
 
-    def _squared(self) -> sparse.sparray:
-        values: Any = self.values
-        return type(values)((values.data**2, values.indices, values.indptr), shape=values.shape)
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.values.dtype
-
-    @property
-    def n_rows(self) -> int:
-        return self.values.shape[0]
-
-    @property
-    def live(self) -> np.ndarray:
-        """Which rows hold anything. A fresh array, since merging may overwrite it."""
-        return np.ones(self.n_rows, bool) if self.mask.live is None else self.mask.live.copy()
-
-    @property
-    def mean(self) -> np.ndarray:
-        return self.origin + self.offset
-
-    def __sizeof__(self) -> int:
-        return stored_bytes(self.values) + self.mask.nbytes + 40 * len(self.columns)
+    def unweighted(self, per_row: np.ndarray) -> np.ndarray:
+        """Without the `√weight` that a product with A brings."""
+        return per_row if self.weights is None else per_row / np.sqrt(self.weights)
 
     def pick(self, per_feature: np.ndarray) -> np.ndarray:
         """This block's entries of an array whose last axis spans the whole matrix."""
@@ -81,33 +116,19 @@ class Block:
         whole[..., self.columns] = per_column
         return whole
 
-    def times(self, vectors: np.ndarray) -> np.ndarray:
-        """`values · v` for each v: (k, columns) to (k, rows)."""
-        return (self.values @ vectors.astype(self.dtype, copy=False).T).T
-
-    def t_times(self, vectors: np.ndarray) -> np.ndarray:
-        """`valuesᵀ · u` for each u: (k, rows) to (k, columns)."""
-        return vectors.astype(self.dtype, copy=False) @ self.values
-
     def centred_times(self, vectors: np.ndarray) -> np.ndarray:
-        """`times` for the values less their column means."""
-        return self.times(vectors) - np.outer(vectors @ self.offset.astype(self.dtype), self.live)
+        """`times` for the columns less their means."""
+        return self.times(vectors) - np.outer(vectors @ self.offset.astype(self.dtype), self.ones)
 
     def centred_t_times(self, vectors: np.ndarray) -> np.ndarray:
-        """`t_times` for the values less their column means."""
+        """`t_times` for the columns less their means."""
         product = self.t_times(vectors)
-        add_outer(product, -(vectors @ self.live), self.offset)
+        add_outer(product, -(vectors @ self.ones), self.offset)
         return product
 
-    def squares_times(self, weights: np.ndarray) -> np.ndarray:
-        """Each row's weighted sum of squared values."""
-        if isinstance(self.values, np.ndarray):
-            return np.einsum("ij,ij,j->i", self.values, self.values, weights)
-        return self._squared() @ weights
-
     def scatter(self) -> np.ndarray:
-        """`Σ (x − mean)(x − mean)ᵀ`, in float64."""
-        scatter = _inner_products(self.values).astype(np.float64, copy=False)
+        """`Σ weight (x − mean)(x − mean)ᵀ`, in float64."""
+        scatter = self._column_products().astype(np.float64, copy=False)
         sums = self.offset * np.sqrt(self.count)
         squares = self._about_mean(scatter.diagonal())
         add_outer(scatter, -sums, sums)
@@ -115,13 +136,13 @@ class Block:
         return scatter
 
     def gram(self, factor: np.ndarray) -> np.ndarray:
-        """`A Aᵀ`, for A the values with each column multiplied by its factor."""
+        """`A D² Aᵀ`, for the diagonal D."""
         if not len(factor) or factor.min() == factor.max() == 1:
-            return _inner_products(self.values.T)
+            return self._row_products(None)
         # Factors may be of any size; what is multiplied must stay within float32's range.
         unit = float(np.max(factor * np.sqrt(self.squares))) or 1.0
-        scaled = self.values * (factor / unit).astype(self.dtype)
-        return np.multiply(_inner_products(scaled.T), unit**2, dtype=np.float64)
+        products = self._row_products((factor / unit).astype(self.dtype))
+        return np.multiply(products, unit**2, dtype=np.float64)
 
 
 def as_slice(indices: np.ndarray) -> slice | np.ndarray:
@@ -139,16 +160,9 @@ def add_outer(matrix: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
         matrix[top : top + step] += left[top : top + step, None] * right
 
 
-def _inner_products(matrix: np.ndarray | sparse.sparray) -> np.ndarray:
-    """`AᵀA` as a dense array. NumPy sees that both sides are one array, and uses syrk."""
-    if isinstance(matrix, np.ndarray):
-        return matrix.T @ matrix
-    rows, width = matrix.shape
-    if matrix.nnz < _DENSE_ENOUGH * rows * width:
-        return (matrix.T @ matrix).toarray()
-    matrix = matrix.tocsr()
-    total = np.zeros((width, width))
-    step = max(256, _SLAB // max(width, 1))
-    for top in range(0, rows, step):
-        total += _inner_products(matrix[top : top + step].toarray())
-    return total
+def refuse_infinity(witness: np.ndarray | float) -> None:
+    if not np.isfinite(witness).all():
+        raise ValueError(
+            "The data contains infinity, or values too large to square. "
+            "Replace them with NaN to have them treated as missing."
+        )

@@ -9,7 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from ppca_dask.blocks.slabs import by_columns, keep_only
+
 _SLAB = 2**19
+_FEW_GAPS = 0.03  # below this fraction, a sparse correction beats a dense mask product
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,22 @@ class FewGaps:
 
     @property
     def nbytes(self) -> int:
-        return 0 if self.gaps is None else stored_bytes(self.gaps)
+        return 0 if self.gaps is None else sparse_bytes(self.gaps)
+
+    @property
+    def n_gaps(self) -> int:
+        return 0 if self.gaps is None else self.gaps.nnz
+
+    def gap_shares(self) -> np.ndarray:
+        """The share of each row that is missing, roughly."""
+        return np.zeros(1)
+
+    def clear(self, values: np.ndarray) -> None:
+        """Zero what is not observed."""
+        if self.gaps is not None:
+            values[self.gaps.tocoo().coords] = 0
+        if self.live is not None:
+            values[~self.live] = 0
 
     def times(self, *factors: np.ndarray) -> list[np.ndarray]:
         products = []
@@ -52,11 +70,18 @@ class ManyGaps:
 
     live: np.ndarray | None
     observed: np.ndarray
+    n_gaps: int
     complete = False
 
     @property
     def nbytes(self) -> int:
         return self.observed.nbytes
+
+    def gap_shares(self) -> np.ndarray:
+        return 1 - self.observed.mean(axis=1)
+
+    def clear(self, values: np.ndarray) -> None:
+        keep_only(values, self.observed)
 
     def times(self, *factors: np.ndarray) -> list[np.ndarray]:
         return _mask_products(factors, self.observed.T)
@@ -68,9 +93,43 @@ class ManyGaps:
 Mask = FewGaps | ManyGaps
 
 
-def stored_bytes(matrix: np.ndarray | sparse.sparray) -> int:
-    if isinstance(matrix, np.ndarray):
-        return matrix.nbytes
+def zero_gaps(values: np.ndarray, weights: np.ndarray | None) -> tuple[Mask, np.ndarray]:
+    """Set NaN to zero. Return the mask, and the weight that is observed in each column."""
+    n_rows, width = values.shape
+    missing = np.isnan(values)
+    dead = missing.all(axis=1)
+    live = ~dead if dead.any() else None
+    n_live = n_rows - int(dead.sum())
+    n_gaps = int(np.count_nonzero(missing)) - (n_rows - n_live) * width
+    mask: Mask
+    if not n_gaps:
+        mask = FewGaps(live)
+        count = np.full(width, float(n_live if weights is None else weights[~dead].sum()))
+    elif n_gaps <= _FEW_GAPS * values.size and weights is None:
+        # Not with weights: taking a heavy row off the full sum would round the light ones away.
+        missing[dead] = False
+        gaps = _ones_at(missing.T).T if by_columns(missing) else _ones_at(missing)
+        mask, count = FewGaps(live, gaps), n_live - gaps.sum(axis=0, dtype=np.float64)
+    else:
+        mask = ManyGaps(live, np.logical_not(missing, out=missing), n_gaps)
+        each = np.ones(n_rows, np.float32) if weights is None else weights
+        count = mask.t_times(each[None])[0].astype(np.float64)
+    mask.clear(values)
+    return mask, count
+
+
+def _ones_at(flags: np.ndarray) -> sparse.csr_array:
+    n_rows, width = flags.shape
+    where = np.flatnonzero(flags)
+    starts = np.searchsorted(where, np.arange(n_rows + 1) * width)
+    index = np.int32 if flags.size < 2**31 else np.int64
+    ones = np.ones(len(where), np.float32)
+    return sparse.csr_array(
+        (ones, (where % width).astype(index), starts.astype(index)), shape=flags.shape
+    )
+
+
+def sparse_bytes(matrix: sparse.sparray) -> int:
     return matrix.data.nbytes + matrix.indices.nbytes + matrix.indptr.nbytes
 
 

@@ -7,6 +7,7 @@ from math import ceil
 
 import numpy as np
 
+from ppca_dask.blocks.prepare import entry_bytes, footprint
 from ppca_dask.engine.job import Schedule
 from ppca_dask.engine.matrix import ROWS, TiledMatrix
 from ppca_dask.engine.resources import Resources
@@ -18,7 +19,6 @@ _READ = 1e-9  # core-seconds to read and decode a byte
 _PREPARE = 3e-10
 _STRIP_BYTES = {True: 32e6, False: 4e6}  # read from a store; cut from memory, to stay in cache
 _ONE_STRIP = 2**17  # entries that are not worth a second thread
-_WITH_MASK = 1.25  # a block's bytes, against its values'
 _MOST_REREADS = 200
 _LARGE_RESULT = 8e6
 _LIGHT_SECONDS = 0.1
@@ -67,22 +67,25 @@ class Budget:
         return ceil(total / count)
 
     def _line_bytes(self, side: int) -> float:
-        density = self.matrix.density
-        return self.size.across(side) * (12 * density if density else self.dtype.itemsize)
+        return self.size.across(side) * entry_bytes(self.dtype, self.matrix.density)
+
+    def _block_bytes(self, side: int, lines: int) -> float:
+        shape = (lines, self.size.d) if side == ROWS else (self.size.n, lines)
+        return footprint(*shape, self.dtype, self.matrix.density)
 
     def _held(self, cost: Cost, in_flight: int, lines: int) -> float:
         """The bytes that a process with tasks holds during a pass, without the cache."""
         strip = lines * self._line_bytes(cost.side)
         reading = self.matrix.loading_bytes(strip, self.resources.memory)
-        task = cost.task + lines * cost.line + _WITH_MASK * strip + reading
+        task = cost.task + lines * cost.line + self._block_bytes(cost.side, lines) + reading
         waiting = in_flight * (1 if cost.result > _LARGE_RESULT else 2)
-        tasks = in_flight * task + self._reduction_bytes
+        tasks = in_flight * task + self._pinned_bytes
         if self.resources.client:
             return cost.broadcast + tasks + (in_flight + 4) * cost.result
         return cost.state + tasks + (waiting + 1) * cost.result
 
     @cached_property
-    def _reduction_bytes(self) -> float:
+    def _pinned_bytes(self) -> float:
         return self.matrix.pinned_bytes(self.resources.memory)
 
     def _client_bytes(self, cost: Cost) -> float:
@@ -106,15 +109,12 @@ class Budget:
         held = self._held(cost, in_flight, cut.lines)
         if not resources.client:
             held = max(held, self._client_bytes(cost))
-        line = self._line_bytes(cost.side)
-        # A block holds its columns' statistics too, and perhaps a mask.
-        columns = matrix.shape[1] if cost.side == ROWS else cut.lines
-        block = _WITH_MASK * line * cut.lines + 40 * columns
+        block = self._block_bytes(cost.side, cut.lines)
         everything = block * ceil(cut.count / resources.workers) * (1.25 if resources.client else 1)
         cache = min(resources.memory - held, everything)
         uncached = max(0, 1 - cache / (0.8 * everything))
 
-        data = line * matrix.shape[cost.side]
+        data = self._line_bytes(cost.side) * matrix.shape[cost.side]
         reads = uncached if warm else 1
         reads += (cost.passes - 1) * uncached
         tasks = min(in_flight * resources.workers, cut.count)

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from ppca_dask.blocks.block import Block, as_slice
-from ppca_dask.blocks.masks import ManyGaps
 from ppca_dask.engine.matrix import ROWS
 from ppca_dask.maths.moments import ColumnStats
 from ppca_dask.maths.scaling import Census, Scaling
@@ -37,9 +36,8 @@ def own_factor(block: Block, scaling: Scaling) -> np.ndarray:
 
 def row_excess(block: Block, factor: np.ndarray) -> np.ndarray:
     """The dual of `Census.excess`: what to take off the diagonal of a strip's Gram matrix."""
-    if not isinstance(block.mask, ManyGaps):
-        return np.zeros(block.n_rows)
-    return block.squares_times(factor**2) * (1 - block.mask.observed.mean(axis=1))
+    shares = block.mask.gap_shares()
+    return block.squares_times(factor**2) * shares if shares.any() else np.zeros(len(block.rows))
 
 
 def join(pieces: Pieces, width: int) -> np.ndarray:
