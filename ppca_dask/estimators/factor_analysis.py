@@ -25,6 +25,7 @@ class FactorAnalysis(LatentEstimator):
     """
 
     _noise = Diagonal()
+    _prefix = "F"
 
     @property
     def noise_variance_(self) -> Any:

@@ -1,7 +1,7 @@
 """A fitted estimator's attributes and views, labelled as its input was."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -11,6 +11,7 @@ from ppca_dask.labels.layout import Layout
 from ppca_dask.maths.model import LatentModel, reciprocal
 from ppca_dask.solvers.fit import Fit
 from ppca_dask.solvers.request import Report
+from ppca_dask.text import with_prefix
 
 
 class FittedAttributes:
@@ -20,6 +21,7 @@ class FittedAttributes:
     _layout: Layout
     _parameters: dict[str, Any]
     """As they were for the fit, whatever has been set since. Array weights are flat."""
+    _prefix: ClassVar[str] = "PC"
     noise_variance_: Any
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -41,6 +43,10 @@ class FittedAttributes:
         values = np.where(np.isnan(self._model.mean), np.nan, values)  # Also a copy to edit.
         return self._layout.per_feature(values, name, in_units)
 
+    def _latent(self, result: Any) -> Any:
+        """Name the components of a result over z, which need not be the principal axes."""
+        return with_prefix(result, "RC" if self._parameters["rotation"] else self._prefix)
+
     @property
     def components_(self) -> Any:
         """The orthonormal principal axes of the analysed data: (component, features...)."""
@@ -49,7 +55,7 @@ class FittedAttributes:
     @property
     def loadings_(self) -> Any:
         """`(W R)ᵀ` in the input's units, so that `x ≈ mean_ + z @ loadings_`."""
-        return self._per_feature(self._model.loadings, "loadings", in_units=True)
+        return self._latent(self._per_feature(self._model.loadings, "loadings", in_units=True))
 
     @property
     def mean_(self) -> Any:
@@ -137,12 +143,12 @@ class FittedAttributes:
 
     def regression_maps(self) -> Any:
         """Each feature's change, in its own units, per standard deviation of each component."""
-        return self._per_feature(self._regressions(), "regression", in_units=True)
+        return self._latent(self._per_feature(self._regressions(), "regression", in_units=True))
 
     def correlation_maps(self) -> Any:
         """Each feature's correlation with each component."""
         correlations = self._regressions() * reciprocal(self._model.deviation)
-        return self._per_feature(correlations.clip(-1, 1), "correlation")
+        return self._latent(self._per_feature(correlations.clip(-1, 1), "correlation"))
 
     def summary(self) -> str:
         """A readable account of the fit."""
