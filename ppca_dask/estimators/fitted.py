@@ -106,6 +106,12 @@ class FittedAttributes:
         return int(self._model.fitted.sum())
 
     @property
+    def n_features_observed_(self) -> int:
+        """The features that hold data and have weight, whether or not they vary."""
+        observed, weights = ~np.isnan(self._model.mean), self._parameters["weights"]
+        return int(np.sum(observed & (weights != 0 if isinstance(weights, np.ndarray) else True)))
+
+    @property
     def n_iter_(self) -> int:
         return len(self.report_.objective)
 
