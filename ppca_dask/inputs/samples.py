@@ -9,11 +9,11 @@ import xarray as xr
 
 from ppca_dask.engine.matrix import COLUMNS, Field, TiledMatrix
 from ppca_dask.inputs.arrays import unlabelled, values_of
-from ppca_dask.inputs.suspicions import check_decoded, false_gaps
+from ppca_dask.inputs.suspicions import GENOTYPES, check_decoded, false_gaps
+from ppca_dask.labels.attributes import of_computed, truthful
 from ppca_dask.labels.dimensions import sample_axes, sample_dimensions
 from ppca_dask.labels.frames import column_labels
 from ppca_dask.labels.layout import COMPONENT, SECOND_COMPONENT, Grid, Layout, coords_over
-from ppca_dask.sources.vcf import GENOTYPES
 
 _ONLY_SAMPLE = "__sample__"  # stands in for the sample dimension of a single field
 
@@ -107,7 +107,7 @@ class Samples:
             given = self.arrays[0].coords.items()
             own = {key: c.variable for key, c in given if not c.ndim and key not in trailing}
             result = result.assign_coords(own)
-        return _without_stand_in(result)
+        return _finished(result)
 
     def per_entry(self, values: Sequence[Any], deviation: bool = False) -> Any:
         """Label arrays of the input's own shape: its values, or their standard deviations."""
@@ -115,8 +115,10 @@ class Samples:
             return values[0]
         results = []
         for array, data in zip(self.arrays, values, strict=True):
-            result = xr.DataArray(data, array.coords, array.dims, array.name, array.attrs)
-            results.append(_without_stand_in(_as_deviation(result) if deviation else result))
+            result = xr.DataArray(
+                data, array.coords, array.dims, array.name, of_computed(array.attrs)
+            )
+            results.append(_finished(_as_deviation(result) if deviation else result))
         if self.layout.kind == "dataset":
             return xr.Dataset({x.name: y for x, y in zip(self.arrays, results, strict=True)})
         return results[0]
@@ -175,5 +177,5 @@ def _as_deviation(array: xr.DataArray) -> xr.DataArray:
     return array if array.name is None else array.rename(f"{array.name}_std")
 
 
-def _without_stand_in(array: xr.DataArray) -> xr.DataArray:
-    return array.squeeze(_ONLY_SAMPLE) if _ONLY_SAMPLE in array.dims else array
+def _finished(array: xr.DataArray) -> xr.DataArray:
+    return truthful(array.squeeze(_ONLY_SAMPLE) if _ONLY_SAMPLE in array.dims else array)

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ppca_dask.labels.attributes import truthful
+
 COMPONENT = "component"
 SECOND_COMPONENT = "component_2"
 SAMPLE = "sample"
@@ -30,13 +32,17 @@ class Grid:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     columns: tuple[Hashable, ...] | None = None
     """A DataFrame's column labels: all numbers, or all text."""
+    measures: str = ""
+    """The variable's `cell_measures`, which only a fit's weights need."""
 
     @classmethod
     def of(cls, array: xr.DataArray, sample_dims: Sequence[Hashable]) -> "Grid":
         dims = tuple(dim for dim in array.dims if dim not in sample_dims)
         coords = coords_over(array, dims).to_dataset().compute().coords
         attrs = {key: array.attrs[key] for key in _DESCRIPTIVE if key in array.attrs}
-        return cls(tuple(array.sizes[dim] for dim in dims), dims, coords, array.name, attrs)
+        measures = array.attrs.get("cell_measures") or array.encoding.get("cell_measures", "")
+        shape = tuple(array.sizes[dim] for dim in dims)
+        return cls(shape, dims, coords, array.name, attrs, measures=str(measures))
 
     @property
     def size(self) -> int:
@@ -118,7 +124,7 @@ class Layout:
         for array, grid in zip(arrays, self.grids, strict=True):
             attrs = dict(grid.attrs) if name is None else _derived(grid, name, in_units)
             result = xr.DataArray(array, grid.coords, (*leading, *grid.dims), attrs=attrs)
-            labelled.append(result.assign_coords(coords))
+            labelled.append(truthful(result.assign_coords(coords)))
         if self.kind == "dataset":
             return xr.Dataset({g.name: x for g, x in zip(self.grids, labelled, strict=True)})
         return labelled[0].rename(name or self.grids[0].name)
@@ -127,7 +133,7 @@ class Layout:
 def coords_over(array: xr.DataArray, dims: Sequence[Hashable]) -> xr.Coordinates:
     """The coordinates that lie along some of these dimensions, and along no others."""
     others = [name for name, c in array.coords.items() if not c.dims or set(c.dims) - set(dims)]
-    return array.coords.to_dataset().drop_vars(others).coords
+    return truthful(array.coords.to_dataset().drop_vars(others)).coords
 
 
 def _derived(grid: Grid, name: str, in_units: bool) -> dict[str, Any]:
