@@ -4,7 +4,6 @@ import os
 from typing import Any, Protocol
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from ppca_dask.inputs.scores import batches, labelled
@@ -21,7 +20,7 @@ class Projector(Protocol):
     @property
     def n_samples_(self) -> int: ...
     @property
-    def n_features_fitted_(self) -> int: ...
+    def n_features_observed_(self) -> int: ...
     def project(self, x: Any, /) -> Any: ...
 
 
@@ -30,8 +29,9 @@ def write_plink(
 ) -> None:
     """Write ``PREFIX.eigenvec`` and ``PREFIX.eigenval``, as ``plink2 --pca`` does.
 
-    The eigenvalues are ``λ n / d``. The eigenvectors are the classical scores over ``√(n λ)``:
-    they have unit norm on the training samples, and a new cohort lands on the same axes.
+    The eigenvalues are ``λ n / d``, where d counts every variant that has a call, whether or not
+    it varies. The eigenvectors are the classical scores over ``√(n λ)``: they have unit norm on
+    the training samples, and a new cohort lands on the same axes.
 
     Parameters
     ----------
@@ -51,10 +51,9 @@ def write_plink(
         atomic_file(f"{os.fspath(prefix)}.eigenvec", overwrite=overwrite) as eigenvec,
         eigenvec.open("w", encoding="utf-8", newline="") as file,
     ):
-        scores = model.project(x)
-        scores = labelled(pd.DataFrame(scores, x.index) if isinstance(x, pd.DataFrame) else scores)
+        scores = labelled(model.project(x))
         _check_ids(scores)
-        np.savetxt(eigenval, variances * n / model.n_features_fitted_, fmt="%.6g")
+        np.savetxt(eigenval, variances * n / model.n_features_observed_, fmt="%.6g")
         print("#IID", *component_names(scores), sep="\t", file=file)
         for batch in batches(scores):
             vectors = batch.values / np.where(norms > 0, norms, 1)

@@ -126,7 +126,7 @@ class Known:
 
     explained_variance_ = np.array([4.0, 1.0])
     n_samples_ = 4
-    n_features_fitted_ = 8
+    n_features_observed_ = 8
 
     def project(self, x):
         return x
