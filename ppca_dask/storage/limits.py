@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from dask.utils import format_bytes
+from ppca_dask.text import format_size
 
 MAX_AXIS_LENGTH = 10**10
 MAX_ENTRIES = 10**15
 MAX_CHUNKS = 10**7
+"""In what a fit or a method is given, which may be a small part of a store."""
+MAX_LISTED_CHUNKS = 3 * 10**7
+"""Along the axes of a store, added up. Opening it lists their sizes."""
 MAX_CHUNK_BYTES = 16 * 2**30
 MAX_FEATURES = 2 * 10**8
 MAX_LABELS = 2 * 10**8
@@ -21,30 +24,50 @@ _CHECK_METADATA = "Check that its metadata is not damaged"
 def check_geometry(
     shape: Sequence[int], chunk_shape: Sequence[int], itemsize: int, what: str
 ) -> None:
-    """Raise ValueError if the array called `what` is beyond the limits. Allocates nothing."""
+    """Raise ValueError if the array called `what` is too large to read. Allocates nothing."""
+    check_stored(shape, chunk_shape, itemsize, what)
+    if (count := prod(_counts(shape, chunk_shape))) > MAX_CHUNKS:
+        raise ValueError(
+            f"{what} claims {count:,} chunks, but the limit is {MAX_CHUNKS:,}. "
+            f"{_CHECK_METADATA}, select a part of it, or rewrite it with larger chunks."
+        )
+
+
+def check_stored(
+    shape: Sequence[int], chunk_shape: Sequence[int], itemsize: int, what: str
+) -> None:
+    """Raise ValueError if the array called `what` is too large even to open."""
     shape, chunk_shape = tuple(map(int, shape)), tuple(map(int, chunk_shape))
     if max(shape, default=0) > MAX_AXIS_LENGTH or prod(shape) > MAX_ENTRIES:
         raise ValueError(
             f"{what} claims the shape {shape}, but the limits are {MAX_AXIS_LENGTH:,} along an "
             f"axis and {MAX_ENTRIES:,} entries in all. {_CHECK_METADATA}."
         )
-    axes = list(zip(shape, chunk_shape, strict=True))
-    if any(length > 0 and step < 1 for length, step in axes):
+    if any(length > 0 and step < 1 for length, step in zip(shape, chunk_shape, strict=True)):
         raise ValueError(
             f"{what} claims chunks of shape {chunk_shape}, which hold nothing. {_CHECK_METADATA}."
         )
     if (nbytes := prod(chunk_shape) * itemsize) > MAX_CHUNK_BYTES:
         raise ValueError(
-            f"{what} claims chunks of shape {chunk_shape}, {format_bytes(nbytes)} each, but the "
-            f"limit is {format_bytes(MAX_CHUNK_BYTES)}. {_CHECK_METADATA}, or rewrite it with "
+            f"{what} claims chunks of shape {chunk_shape}, {format_size(nbytes)} each, but the "
+            f"limit is {format_size(MAX_CHUNK_BYTES)}. {_CHECK_METADATA}, or rewrite it with "
             "smaller chunks."
         )
-    # An empty axis counts as one chunk, because the other axes' chunks are still listed.
-    if (count := prod(-(-length // step) for length, step in axes if length)) > MAX_CHUNKS:
+    check_listed(_counts(shape, chunk_shape), what)
+
+
+def check_listed(counts: Sequence[int], what: str) -> None:
+    """Raise ValueError if there are too many chunks along the axes to list."""
+    if sum(counts) > MAX_LISTED_CHUNKS:
         raise ValueError(
-            f"{what} claims {count:,} chunks (shape {shape} in chunks of {chunk_shape}), but the "
-            f"limit is {MAX_CHUNKS:,}. {_CHECK_METADATA}, or rewrite it with larger chunks."
+            f"{what} claims {prod(counts):,} chunks, but the limit along all its axes together is "
+            f"{MAX_LISTED_CHUNKS:,}. {_CHECK_METADATA}, or rewrite it with larger chunks."
         )
+
+
+def _counts(shape: Sequence[int], chunk_shape: Sequence[int]) -> list[int]:
+    axes = zip(map(int, shape), map(int, chunk_shape), strict=True)
+    return [-(-length // step) for length, step in axes if length]
 
 
 def check_labels(shape: Sequence[int], itemsize: int, what: str) -> None:
@@ -56,8 +79,8 @@ def check_labels(shape: Sequence[int], itemsize: int, what: str) -> None:
         )
     if count * itemsize > MAX_LABEL_BYTES:
         raise ValueError(
-            f"{what} claims {format_bytes(count * itemsize)} of labels, but the limit is "
-            f"{format_bytes(MAX_LABEL_BYTES)}. {_CHECK_METADATA}, or store the data without "
+            f"{what} claims {format_size(count * itemsize)} of labels, but the limit is "
+            f"{format_size(MAX_LABEL_BYTES)}. {_CHECK_METADATA}, or store the data without "
             "these labels."
         )
 

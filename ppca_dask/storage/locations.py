@@ -1,5 +1,6 @@
 """Paths and URLs, as places on a file system."""
 
+import glob
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -38,18 +39,23 @@ class Location:
 
 def is_url(path: PathLike) -> bool:
     text = os.fspath(path)
+    return "://" in text and not text.startswith(("file://", "local://"))
+
+
+def is_web(path: str) -> bool:
+    return path.startswith(("http://", "https://"))
+
+
+def local_path(path: PathLike) -> Path:
+    """The absolute form of a local path or file URL."""
+    text = os.fspath(path)
     if mangled := re.match(r"([a-z][a-z\d+]+):/(?!/)", text):
         # Only the protocol is quoted: the rest may hold credentials.
         raise ValueError(
             f"The path begins with {mangled[0]!r}, like a URL that has lost a slash. Give a "
             f"URL as text that begins with {mangled[1]}://, and not as a pathlib.Path."
         )
-    return "://" in text and not text.startswith(("file://", "local://"))
-
-
-def local_path(path: PathLike) -> Path:
-    """The absolute form of a local path or file URL."""
-    return Path(os.fspath(path).split("://")[-1]).expanduser().absolute()
+    return Path(text.split("://")[-1]).expanduser().absolute()
 
 
 def locate(path: PathLike, storage_options: StorageOptions = None) -> Location:
@@ -67,6 +73,25 @@ def locate(path: PathLike, storage_options: StorageOptions = None) -> Location:
         options = {"use_listings_cache": False, **(storage_options or {})}
         fs, inner = fsspec.url_to_fs(os.fspath(path), **options)
     return Location(fs, inner.rstrip("/"), name)
+
+
+def matching_files(place: Location) -> list[Location] | None:
+    """The files that a pattern matches, in order; None if the path is no pattern.
+
+    Whatever exists under the name given is meant literally, so a pattern starts below the deepest
+    folder that exists.
+    """
+    parts = place.path.split("/")
+    wild = [i for i, part in enumerate(parts) if glob.escape(part) != part]
+    first = next((i for i in wild if not place.fs.exists("/".join(parts[: i + 1]))), None)
+    if first is None:
+        return None
+    found = place.fs.glob("/".join([*map(glob.escape, parts[:first]), *parts[first:]]), detail=True)
+    return [
+        Location(place.fs, file, file if place.is_local else place.fs.unstrip_protocol(file))
+        for file in sorted(found)
+        if found[file]["type"] != "directory"
+    ]
 
 
 @contextmanager

@@ -11,13 +11,16 @@ _PASSWORD_WITH_SLASH = re.compile(r"(?<=://)[^/\s\":@\[]+:(?!\d+/)[^\s\"@]+@")
 _PASSWORD_WITH_SPACE = re.compile(r"(?<=://)[^/\s\":@\[]+:(?!\d+\b)[^/\n\"@]+@")
 _QUERY = re.compile(r"\?[^\s\"'\\<>?]*=[^\s\"'\\<>]*")
 _SIGNED = re.compile(r"[?&][^=&]*(sig|token|key|cred|secret|pass|auth|jwt|hmac)[^=&]*=", re.I)
+# A web server's token may go by any name, or by none.
+_WEB_QUERY = re.compile(r"(https?://[^\s\"'<>?]*)\?[^\s\"'\\<>]*")
 _PUBLIC_OPTIONS = {"endpoint_url", "region_name", "addressing_style", "protocol", "host"}
+_PUBLIC_OPTIONS |= {"fo", "remote_protocol", "target_protocol"}  # Kerchunk's references
 # Hiding a value as short as "a" would only garble the message.
 _SHORTEST_SECRET = 4
 
 
 def redact(text: object, storage_options: Mapping[str, Any] | None = None) -> str:
-    """Remove URL user info, signed query strings and the values of `storage_options`.
+    """Remove URL user info, queries that could hold a token, and the values of `storage_options`.
 
     >>> redact("https://ada:hunter2@example.org/sst.zarr?X-Amz-Signature=abc")
     'https://example.org/sst.zarr'
@@ -27,6 +30,7 @@ def redact(text: object, storage_options: Mapping[str, Any] | None = None) -> st
     clean = str(text)
     for user_info in (_PASSWORD_WITH_SLASH, _USER_INFO, _PASSWORD_WITH_SPACE):
         clean = user_info.sub("", clean)
+    clean = _WEB_QUERY.sub(r"\1", clean)
     clean = _QUERY.sub(lambda query: "" if _SIGNED.search(query[0]) else query[0], clean)
     for secret in sorted(set(_secrets(storage_options)), key=len, reverse=True):
         clean = clean.replace(secret, "***").replace(quote(secret, safe=""), "***")

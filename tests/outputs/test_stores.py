@@ -320,7 +320,7 @@ def test_atomic_file(tmp_path):
         ("s3://key:se/cret@bucket/a.zarr", "s3://bucket/a.zarr"),
         ("https://ada:p@ss@host/a", "https://host/a"),
         ("at 'https://host/a?sv=1&sig=abc%3D' now", "at 'https://host/a' now"),
-        ("https://host:8080/run@2/a?page=2", "https://host:8080/run@2/a?page=2"),
+        ("https://host:8080/run@2/a?code=2", "https://host:8080/run@2/a"),
         ("data/sst_19??.nc", "data/sst_19??.nc"),
         ("sent a/b+c and a%2Fb%2Bc to http://minio", "sent *** and *** to http://minio"),
     ],

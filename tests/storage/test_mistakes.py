@@ -89,7 +89,7 @@ def test_absurdly_long_labels_are_refused(tmp_path):
     for name, shape, dtype in (("v", (10**5, 4), "f4"), ("s", (10**5,), "U1000000")):
         dims = {"_ARRAY_DIMENSIONS": ["s", "f"][: len(shape)]}
         group.create_array(name, shape=shape, chunks=(1, *shape[1:]), dtype=dtype, attributes=dims)
-    with pytest.raises(ValueError, match="GiB of labels, but the limit"):
+    with pytest.raises(ValueError, match="GB of labels, but the limit"):
         open_data(tmp_path)
 
 

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numcodecs
@@ -10,6 +11,11 @@ import numpy as np
 import zarr
 from numcodecs.abc import Codec
 from numcodecs.compat import ensure_contiguous_ndarray
+from zarr.buffer import cpu
+from zarr.codecs import ShardingCodec
+from zarr.storage import MemoryStore, StorePath
+
+from ppca_dask.storage.zarr.internals import one_chunk
 
 # Format 3 codecs from bytes to bytes. Their streams describe themselves, so need no settings.
 _BYTE_CODECS = {"zstd", "blosc", "gzip", "crc32c"}
@@ -48,6 +54,22 @@ class ChunkFormat:
 
 
 @dataclass(frozen=True)
+class ForeignFormat:
+    """Chunks that only zarr can decode."""
+
+    shape: tuple[int, ...]
+    metadata: Any
+    """That of an array of one such chunk."""
+
+    def decode(self, raw: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        if not raw.size:
+            raise ValueError("it is empty")
+        key = self.metadata.encode_chunk_key((0,) * len(self.shape))
+        store = MemoryStore({key: cpu.Buffer.from_array_like(raw)})
+        return np.asarray(zarr.Array(zarr.AsyncArray(self.metadata, StorePath(store)))[...])
+
+
+@dataclass(frozen=True)
 class ShardFormat:
     """How chunks are packed into shards."""
 
@@ -69,37 +91,43 @@ def refuse_pickle(array: zarr.Array, what: str) -> None:
         )
 
 
-def formats_of(array: zarr.Array) -> tuple[ChunkFormat | None, ShardFormat | None]:
-    """Describe an array's chunks and shards; (None, None) if only zarr can decode them."""
+def formats_of(
+    array: zarr.Array, shape: tuple[int, ...]
+) -> tuple[ChunkFormat | ForeignFormat, ShardFormat | None]:
+    """Describe the chunks, and the shards if any, of an array stored in pieces of this shape."""
     metadata: Any = array.metadata
     dtype = np.dtype(object) if array.dtype.kind == "T" else array.dtype
     if metadata.zarr_format == 2:
         axes = tuple(range(array.ndim))[:: -1 if metadata.order == "F" else 1]
         codecs = (metadata.compressor, *reversed(metadata.filters or ()))
-        return ChunkFormat(array.chunks, dtype, axes, tuple(filter(None, codecs))), None
+        return ChunkFormat(shape, dtype, axes, tuple(filter(None, codecs))), None
 
-    specs = [codec.to_dict() for codec in metadata.codecs]
-    if [spec["name"] for spec in specs] != ["sharding_indexed"]:
-        return _chunk_format(specs, array.chunks, dtype), None
+    codecs = metadata.codecs
+    if shard := _shard_format(codecs, shape):
+        shape, codecs = codecs[0].chunk_shape, codecs[0].codecs
+    chunk = _chunk_format(codecs, shape, dtype)
+    return chunk or ForeignFormat(shape, one_chunk(metadata, shape, codecs)), shard
 
-    sharding = specs[0]["configuration"]
-    shard_shape = tuple(metadata.chunk_grid.chunk_shape)
-    counts = [outer // inner for outer, inner in zip(shard_shape, array.chunks, strict=True)]
-    chunk = _chunk_format(sharding["codecs"], array.chunks, dtype)
-    index = _chunk_format(sharding["index_codecs"], (*counts, 2), np.dtype(np.uint64))
-    if chunk is None or index is None:
-        return None, None
+
+def _shard_format(codecs: Sequence[Any], shape: tuple[int, ...]) -> ShardFormat | None:
+    if len(codecs) != 1 or not isinstance(sharding := codecs[0], ShardingCodec):
+        return None
+    counts = [outer // inner for outer, inner in zip(shape, sharding.chunk_shape, strict=True)]
+    index = _chunk_format(sharding.index_codecs, (*counts, 2), np.dtype(np.uint64))
+    if index is None:
+        return None
     # An index has a fixed size, so its only codecs are checksums of four bytes.
-    index_bytes = 8 * int(np.prod(index.shape)) + 4 * len(index.codecs)
-    return chunk, ShardFormat(shard_shape, index, index_bytes, sharding["index_location"] == "end")
+    index_bytes = 8 * prod(index.shape) + 4 * len(index.codecs)
+    settings: Any = sharding.to_dict()["configuration"]
+    return ShardFormat(shape, index, index_bytes, settings["index_location"] == "end")
 
 
 def _chunk_format(
-    specs: Sequence[dict[str, Any]], shape: tuple[int, ...], dtype: np.dtype[Any]
+    stored: Sequence[Any], shape: tuple[int, ...], dtype: np.dtype[Any]
 ) -> ChunkFormat | None:
     axes = tuple(range(len(shape)))
     codecs: list[Codec] = []
-    for spec in specs:
+    for spec in (codec.to_dict() for codec in stored):
         name, settings = spec["name"], spec.get("configuration", {})
         if name == "transpose":
             axes = tuple(axes[axis] for axis in settings["order"])

@@ -6,15 +6,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
+import zarr.errors
 from zarr.abc.store import ByteRequest, Store
-from zarr.core.buffer import default_buffer_prototype
-from zarr.core.sync import sync
-from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore, ZipStore
+from zarr.buffer import default_buffer_prototype
+from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
 
 from ppca_dask.storage.redaction import redact
+from ppca_dask.storage.zarr.internals import innermost, sync
+from ppca_dask.storage.zarr.remote import RemoteStore, is_refusal
 
 Request = tuple[str, ByteRequest | None]
 """A key below the array, and the part of its value that is wanted."""
+
+_IF_FORBIDDEN = (
+    "Check the credentials. If you may read the whole store, and the server answers so for chunks "
+    'that were never written, add "forbidden_is_absent": True to storage_options.'
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,6 +29,7 @@ class Fetcher:
     """The keys below one node of a store, with errors that name them."""
 
     location: StorePath
+    allows_absent: bool = True
 
     def get(self, requests: Sequence[Request]) -> list[np.ndarray | None]:
         """Fetch concurrently, in one trip to zarr's event loop. An absent key gives None."""
@@ -39,6 +47,12 @@ class Fetcher:
                 prototype=default_buffer_prototype(),
                 byte_range=byte_range,
             )
+        if value is None and not self.allows_absent:
+            # zarr 3.1 has no error of its own for this.
+            raise getattr(zarr.errors, "ChunkNotFoundError", FileNotFoundError)(
+                f"Chunk {key} of {describe(self.location)} is missing, and zarr's "
+                "array.read_missing_chunks is False. Restore the store, or set that to True."
+            )
         return None if value is None else value.as_numpy_array()
 
     @contextmanager
@@ -54,17 +68,12 @@ class Fetcher:
             store = innermost(self.location.store)
             options = store.fs.storage_options if isinstance(store, FsspecStore) else None
             cause = redact(f"{type(error).__name__}: {error}", options)
+            if isinstance(store, RemoteStore) and is_refusal(error):
+                remedy = _IF_FORBIDDEN
             # Not chained: the original message may quote credentials.
             raise OSError(
                 f"Cannot read chunk {key} of {describe(self.location)} ({cause}). {remedy}"
             ) from None
-
-
-def innermost(store: Store) -> Store:
-    """The store inside any wrappers."""
-    while isinstance(store, WrapperStore):
-        store = store._store
-    return store
 
 
 def anchor(store: Store) -> None:
@@ -85,5 +94,7 @@ def describe(location: StorePath) -> str:
     elif isinstance(store, FsspecStore):
         root = getattr(store.fs, "sync_fs", store.fs).unstrip_protocol(store.path)
     else:
-        root = str(store)
-    return f"{redact(root).rstrip('/')}/{location.path}".rstrip("/")
+        # Other libraries' stores may print all that they hold.
+        root = str(store) if type(store).__module__.startswith("zarr.") else type(store).__name__
+    root = redact(root)
+    return f"{root.removesuffix('/')}/{location.path}" if location.path else root

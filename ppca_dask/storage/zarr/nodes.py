@@ -1,23 +1,27 @@
 """Find arrays and groups in a Zarr store, from their own metadata and without writing."""
 
 import asyncio
+import copy
 import json
 import os
+from collections.abc import Iterable
 from typing import Any
+from urllib.parse import unquote
 from zipfile import is_zipfile
 
 import zarr
 from zarr.abc.store import Store
-from zarr.core.sync import sync
 from zarr.errors import NodeTypeValidationError
 from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
 
-from ppca_dask.storage.locations import PathLike, StorageOptions, is_url, local_path
-from ppca_dask.storage.zarr.fetch import anchor, describe, innermost
+from ppca_dask.storage.locations import PathLike, StorageOptions, is_url, is_web, local_path
+from ppca_dask.storage.zarr.fetch import anchor, describe
+from ppca_dask.storage.zarr.internals import innermost, sync
+from ppca_dask.storage.zarr.remote import METADATA_KEYS, RemoteStore, is_refusal
 
 Node = zarr.Array | zarr.Group
-
-_METADATA_KEYS = {"zarr.json", ".zgroup", ".zattrs", ".zmetadata"}
+Children = dict[str, Node | ValueError]
+"""Nodes by name. One with unreadable metadata is given as its error."""
 
 
 def store_at(path: PathLike | Store, storage_options: StorageOptions = None) -> StorePath:
@@ -26,8 +30,7 @@ def store_at(path: PathLike | Store, storage_options: StorageOptions = None) -> 
     if isinstance(path, Store):
         store = path
     elif is_url(path):
-        options = {"use_listings_cache": False, **(storage_options or {})}
-        store = FsspecStore.from_url(os.fspath(path).rstrip("/"), options, read_only=True)
+        store = RemoteStore.at(os.fspath(path), storage_options)
     elif local_path(path).suffix == ".zip" and local_path(path).is_file():
         if not is_zipfile(local_path(path)):
             raise ValueError(f"{path} is not a whole zip file. Copy or download it again.")
@@ -43,11 +46,21 @@ def store_at(path: PathLike | Store, storage_options: StorageOptions = None) -> 
 
 def find_node(location: StorePath) -> Node | None:
     """The array or group at a place, or None."""
-    return sync(_find_node(location, None))
+    node = sync(_find_node(location, None))
+    store = location.store
+    if node is None and not location.path and isinstance(store, RemoteStore) and store.refusal:
+        raise PermissionError(store.refusal)
+    return node
 
 
-def members(group: zarr.Group) -> dict[str, Node | ValueError]:
-    """A group's children by name. One with unreadable metadata is given as its error."""
+def members(group: zarr.Group) -> Children:
+    """A group's children, as far as its store tells their names."""
+    return named_members(group, _child_names(group))
+
+
+def named_members(group: zarr.Group, names: Iterable[str]) -> Children:
+    """Those of these children that exist. This needs no listing."""
+    names = sorted({name for name in names if "/" not in name} - METADATA_KEYS - {"", ".", ".."})
 
     async def child(name: str) -> Node | ValueError | None:
         try:
@@ -55,12 +68,33 @@ def members(group: zarr.Group) -> dict[str, Node | ValueError]:
         except ValueError as error:
             return error
 
-    async def children() -> dict[str, Node | ValueError]:
-        names = await _child_names(group)
-        found = zip(names, await asyncio.gather(*map(child, names)), strict=True)
-        return {name: node for name, node in found if node is not None}
+    async def children() -> list[Node | ValueError | None]:
+        return await asyncio.gather(*map(child, names))
 
-    return sync(children())
+    found = zip(names, sync(children()), strict=True)
+    return {name: node for name, node in found if node is not None}
+
+
+def parent_of(node: Node) -> tuple[zarr.Group, str] | None:
+    """The group that holds a node, if there is one that may be read, and the node's name in it."""
+    store: Any = node.store
+    folder, _, name = node.path.rpartition("/")
+    if not name and type(store) is LocalStore:
+        store, name = LocalStore(store.root.parent, read_only=True), store.root.name
+    elif not name and type(store) in (RemoteStore, FsspecStore):
+        store = copy.copy(store)
+        store.path, _, name = store.path.rpartition("/")
+        if store.path.endswith(":/") or not (store.path or store.fs.protocol == "reference"):
+            return None
+        name = unquote(name) if is_web(store.path) else name
+    try:
+        group = find_node(StorePath(store, folder)) if name else None
+    except Exception as error:
+        # Permission to read a node need not extend to what lies above it.
+        if isinstance(error, OSError) or getattr(error, "status", 500) < 500:
+            return None
+        raise
+    return (group, name) if isinstance(group, zarr.Group) else None
 
 
 def dimension_names(array: zarr.Array) -> tuple[str, ...] | None:
@@ -91,19 +125,32 @@ async def _find_node(location: StorePath, zarr_format: Any) -> Node | None:
         ) from None
 
 
-async def _child_names(group: zarr.Group) -> list[str]:
-    """List a group. Web servers often cannot, so consolidated metadata adds names, and no more."""
-    names = set()
+def _child_names(group: zarr.Group) -> set[str]:
+    """List a group. Servers often cannot, so consolidated metadata adds names, and no more."""
     store = innermost(group.store)
-    on_the_web = isinstance(store, FsspecStore) and store.path.startswith(("http:", "https:"))
-    if group.store.supports_listing and not on_the_web:
-        names = {name async for name in group.store.list_dir(group.path)}
-    else:
-        in_format_3 = group.metadata.zarr_format == 3
-        raw = await (group.store_path / ("zarr.json" if in_format_3 else ".zmetadata")).get()
-        document = json.loads(raw.to_bytes()) if raw is not None else {}
-        listing = (document.get("consolidated_metadata") or {}) if in_format_3 else document
-        names = {key.split("/")[0] for key in listing.get("metadata", ())}
-        if not names and group.store.supports_listing:
-            names = {name.strip("/") async for name in group.store.list_dir(group.path)}
-    return sorted(names - _METADATA_KEYS - {"", ".", ".."})
+    if isinstance(store, FsspecStore) and is_web(store.path):
+        # The links on a folder's page are only the next best thing.
+        return _consolidated_names(group) or sync(_listing(group))
+    return sync(_listing(group)) or _consolidated_names(group)
+
+
+async def _listing(group: zarr.Group) -> set[str]:
+    try:
+        if group.store.supports_listing:
+            return {name.strip("/") async for name in group.store.list_dir(group.path)}
+    except Exception as error:
+        if not (is_refusal(error) or hasattr(error, "status")):
+            raise
+    return set()
+
+
+def _consolidated_names(group: zarr.Group, prefix: str = "") -> set[str]:
+    """The children that this group's consolidated metadata lists, or else an ancestor's."""
+    in_format_3 = group.metadata.zarr_format == 3
+    raw = sync((group.store_path / ("zarr.json" if in_format_3 else ".zmetadata")).get())
+    document = json.loads(raw.to_bytes()) if raw is not None else {}
+    listing = (document.get("consolidated_metadata") or {}) if in_format_3 else document
+    if keys := listing.get("metadata"):
+        return {key.removeprefix(prefix).split("/")[0] for key in keys if key.startswith(prefix)}
+    above = parent_of(group)
+    return _consolidated_names(above[0], f"{above[1]}/{prefix}") if above else set()

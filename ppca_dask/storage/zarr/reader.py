@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from math import inf, prod
+from operator import add, floordiv
 from typing import Any
 
 import numpy as np
@@ -20,19 +22,40 @@ from ppca_dask.storage.chunk_grid import (
     regular_chunks,
     whole,
 )
-from ppca_dask.storage.limits import check_geometry
+from ppca_dask.storage.limits import check_geometry, check_stored
 from ppca_dask.storage.reader import Box, Chunks, Reader
-from ppca_dask.storage.zarr.codecs import ChunkFormat, ShardFormat, formats_of, refuse_pickle
+from ppca_dask.storage.zarr.codecs import (
+    ChunkFormat,
+    ForeignFormat,
+    ShardFormat,
+    formats_of,
+    refuse_pickle,
+)
 from ppca_dask.storage.zarr.fetch import Fetcher, anchor, describe
 from ppca_dask.storage.zarr.shards import chunks_per_shard, fetch_from_shard
+from ppca_dask.storage.zarr.varying import VaryingGrid
 
 _MOST_REQUESTS_AT_ONCE = 64
 
 _Fetched = Iterator[tuple[Index, np.ndarray | None]]
 
 
+@dataclass(frozen=True)
+class _Region:
+    """Part of an array in chunks of one shape: all of it, unless its grid varies."""
+
+    shape: tuple[int, ...]
+    origin: Index
+    """The position of its first chunk, or shard, in the array's grid."""
+    chunk: ChunkFormat | ForeignFormat
+    shard: ShardFormat | None
+
+    def entries_in(self, index: Index) -> int:
+        return prod(box_shape(overlap(whole(self.shape), index, self.chunk.shape)[0]))
+
+
 class ZarrReader(Reader):
-    """A Zarr array as a Reader, in native byte order and with text as Python strings.
+    """Any Zarr array as a Reader, in native byte order and with text as Python strings.
 
     An absent chunk reads as the fill value, since writers leave out chunks that hold nothing else.
     One of more than `most_absent` entries is taken to be lost.
@@ -45,13 +68,25 @@ class ZarrReader(Reader):
         self.dtype = np.dtype(object) if array.dtype.kind == "T" else array.dtype.newbyteorder("=")
         self._array = array
         self._most_absent = most_absent
-        self._fetcher = Fetcher(array.store_path)
+        # Settled here, since workers do not share this process's configuration.
+        configured = zarr.config.get("array.read_missing_chunks", True)
+        allows_absent = getattr(array.config, "read_missing_chunks", configured)
+        self._fetcher = Fetcher(array.store_path, allows_absent)
         refuse_pickle(array, self.name)
-        self._chunk_shape = _reading_shape(array, self.name)
-        self._chunk_format, self._shard_format = formats_of(array)
+
+        metadata: Any = array.metadata.to_dict()
+        grid = metadata.get("chunk_grid", {}).get("configuration", {})
+        sizes = grid.get("chunk_shapes")
+        self._varying = VaryingGrid(self.shape, sizes, self.name) if sizes else None
+        stored = self._varying.largest if self._varying else grid.get("chunk_shape")
+        formats = formats_of(array, tuple(stored or array.chunks))
+        self._region = _Region(self.shape, (0,) * self.ndim, *formats)
+        self._chunk_shape = self._reading_shape()
 
     @cached_property
     def chunks(self) -> Chunks:  # type: ignore[override]
+        if self._varying:
+            return self._varying.chunks(self._chunk_shape)
         return regular_chunks(self.shape, self._chunk_shape)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -63,81 +98,78 @@ class ZarrReader(Reader):
 
     def read(self, box: Box) -> np.ndarray:
         out = np.empty(box_shape(box), self.dtype)
-        if not out.size:
-            return out
-        if self._chunk_format is None:
-            self._read_through_zarr(box, out)
-        else:
-            self._read_directly(box, out, self._chunk_format)
+        if out.size and self._varying:
+            for index, shape, in_box, in_chunk in self._varying.chunks_in(box):
+                region = _Region(shape, index, *formats_of(self._array, shape))
+                self._read_into(out[in_box], in_chunk, region)
+        elif out.size:
+            self._read_into(out, box, self._region)
         return out
 
-    def _read_directly(self, box: Box, out: np.ndarray, chunk_format: ChunkFormat) -> None:
-        wanted = chunks_in(box, chunk_format.shape)
-        if self._shard_format is None:
-            fetched = self._fetch_chunks(wanted, chunk_format, out.nbytes // 2)
+    def _reading_shape(self) -> tuple[int, ...]:
+        """The stored chunks; for shards, as many of theirs as make a block of the target size."""
+        shape, itemsize = self._region.chunk.shape, self._array.dtype.itemsize
+        if shard := self._region.shard:
+            check_geometry(shard.shape, shape, itemsize, f"Each shard of {self.name}")
+            shape = grow_chunk(shape, shard.shape, itemsize)
+        check_stored(self.shape, shape, itemsize, self.name)
+        return shape
+
+    def _read_into(self, out: np.ndarray, box: Box, region: _Region) -> None:
+        chunk = region.chunk
+        wanted = chunks_in(box, chunk.shape)
+        if region.shard is None:
+            fetched = self._fetch_chunks(wanted, region, out.nbytes // 2)
         else:
-            fetched = self._fetch_shards(wanted, self._shard_format)
+            fetched = self._fetch_shards(wanted, region, region.shard)
         absent = spare = None
         for index, raw in fetched:
-            in_box, in_chunk = overlap(box, index, chunk_format.shape)
+            in_box, in_chunk = overlap(box, index, chunk.shape)
             target = out[in_box] if in_box else out
             if raw is None:
                 target[...] = self._fill_value()
                 absent = index
-                if self._is_lost(index, chunk_format.shape):
+                if region.entries_in(index) > self._most_absent:
                     break
                 continue
-            in_place = target.shape == chunk_format.shape and target.flags.c_contiguous
-            with self._fetcher.blaming(self._key(index)):
-                values = chunk_format.decode(raw, target if in_place else spare)
+            in_place = target.shape == chunk.shape and target.flags.c_contiguous
+            with self._fetcher.blaming(self._key(index, region)):
+                values = chunk.decode(raw, target if in_place else spare)
             if values is not target:
                 target[...] = values[in_chunk]
                 spare = values
         if absent is not None:
             self._check_visible()
-            if self._is_lost(absent, chunk_format.shape):
-                raise self._incomplete(self._key(absent))
+            if region.entries_in(absent) > self._most_absent:
+                raise OSError(
+                    f"Chunk {self._key(absent, region)} of {self.name} is missing, so the store "
+                    "is incomplete. Copy or write it again; if the chunk really is all zeros, "
+                    "with write_empty_chunks=True."
+                )
 
-    def _fetch_chunks(
-        self, wanted: Iterator[Index], chunk_format: ChunkFormat, room: int
-    ) -> _Fetched:
-        nbytes = max(1, prod(chunk_format.shape) * self.dtype.itemsize)
+    def _fetch_chunks(self, wanted: Iterator[Index], region: _Region, room: int) -> _Fetched:
+        nbytes = max(1, prod(region.chunk.shape) * self.dtype.itemsize)
         count = min(max(1, min(room, TARGET_CHUNK_BYTES) // 2 // nbytes), _MOST_REQUESTS_AT_ONCE)
         while batch := list(islice(wanted, count)):
-            requests = [(self._key(index), None) for index in batch]
+            requests = [(self._key(index, region), None) for index in batch]
             yield from zip(batch, self._fetcher.get(requests), strict=True)
 
-    def _fetch_shards(self, wanted: Iterator[Index], shard: ShardFormat) -> _Fetched:
+    def _fetch_shards(
+        self, wanted: Iterator[Index], region: _Region, shard: ShardFormat
+    ) -> _Fetched:
         by_shard = defaultdict(list)
         for index in wanted:
-            by_shard[self._key(index)].append(index)
+            by_shard[self._key(index, region)].append(index)
         is_small = prod(shard.shape) * self.dtype.itemsize <= TARGET_CHUNK_BYTES
         for key, indices in by_shard.items():
             at_once = is_small and 2 * len(indices) > chunks_per_shard(shard)
             yield from fetch_from_shard(self._fetcher, key, shard, indices, at_once)
 
-    def _read_through_zarr(self, box: Box, out: np.ndarray) -> None:
-        stored_shape = self._array.shards or self._array.chunks
-        for index in chunks_in(box, stored_shape):
-            in_box, _ = overlap(box, index, stored_shape)
-            in_array = tuple(
-                slice(part.start + inner.start, part.start + inner.stop)
-                for part, inner in zip(box, in_box, strict=True)
-            )
-            key = self._key(index)
-            with self._fetcher.blaming(key):
-                out[in_box] = self._array[in_array]
-            if self._is_lost(index, stored_shape) and self._fetcher.get([(key, None)])[0] is None:
-                raise self._incomplete(key)
-        # zarr does not say whether it met an absent chunk.
-        self._check_visible()
-
-    def _key(self, index: Index) -> str:
+    def _key(self, index: Index, region: _Region) -> str:
         """The key of a chunk, or of the shard that holds it."""
-        if self._shard_format is not None:
-            counts = self._shard_format.index.shape[:-1]
-            index = tuple(i // count for i, count in zip(index, counts, strict=True))
-        return self._array.metadata.encode_chunk_key(index)
+        if region.shard is not None:
+            index = tuple(map(floordiv, index, region.shard.index.shape))
+        return self._array.metadata.encode_chunk_key(tuple(map(add, region.origin, index)))
 
     def _fill_value(self) -> Any:
         if self._array.fill_value is not None:
@@ -153,33 +185,3 @@ class ZarrReader(Reader):
                 "deleted, or this worker does not share the file system. Put the store where "
                 "every worker can read it, under the same path."
             )
-
-    def _is_lost(self, index: Index, chunk_shape: tuple[int, ...]) -> bool:
-        """Whether this chunk is too large to have been left out."""
-        return (
-            prod(box_shape(overlap(whole(self.shape), index, chunk_shape)[0])) > self._most_absent
-        )
-
-    def _incomplete(self, key: str) -> OSError:
-        return OSError(
-            f"Chunk {key} of {self.name} is missing, so the store is incomplete. "
-            "Copy or write it again; "
-            "if the chunk really is all zeros, with write_empty_chunks=True."
-        )
-
-
-def _reading_shape(array: zarr.Array, name: str) -> tuple[int, ...]:
-    """The stored chunks; for shards, as many inner chunks as make a block of the target size."""
-    try:
-        chunk_shape, shard_shape = array.chunks, array.shards
-    except NotImplementedError:
-        raise ValueError(
-            f"{name} has chunks of varying size, which are not supported. Rewrite it with "
-            "regular chunks, or open it with xarray and pass the result."
-        ) from None
-    itemsize = array.dtype.itemsize
-    if shard_shape is not None:
-        check_geometry(shard_shape, chunk_shape, itemsize, f"Each shard of {name}")
-        chunk_shape = grow_chunk(chunk_shape, shard_shape, itemsize)
-    check_geometry(array.shape, chunk_shape, itemsize, name)
-    return chunk_shape

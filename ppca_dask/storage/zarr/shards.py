@@ -21,7 +21,8 @@ def fetch_from_shard(
 ) -> Iterator[tuple[Index, np.ndarray | None]]:
     """Yield each wanted chunk's bytes, or None if it is absent.
 
-    The shard is fetched whole if `at_once`; otherwise its index is, and then ranges of it.
+    The shard is fetched whole if `at_once`; otherwise its index is, and then ranges of it. A server
+    may ignore a range and send everything, so the length of each reply is checked.
     """
     size = shard.index_bytes
     index_range = SuffixByteRequest(size) if shard.index_at_end else RangeByteRequest(0, size)
@@ -29,8 +30,13 @@ def fetch_from_shard(
     if raw is None:
         yield from ((index, None) for index in wanted)
         return
+    at_once = at_once or raw.size > size
     with fetcher.blaming(key):
         table = shard.index.decode(raw[-size:] if shard.index_at_end else raw[:size])
+        if at_once:
+            ends = table.sum(axis=-1)[table[..., 0] != _ABSENT]
+            if (needed := int(ends.max(initial=0)) + size * shard.index_at_end) > raw.size:
+                raise ValueError(f"it holds {raw.size:,} bytes, but its index needs {needed:,}")
 
     spans = []
     for index in wanted:
@@ -44,13 +50,18 @@ def fetch_from_shard(
         yield from ((index, raw[start:stop]) for start, stop, index in spans)
         return
 
-    for batch in _batches(_runs(spans)):
-        ranges = fetcher.get([(key, RangeByteRequest(run[0][0], run[-1][1])) for run in batch])
-        for run, data in zip(batch, ranges, strict=True):
+    runs = _runs(spans)
+    for batch in _batches(runs):
+        replies = fetcher.get([(key, RangeByteRequest(run[0][0], run[-1][1])) for run in batch])
+        for run, data in zip(batch, replies, strict=True):
+            origin = run[0][0]
             if data is None:
                 with fetcher.blaming(key):
                     raise FileNotFoundError("the shard vanished while it was being read")
-            origin = run[0][0]
+            if data.size != run[-1][1] - origin:
+                left = [index for rest in runs[runs.index(run) :] for *_, index in rest]
+                yield from fetch_from_shard(fetcher, key, shard, left, at_once=True)
+                return
             yield from ((index, data[start - origin : stop - origin]) for start, stop, index in run)
 
 

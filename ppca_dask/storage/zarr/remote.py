@@ -1,0 +1,56 @@
+"""A Zarr store at a URL, on a server that may take a query and may not say what is absent."""
+
+from typing import Any
+from urllib.parse import quote
+
+from zarr.abc.buffer import Buffer
+from zarr.storage import FsspecStore
+
+from ppca_dask.storage.locations import StorageOptions, is_url, is_web, local_path
+
+METADATA_KEYS = {"zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"}
+
+
+class RemoteStore(FsspecStore):
+    """Read-only. A server that hides its listings answers "forbidden" for keys that it lacks.
+
+    Metadata is found by trying keys, so there a refusal counts as absence. For a chunk, it does
+    only if the user says so: one that is really forbidden must not be read as fill values.
+    """
+
+    query = ""
+    forbidden_is_absent = False
+    refusal: str | None = None
+    """The server's last answer that was taken for absence."""
+
+    @classmethod
+    def at(cls, url: str, storage_options: StorageOptions) -> "RemoteStore":
+        options = {"use_listings_cache": False, **(storage_options or {})}
+        forbidden_is_absent = options.pop("forbidden_is_absent", False)
+        if url.startswith("reference:"):
+            # fsspec wants the referenced files to be reached as the references are.
+            options["remote_options"] = {**options.get("remote_options", {}), "asynchronous": True}
+            if isinstance(file := options.get("fo"), str) and not is_url(file):
+                options["fo"] = file if "target_protocol" in options else str(local_path(file))
+        store: Any = cls.from_url(url, options, read_only=True)
+        if is_web(store.path):
+            store.path, mark, query = store.path.partition("?")
+            # zarr strips a slash from the end of whatever it asks for.
+            store.query = mark + query.replace("/", "%2F")
+        store.path, store.forbidden_is_absent = store.path.rstrip("/"), forbidden_is_absent
+        return store
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Buffer | None:
+        address = quote(key) + self.query if is_web(self.path) else key
+        try:
+            return await super().get(address, prototype, byte_range)
+        except Exception as error:
+            may_be_absent = self.forbidden_is_absent or key.rpartition("/")[2] in METADATA_KEYS
+            if not (may_be_absent and is_refusal(error)):
+                raise
+            self.refusal = str(error)
+            return None
+
+
+def is_refusal(error: BaseException) -> bool:
+    return isinstance(error, PermissionError) or getattr(error, "status", None) == 403
