@@ -39,6 +39,10 @@ services:
       dask worker tcp://scheduler:8786
       --nthreads ${PPCA_THREADS:-2} --memory-limit ${PPCA_MEMORY:-4GB}
     depends_on: *after-scheduler
+    environment:
+      # Where glibc settles by itself. The threshold that Dask would set doubles the time of EM.
+      MALLOC_MMAP_THRESHOLD_: "33554432"
+      MALLOC_TRIM_THRESHOLD_: "67108864"
     deploy:
       replicas: ${PPCA_WORKERS:-2}
       resources:

@@ -55,6 +55,10 @@ spec:
           command: [dask, worker]
           args: [--name, $(DASK_WORKER_NAME), --nthreads, "2", --memory-limit, 4GiB]
           securityContext: *container-security
+          env:
+            # Where glibc settles by itself. The threshold that Dask would set doubles the time of EM.
+            - {name: MALLOC_MMAP_THRESHOLD_, value: "33554432"}
+            - {name: MALLOC_TRIM_THRESHOLD_, value: "67108864"}
           envFrom:
             # Credentials for the object store, such as AWS_ACCESS_KEY_ID.
             - secretRef: {name: ppca-dask-storage, optional: true}

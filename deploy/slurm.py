@@ -2,20 +2,27 @@
 
     python deploy/slurm.py --interface ib0 --jobs 4 -- fit sst.zarr -k 10 --output model.zarr
 
+A job that reaches its wall time is replaced.
 The compute nodes must see this Python environment and the current folder.
 """
 
 import argparse
 import contextlib
+import re
 import signal
 import sys
 import tempfile
 from pathlib import Path
 
+import dask
 from dask_jobqueue import SLURMCluster
 from distributed import Client, Security
 
 from ppca_dask import cli
+
+# Where glibc settles by itself. Under the far lower threshold that Dask would set, every freed
+# array goes back to the system, which doubles the time of EM.
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": 2**25, "MALLOC_TRIM_THRESHOLD_": 2**26}
 
 
 def parse(argv):
@@ -35,6 +42,19 @@ def parse(argv):
     add("--wait", type=float, default=3600, help="seconds to queue (default: %(default)s)")
     add("command", nargs="+", help="the arguments for ppca-dask, after --")
     return parser.parse_args(argv)
+
+
+def lifetime(walltime):
+    """A worker's flags to retire shortly before its job ends, and hand over what it holds.
+
+    Slurm writes a time as M, M:S, H:M:S, D-H, D-H:M or D-H:M:S. Anything else has no limit.
+    """
+    parts = [int(part) for part in re.findall(r"\d+", walltime)]
+    units = (86400, 3600, 60, 1) if "-" in walltime else (3600, 60, 1)[len(parts) < 3 :]
+    seconds = sum(part * unit for part, unit in zip(parts, units, strict=False))
+    # Staggered, so that jobs which began together do not all leave together.
+    flags = ["--lifetime", f"{0.9 * seconds:.1f}s", "--lifetime-stagger", f"{0.05 * seconds:.1f}s"]
+    return flags if seconds else []
 
 
 def throwaway_security(folder):
@@ -69,7 +89,11 @@ def slurm_cluster(args):
             interface=args.interface,
             security=throwaway_security(Path(keys).resolve()),
             scheduler_options={"dashboard_address": "127.0.0.1:0"},
-            worker_extra_args=["--dashboard-address", "127.0.0.1:0"],
+            worker_extra_args=["--dashboard-address", "127.0.0.1:0", *lifetime(args.walltime)],
+            job_script_prologue=[
+                *(dask.config.get("jobqueue.slurm.job-script-prologue") or ()),
+                *(f"export {name}={size}" for name, size in ALLOCATOR.items()),
+            ],
         ) as cluster,
     ):
         yield cluster
@@ -81,7 +105,8 @@ def main(argv=None):
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     with slurm_cluster(args) as cluster, Client(cluster) as client:
-        cluster.scale(jobs=args.jobs)
+        # Unlike `scale`, this submits another job whenever one's worker has left.
+        cluster.adapt(minimum_jobs=args.jobs, maximum_jobs=args.jobs)
         print(f"Waiting for a worker. Dashboard: {cluster.dashboard_link}", file=sys.stderr)
         try:
             # The others join as their jobs start.

@@ -152,11 +152,18 @@ def loopback(tmp_path):
     containers.stop()
 
 
+def assert_allocator_is_left_alone(client):
+    """glibc reads the environment that the process started with, which is what psutil gives."""
+    [started] = client.run(lambda: psutil.Process().environ()).values()
+    assert started["MALLOC_MMAP_THRESHOLD_"] == str(2**25)
+    assert started["MALLOC_TRIM_THRESHOLD_"] == str(2**26)
+
+
 def test_compose_commands_make_a_cluster_that_fits(compose, loopback, tmp_path):
     from ppca_dask import PPCA, open_data
 
     for name in ("scheduler", "worker"):
-        loopback.start(compose[name]["command"])
+        loopback.start(compose[name]["command"], compose[name].get("environment"))
     x = np.random.default_rng(0).normal(size=(400, 6)) * np.arange(1, 7)
     zarr.create_array(tmp_path / "x.zarr", data=x, chunks=(100, 6))
     assert loopback.status("8787", "/health") == 200
@@ -167,6 +174,7 @@ def test_compose_commands_make_a_cluster_that_fits(compose, loopback, tmp_path):
         client.wait_for_workers(1, timeout=60)
         model = PPCA(2).fit(open_data(tmp_path / "x.zarr"))
         [tasks] = client.run(lambda dask_worker: dask_worker.state.executed_count).values()
+        assert_allocator_is_left_alone(client)
     assert tasks > 0
     expected = np.linalg.eigvalsh(np.cov(x.T, bias=True))[::-1][:2]
     np.testing.assert_allclose(model.explained_variance_, expected)
@@ -191,8 +199,10 @@ def test_kubernetes_commands_make_a_cluster(manifest, loopback):
     loopback.start(scheduler["command"] + scheduler["args"])
     # Kubernetes expands the name, and the operator sets both variables.
     arguments = [word.replace("$(DASK_WORKER_NAME)", "first") for word in worker["args"]]
-    loopback.start(worker["command"] + arguments, {"DASK_SCHEDULER_ADDRESS": address})
+    environment = {variable["name"]: variable["value"] for variable in worker["env"]}
+    loopback.start(worker["command"] + arguments, environment | {"DASK_SCHEDULER_ADDRESS": address})
     assert loopback.status("8787", scheduler["readinessProbe"]["httpGet"]["path"]) == 200
     with Client(loopback.moved(address)) as client:
         client.wait_for_workers(1, timeout=60)
         assert list(client.run(lambda dask_worker: dask_worker.name).values()) == ["first"]
+        assert_allocator_is_left_alone(client)
