@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ppca_dask.labels.geography import ROUNDING, east_of, longitudes
 from ppca_dask.labels.plain import plain_labels
 
 Data = TypeVar("Data", xr.DataArray, xr.Dataset)
@@ -57,6 +58,8 @@ def _matches(coordinate: xr.DataArray, wanted: slice | list[str]) -> np.ndarray:
     try:
         if isinstance(index, pd.DatetimeIndex | xr.CFTimeIndex):
             found = _dates(index, wanted)
+        elif longitudes({coordinate.name: coordinate}):
+            found = _meridians(coordinate.values.astype(np.float64), wanted)
         elif isinstance(wanted, slice):
             found = _between(plain_labels(coordinate.values), wanted)
         else:
@@ -83,6 +86,23 @@ def _dates(index: pd.Index, wanted: slice | list[str]) -> np.ndarray:
         if not positions.size and span is not wanted:
             raise ValueError(f"the store has nothing in {span.start}")
     return np.unique(np.concatenate(found))
+
+
+def _meridians(labels: np.ndarray, wanted: slice | list[str]) -> np.ndarray:
+    """A range runs eastward, and -80 is 280, whichever of them the store uses."""
+    if not isinstance(wanted, slice):
+        found = [np.flatnonzero(abs(east_of(labels, float(text))) < ROUNDING) for text in wanted]
+        if absent := [text for text, at in zip(wanted, found, strict=True) if not at.size]:
+            raise ValueError(f"the store has nothing at {absent[0]}")
+        return np.unique(np.concatenate(found))
+    low, high = np.nanmin(labels), np.nanmax(labels)
+    west, east = float(wanted.start or low), float(wanted.stop or high)
+    if not (wanted.start and wanted.stop):
+        if any(not low <= end <= high and (end - low) % 360 < high - low for end in (west, east)):
+            raise ValueError("give both ends, since the store numbers its longitudes otherwise")
+        return np.flatnonzero((labels > west - ROUNDING) & (labels < east + ROUNDING))
+    width = east - west if east >= west else (east - west) % 360
+    return np.flatnonzero((labels - west + ROUNDING) % 360 <= width + 2 * ROUNDING)
 
 
 def _between(labels: np.ndarray, span: slice) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Signs that xarray has not read a variable as its user thinks it has."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,18 +13,17 @@ _HARMLESS = {"scale_factor": 1, "add_offset": 0, "_FillValue": np.nan, "missing_
 
 
 def check_decoded(array: xr.DataArray) -> None:
-    """Refuse raw genotype calls, and warn of values that seem still to be packed."""
+    """Refuse raw genotype calls, and values that seem still to be packed."""
     if array.name == GENOTYPES and "ploidy" in array.dims:
         raise ValueError(
             f"{GENOTYPES} holds allele indices, with -1 for a missing call, and not dosages. "
             "Open the store with ppca_dask.open_data(path), which counts the alleles."
         )
     if pending := unapplied(array.attrs):
-        warnings.warn(
-            f"The data has the attributes {pending}, which are not applied: its values are taken "
-            "as they stand. Decode it with xarray.decode_cf or open it with ppca_dask.open_data; "
-            "or, if it is decoded already, delete them.",
-            stacklevel=2,
+        raise ValueError(
+            f"The data has the attributes {pending}, which are not applied to its values. Decode "
+            "it with xarray.decode_cf or open it with ppca_dask.open_data; or, if it is decoded "
+            "already, delete them."
         )
 
 

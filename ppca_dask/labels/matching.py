@@ -1,7 +1,6 @@
 """Match new data's features to a fitted model's, by label."""
 
-import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,10 @@ import xarray as xr
 
 from ppca_dask.inference.features import Match
 from ppca_dask.labels.frames import merely_numbered, plain_columns
-from ppca_dask.labels.geography import geographic
+from ppca_dask.labels.geography import ROUNDING, east_of, geographic, longitudes
 from ppca_dask.labels.layout import Grid, Layout
 from ppca_dask.labels.plain import plain_labels
+from ppca_dask.labels.units import same_units
 from ppca_dask.labels.variants import has_variants, match_variants
 
 _TOLERANCE = 1e-6  # of a coordinate's magnitude: the same grid in float32 and in float64
@@ -43,11 +43,15 @@ def order_along(
 
     Without either the order is taken as it stands, unless some coordinate contradicts it.
     """
+    cyclic = {*longitudes(wanted), *longitudes(among)}
     shared = [n for n in among if n in wanted and among[n].dims == wanted[n].dims == (dim,)]
     keys = [dim] if dim in shared else [name for name in shared if among[name].dtype.kind != "f"]
     for key in keys:
         if key == dim or among[key].to_index().is_unique:
-            return locate(wanted[key].to_index(), among[key].to_index(), key, whose)
+            return locate(wanted[key].to_index(), among[key].to_index(), key, whose, cyclic)
+    for name in (name for name in among if name in cyclic and name in wanted):
+        if (turned := _turned(dim, wanted[name], among[name])) is not None:
+            return turned
     if differing := [key for key in keys if not wanted[key].variable.equals(among[key].variable)]:
         raise ValueError(
             f"The coordinates {differing} differ from {whose}, and {dim!r} has no distinct labels "
@@ -56,8 +60,21 @@ def order_along(
     return None
 
 
-def locate(wanted: pd.Index, among: pd.Index, dim: Hashable, whose: str) -> np.ndarray:
-    """The position in `among` of each wanted label."""
+def _turned(dim: Hashable, wanted: xr.DataArray, among: xr.DataArray) -> np.ndarray | None:
+    """The order along `dim`, if these are the same longitudes from another starting point."""
+    if dim not in wanted.dims or wanted.sizes != among.sizes:
+        return None
+    row = {other: size // 2 for other, size in wanted.sizes.items() if other != dim}
+    mine, theirs = wanted.variable[row].values, among.variable[row].values
+    start = np.nan_to_num(abs(east_of(theirs, mine[0])), nan=180).round(3).argmin()
+    order = np.roll(np.arange(len(theirs)), -start)
+    return order if start and (abs(east_of(theirs[order], mine)) < ROUNDING).all() else None
+
+
+def locate(
+    wanted: pd.Index, among: pd.Index, dim: Hashable, whose: str, cyclic: Container[Hashable] = ()
+) -> np.ndarray:
+    """The position in `among` of each wanted label. `cyclic` has the names of longitudes."""
     if wanted.equals(among):
         return np.arange(len(wanted))
     if not among.is_unique:
@@ -65,15 +82,7 @@ def locate(wanted: pd.Index, among: pd.Index, dim: Hashable, whose: str) -> np.n
             f"The labels of {dim!r} differ from {whose}, and cannot be matched because "
             f"{_some(among[among.duplicated()])} occur twice. Put them in the same order."
         )
-    kinds = {wanted.dtype.kind, among.dtype.kind}
-    if "f" in kinds and kinds <= set("iuf"):
-        found = _nearest(wanted.to_numpy(np.float64), among.to_numpy(np.float64))
-    elif isinstance(among, pd.MultiIndex):
-        found = among.get_indexer(wanted)
-    else:
-        # As a saved model holds them: labels that Zarr has no type for are text.
-        plain = [pd.Index(plain_labels(np.asarray(labels))) for labels in (among, wanted)]
-        found = plain[0].get_indexer(plain[1])
+    found = _find(wanted, among, dim, cyclic)
     if (found < 0).any():
         raise ValueError(
             f"{int((found < 0).sum())} of the data's {len(wanted)} labels along {dim!r} are not "
@@ -83,13 +92,37 @@ def locate(wanted: pd.Index, among: pd.Index, dim: Hashable, whose: str) -> np.n
     return found
 
 
-def _nearest(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
+def _find(
+    wanted: pd.Index, among: pd.Index, name: Hashable, cyclic: Container[Hashable]
+) -> np.ndarray:
+    """Positions, with −1 for a label that is absent."""
+    if isinstance(among, pd.MultiIndex):
+        if not isinstance(wanted, pd.MultiIndex) or wanted.nlevels != among.nlevels:
+            return among.get_indexer(wanted)
+        codes = []
+        for mine, theirs, at in zip(wanted.levels, among.levels, wanted.codes, strict=True):
+            found = _find(mine, theirs, theirs.name, cyclic)
+            # The code −1 stands for NaN, which an absent label must not match.
+            codes.append(np.append(np.where(found < 0, -2, found), -1)[at])
+        return pd.MultiIndex.from_arrays(among.codes).get_indexer(pd.MultiIndex.from_arrays(codes))
+    kinds = {wanted.dtype.kind, among.dtype.kind}
+    if kinds <= set("iuf") and ("f" in kinds or name in cyclic):
+        return _nearest(wanted.to_numpy(np.float64), among.to_numpy(np.float64), name in cyclic)
+    # As a saved model holds them: labels that Zarr has no type for are text.
+    plain = [pd.Index(plain_labels(np.asarray(labels))) for labels in (among, wanted)]
+    return plain[0].get_indexer(plain[1])
+
+
+def _nearest(wanted: np.ndarray, among: np.ndarray, cyclic: bool) -> np.ndarray:
     """Equal but for rounding, which is never allowed a tenth of the spacing."""
     order = np.argsort(among)[: np.count_nonzero(~np.isnan(among))]
     known = among[order]
     spacing = np.diff(known).min(initial=np.inf)
-    tolerance = min(_TOLERANCE * np.abs(known).max(initial=0), spacing / 10)
-    found = pd.Index(known).get_indexer(wanted, "nearest", tolerance=tolerance)
+    tolerance = min(_TOLERANCE * np.abs(known).max(initial=360 * cyclic), spacing / 10)
+    found = np.full(len(wanted), -1)
+    for turn in (0, 360, -360) if cyclic else (0,):
+        near = pd.Index(known).get_indexer(wanted + turn, "nearest", tolerance=tolerance)
+        found = np.where(found < 0, near, found)
     return np.append(order, -1)[found]
 
 
@@ -142,10 +175,10 @@ def _match_grid(fitted: Grid, new: Grid) -> np.ndarray:
     index = numbers.values.ravel()
     check_positions(fitted, new, "the model's", index)
     units = [grid.attrs.get("units") for grid in (fitted, new)]
-    if all(units) and units[0] != units[1]:
-        warnings.warn(
-            f"The data is in {units[1]!r}, but the model was fitted on data in {units[0]!r}.",
-            stacklevel=2,
+    if all(units) and not same_units(*units):
+        raise ValueError(
+            f"The data is in {units[1]!r}, but the model was fitted on data in {units[0]!r}. "
+            f"Convert it if need be, and then set its attribute `units` to {units[0]!r}."
         )
     return index
 
@@ -157,11 +190,13 @@ def _flat(grid: Grid, name: Hashable) -> np.ndarray:
 
 def check_positions(known: Grid, new: Grid, whose: str, index: Any = slice(None)) -> None:
     """Refuse a latitude or longitude, not itself a dimension, that contradicts the match."""
-    for name in geographic(known, "latitude") + geographic(known, "longitude"):
+    for name in geographic(known.coords, "latitude") + geographic(known.coords, "longitude"):
         if name not in new.coords or name in known.dims:
             continue
         theirs, mine = _flat(known, name)[index], _flat(new, name)
-        differ = ~np.isclose(theirs, mine, rtol=0, atol=360 * _TOLERANCE, equal_nan=True)
+        differ = (abs(east_of(mine, theirs)) > 360 * _TOLERANCE) | (
+            np.isnan(mine) ^ np.isnan(theirs)
+        )
         if differ.any():
             raise ValueError(
                 f"The coordinate {name!r} differs from {whose} at {int(differ.sum())} points, "

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ppca_dask.labels.areas import root_area
 from ppca_dask.labels.frames import merely_numbered, plain_columns
-from ppca_dask.labels.geography import root_cosine
+from ppca_dask.labels.geography import longitudes
 from ppca_dask.labels.layout import Grid, Layout, coords_over
 from ppca_dask.labels.matching import check_positions, locate, order_along
 from ppca_dask.storage.limits import require_real
@@ -45,7 +46,7 @@ def _weights_on(weights: Any, grid: Grid) -> np.ndarray:
         return _on_grid(weights, grid, "weights")
     if weights != "coslat":
         raise ValueError(f'weights={weights!r} is not known. Use None, "coslat" or an array.')
-    return _flat(root_cosine(grid), grid)
+    return _flat(root_area(grid), grid)
 
 
 def _flat(values: xr.Variable, grid: Grid) -> np.ndarray:
@@ -92,7 +93,7 @@ def _in_order(values: pd.Series, grid: Grid, whose: str) -> pd.Series:
     if (labels := grid.labels) is None or merely_numbered(values.index, labels):
         return values
     index = values.index if grid.columns is None else pd.Index(plain_columns(values.index))
-    return values.iloc[locate(labels, index, labels.name, whose)]
+    return values.iloc[locate(labels, index, labels.name, whose, longitudes(grid.coords))]
 
 
 def _by_label(values: xr.DataArray, grid: Grid, what: str, whose: str) -> xr.Variable:

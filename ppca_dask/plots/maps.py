@@ -8,8 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from ppca_dask.labels.geography import geographic
-from ppca_dask.labels.layout import Grid
+from ppca_dask.labels.geography import (
+    ROUNDING,
+    degrees,
+    from_western_edge,
+    geographic,
+    longitudes,
+    reduced,
+)
 from ppca_dask.plots.canvas import caption, literal, new_figure
 from ppca_dask.plots.components import Components, choose, patterns_of, titles
 
@@ -69,13 +75,31 @@ def long_dims(pattern: xr.DataArray) -> list[str]:
 
 def draw_pattern(ax: Axes, pattern: xr.DataArray) -> None:
     """Draw one component of one variable, in the way that suits its dimensions."""
-    pattern = pattern.squeeze().compute()
+    pattern = _in_one_piece(pattern.squeeze().compute())
     if pattern.ndim == 2:
         _draw_map(ax, pattern)
     elif pattern.ndim == 1:
         _draw_profile(ax, pattern)
     else:
         _draw_profile(ax, xr.DataArray(pattern.values.ravel(), dims="feature"))
+
+
+def _in_one_piece(pattern: xr.DataArray) -> xr.DataArray:
+    """From west to east, even if the labels cut the region in two: 0 to 40, and 280 to 360."""
+    for name in longitudes(pattern.coords):
+        line = reduced(degrees(pattern[name]))
+        is_axis = name in pattern.dims or (pattern.ndim == 2 and _plane(pattern)[0].name == name)
+        if not is_axis or line.ndim != 1 or line.isnull().any():
+            continue
+        order = from_western_edge(line.values)
+        west = line.values[order[0]]
+        if west not in (line.values[0], line.values.min()):
+            lon = pattern[name]
+            # −80 to 40 reads better than 280 to 400.
+            joined = lon + 360.0 * (lon < west - ROUNDING) - 360.0 * (west >= 180)
+            pattern = pattern.assign_coords({name: (lon.dims, joined.values, lon.attrs)})
+            return pattern.isel({line.dims[0]: order})
+    return pattern
 
 
 def _draw_map(ax: Axes, pattern: xr.DataArray) -> None:
@@ -112,8 +136,8 @@ def _plane(pattern: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
 
 
 def _geographic(pattern: xr.DataArray, axis: str) -> xr.DataArray | None:
-    found = (pattern[name] for name in geographic(Grid.of(pattern, ()), axis))
-    return next((each for each in found if each.ndim and _is_finite(each)), None)
+    coords = {name: coordinate for name, coordinate in pattern.coords.items() if coordinate.ndim}
+    return next((coords[n] for n in geographic(coords, axis) if _is_finite(coords[n])), None)
 
 
 def _positions(pattern: xr.DataArray, dim: str) -> xr.DataArray:

@@ -207,8 +207,8 @@ def test_duplicate_labels_match_only_in_the_same_order():
         model.transform(x[:, ::-1])
 
 
-def test_other_units_are_warned_of():
-    with pytest.warns(UserWarning, match="'degC', but the model was fitted on data in 'K'"):
+def test_other_units_are_refused():
+    with pytest.raises(ValueError, match="'degC', but the model was fitted on data in 'K'"):
         PPCA(2).fit(ocean()).transform(ocean().assign_attrs(units="degC"))
 
 
@@ -272,7 +272,7 @@ def test_packed_files_by_glob(tmp_path):
         for data in (open_data(tmp_path / "*.nc"), theirs):
             assert_allclose(PPCA(3).fit(data).explained_variance_, eigenvalues(quarters()), 1e-5)
     with xr.open_dataarray(tmp_path / "2001.nc", mask_and_scale=False) as raw:  # noqa: SIM117
-        with pytest.warns(UserWarning, match="scale_factor.*not applied"):
+        with pytest.raises(ValueError, match=r"scale_factor.*not applied"):
             PPCA(3).fit(raw)
 
 
