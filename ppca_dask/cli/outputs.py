@@ -94,7 +94,11 @@ def write_figure(model: Model, data: Data | None, path: str, args: Namespace) ->
     # A display that is named but dead, as after an SSH session, would fail any other backend.
     pyplot.switch_backend("agg")
     with progress_bar(args, "figure"):
-        figure = plots.summary(model, None if data is None else model.project(data))
+        scores = None
+        if data is not None:
+            rotated = model.rotation and not args.classical
+            scores = model.transform(data) if rotated else model.project(data)
+        figure = plots.summary(model, scores)
     with atomic_file(path, **_file_rules(args)) as temporary:
         figure.savefig(temporary, dpi=FIGURE_DPI)
     pyplot.close(figure)

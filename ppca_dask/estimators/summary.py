@@ -52,6 +52,7 @@ class Summary:
             "cumulative": [f"{value:.2%}" for value in model.eigenvalues.cumsum() / total],
         }
         if self.rotated:
+            columns["rotated"] = [component_name(index, "RC") for index in range(model.q)]
             columns["rotated share"] = [f"{value:.2%}" for value in model.rotated_variance / total]
         rows = list(zip(*columns.values(), strict=True))
         if len(rows) > _LISTED_COMPONENTS:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ppca_dask.text import component_name
+from ppca_dask.text import component_names
 
 Components = int | Sequence[int] | None
 
@@ -44,10 +44,13 @@ def choose(array: xr.DataArray, components: Components, default: int) -> list[in
 
 def titles(source: Any, components: Sequence[int]) -> list[str]:
     """Each component's name, with its share of the variance if the source is a model."""
+    names = component_names(patterns_of(source)[0].sel(component=list(components)))
     ratios = getattr(source, "explained_variance_ratio_", None)
-    if ratios is None:
-        return [component_name(component) for component in components]
-    return [f"{component_name(component)} ({ratios[component]:.1%})" for component in components]
+    return names if ratios is None else with_shares(names, ratios[list(components)])
+
+
+def with_shares(names: Sequence[str], ratios: np.ndarray) -> list[str]:
+    return [f"{name} ({ratio:.1%})" for name, ratio in zip(names, ratios, strict=True)]
 
 
 def _numbered(array: xr.DataArray) -> xr.DataArray:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 from ppca_dask.inputs.scores import labelled
 from ppca_dask.labels.dimensions import time_dimensions
 from ppca_dask.plots.canvas import literal, new_figure
-from ppca_dask.plots.components import Components, choose, patterns_of, titles
+from ppca_dask.plots.components import Components, choose, patterns_of, titles, with_shares
 from ppca_dask.plots.genome import draw_genome, is_genomic
 from ppca_dask.plots.maps import draw_pattern
 from ppca_dask.plots.scores import draw_series, score_scatter
 from ppca_dask.plots.spectrum import scree
-from ppca_dask.text import component_name
+from ppca_dask.text import component_name, component_names
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,8 +34,9 @@ def summary(
     model : PPCA or FactorAnalysis
         A fitted model.
     scores : array, optional
-        The result of ``project``, whose columns belong to ``components_``. Scores over time are
-        drawn as series, and others as a scatter.
+        The result of ``project``, which is drawn beside ``components_``. Labelled scores from
+        ``transform`` of a rotated model, or of factor analysis, are drawn beside ``loadings_``.
+        Scores over time are drawn as series, and others as a scatter.
     components : int or sequence of int, optional
         How many to draw, or which, counting from 0. The default is the first three.
     color : optional
@@ -47,8 +48,13 @@ def summary(
     """
     patterns = patterns_of(model)
     chosen = choose(patterns[0], components, default=3)
+    names, headings = [component_name(each) for each in chosen], titles(model, chosen)
     if scores is not None:
         scores = labelled(scores).sel(component=chosen).compute()
+        if component_names(scores) != names:
+            patterns, names = patterns_of(model.loadings_), component_names(scores)
+            shares = getattr(model, "rotated_variance_ratio_", None)
+            headings = names if shares is None else with_shares(names, shares[chosen])
     with_series = scores is not None and (bool(time_dimensions(scores)) or len(chosen) < 2)
     with_scatter = scores is not None and not with_series
 
@@ -68,12 +74,12 @@ def summary(
         score_scatter(scores, color, chosen[:2], ax=side_axes[1])
 
     grid = body.subplots(len(chosen), len(widths), width_ratios=widths, squeeze=False)
-    for place, (row, title) in enumerate(zip(grid, titles(model, chosen), strict=True)):
+    for place, (row, title) in enumerate(zip(grid, headings, strict=True)):
         for ax, pattern in zip(row, patterns, strict=False):
             draw = draw_genome if is_genomic(pattern) else draw_pattern
             draw(ax, pattern.sel(component=chosen[place]))
             ax.set_title(f"{literal(pattern.name)}: {title}" if len(patterns) > 1 else title)
         if with_series:
             draw_series(row[-1], scores.isel(component=place))
-            row[-1].set_title(f"{component_name(chosen[place])} scores")
+            row[-1].set_title(f"{names[place]} scores")
     return figure

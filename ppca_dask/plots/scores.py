@@ -14,7 +14,7 @@ from ppca_dask.inputs.scores import labelled
 from ppca_dask.labels.dimensions import time_dimensions
 from ppca_dask.plots.canvas import axes_or_new, caption, literal, new_figure
 from ppca_dask.plots.components import Components, choose
-from ppca_dask.text import component_name
+from ppca_dask.text import component_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,9 +43,9 @@ def score_series(scores: Any, components: Components = None) -> Figure:
     scores = scores.sel(component=chosen).compute()
     figure = new_figure(9, 0.6 + 1.7 * len(chosen))
     axes = figure.subplots(len(chosen), sharex=True, squeeze=False)[:, 0]
-    for place, (ax, component) in enumerate(zip(axes, chosen, strict=True)):
+    for place, (ax, name) in enumerate(zip(axes, component_names(scores), strict=True)):
         draw_series(ax, scores.isel(component=place))
-        ax.set_ylabel(component_name(component))
+        ax.set_ylabel(name)
         ax.label_outer()
     return figure
 
@@ -91,7 +91,8 @@ def score_scatter(
         ax.figure.colorbar(points, ax=ax, label=literal(labels.name or ""))
     else:
         _draw_groups(ax, x, y, labels, style)
-    ax.set(xlabel=component_name(chosen[0]), ylabel=component_name(chosen[1]))
+    across, up = component_names(scores.sel(component=chosen))
+    ax.set(xlabel=across, ylabel=up)
     return ax
 
 

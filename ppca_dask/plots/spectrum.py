@@ -46,6 +46,11 @@ def scree(model: PPCA | FactorAnalysis, *, ax: Axes | None = None) -> Axes:
     if isinstance(model.noise_variance_, float):
         ax.axhline(model.noise_variance_, color="0.4", linestyle="--", label="noise variance")
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
-    ax.set(xlabel="Component", ylabel="Variance", yscale="log", xlim=(0.5, len(numbers) + 0.5))
+    ax.set(
+        xlabel="Principal component",
+        ylabel="Variance",
+        yscale="log",
+        xlim=(0.5, len(numbers) + 0.5),
+    )
     ax.legend(frameon=False)
     return ax
