@@ -1,7 +1,7 @@
 """Which dimensions of labelled data index its samples."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,19 @@ import xarray as xr
 _TIME_NAME = re.compile(
     r"(.*[_ ])?x?(time|date)(s|_?steps?|_?counter|stamps?|\d*)|t", re.IGNORECASE
 )
+_PERIOD_NAME = re.compile(
+    r"(.*[_ ])?(decade|year|yr|season|month|week|pentad|day|dayofyear|hour)s?", re.IGNORECASE
+)
 _SAMPLE_NAMES = ("samples", "sample", "obs")
 
 
 def sample_dimensions(arrays: Sequence[xr.DataArray], asked: Any) -> tuple[Hashable, ...]:
     """Those asked for or, by default, time, a dimension named for samples, or the first."""
+    if any(array.sizes.get("expver", 1) > 1 for array in arrays):
+        raise ValueError(
+            "The data has the dimension 'expver', whose layers hold different times of one field. "
+            "Open it with ppca_dask.open_data, which merges them; or select one, or rename it."
+        )
     shared = [dim for dim in arrays[0].dims if all(dim in array.dims for array in arrays)]
     if asked is None:
         if not shared:
@@ -53,31 +61,42 @@ def sample_axes(ndim: int, asked: Any) -> tuple[int, ...]:
 
 def time_dimensions(array: xr.DataArray, among: Sequence[Hashable] = ()) -> list[Hashable]:
     """The dimensions that look most like time: none, one, or several that tie."""
-    scores = {dim: _time_likeness(array, dim) for dim in among or array.dims}
+    scores = {dim: _likeness(array, dim) for dim in among or array.dims}
     return [dim for dim, score in scores.items() if score == max(scores.values()) and any(score)]
 
 
 def named_as_time(dim: Hashable) -> bool:
-    return bool(_TIME_NAME.fullmatch(str(dim)))
+    return bool(_TIME_NAME.fullmatch(str(dim)) or _PERIOD_NAME.fullmatch(str(dim)))
+
+
+def time_likeness(name: Hashable, attrs: Mapping[Any, Any]) -> tuple[bool, ...]:
+    """CF attributes count first, then the plain name, a variant of it, and a period's name."""
+    about = {key: str(attrs.get(key)).lower() for key in ("axis", "standard_name")}
+    declared = about["axis"] == "t" or about["standard_name"] == "time"
+    text = str(name).lower()
+    return declared, text == "time", bool(_TIME_NAME.fullmatch(text)), named_as_time(text)
 
 
 def _default(array: xr.DataArray, dims: list[Hashable]) -> Hashable:
     best = time_dimensions(array, dims)
+    named = [dim for dim in dims if dim in _SAMPLE_NAMES]
+    # In (sample, hour), each sample is a day's curve.
+    if named and best and not any(_likeness(array, best[0])[:-1]):
+        return named[0]
     if len(best) > 1:
         raise ValueError(
             f"Each of the dimensions {tuple(best)} looks like time. "
             "Say which index the samples with sample_dims."
         )
-    return (best or [dim for dim in dims if dim in _SAMPLE_NAMES] or dims)[0]
+    return (best or named or dims)[0]
 
 
-def _time_likeness(array: xr.DataArray, dim: Hashable) -> tuple[bool, bool, bool]:
-    """Dates or CF attributes count first, then the plain name, then a variant of it."""
-    dated = False
+def _likeness(array: xr.DataArray, dim: Hashable) -> tuple[bool, ...]:
+    """As `time_likeness`, where dates count as much as CF attributes."""
+    dated = isinstance(array.indexes.get(dim), pd.DatetimeIndex | pd.PeriodIndex | xr.CFTimeIndex)
     for coord in array.coords.values():
         if coord.dims == (dim,) and (coord.name == dim or dim not in array.coords):
-            about = {key: str(value).lower() for key, value in coord.attrs.items()}
-            dated |= about.get("axis") == "t" or about.get("standard_name") == "time"
-            dated |= " since " in about.get("units", "")
-    dated |= isinstance(array.indexes.get(dim), pd.DatetimeIndex | pd.PeriodIndex | xr.CFTimeIndex)
-    return dated, str(dim).lower() == "time", named_as_time(dim)
+            dated |= time_likeness(coord.name, coord.attrs)[0]
+            dated |= " since " in str(coord.attrs.get("units")).lower()
+            dated |= coord.name == "time" != dim and coord.dtype.kind in "MO"
+    return dated, *time_likeness(dim, {})[1:]

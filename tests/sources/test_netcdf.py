@@ -5,7 +5,7 @@ import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from ppca_dask import PPCA, open_data
 from tests.sources.test_opening import DIMS, climate, is_bare_read
@@ -125,7 +125,9 @@ def test_masked_entries_without_a_declared_fill_value_are_gaps(tmp_path, dtype):
         ([0, 100, 250], "u1", {"valid_range": np.uint8([0, 100])}, [0, 100, np.nan]),
         ([-7, 4, 8], "i2", {"valid_min": np.int16(0), "scale_factor": 0.5}, [np.nan, 2, 4]),
         ([-999, 280, 1e20], "f4", {"valid_range": [200.0, 400]}, [np.nan, 280, np.nan]),
-        ([-99.9, 999, 5], "f8", {"valid_min": 0.0}, [np.nan, 999, 5]),
+        ([98, 99, -888, 250.5], "f4", {"valid_range": [200, 400]}, [np.nan] * 3 + [250.5]),
+        ([-99.9, 5], "f8", {"valid_min": 0.0, "missing_value": -99.9}, [np.nan, 5]),
+        ([-1.8, 5], "f8", {"valid_range": np.float32([-1.8, 45])}, [-1.8, 5]),
         (
             [5, 100, 250],
             "u1",
@@ -134,12 +136,11 @@ def test_masked_entries_without_a_declared_fill_value_are_gaps(tmp_path, dtype):
         ),
         ([-7, 4, 8], "i2", {"valid_min": 0, "scale_factor": 0.5}, [np.nan, 2, 4]),
         ([1, -6, -1], "i2", {"valid_max": np.int16(-6), "_Unsigned": "true"}, [1, 65530, np.nan]),
-        # Anomalies that have kept their field's range, and ranges in unpacked units.
-        ([-1.5, 0, 3], "f4", {"valid_range": [200.0, 400]}, [-1.5, 0, 3]),
+        # A range in unpacked units.
         (
-            [-9999, 999, 5],
+            [-9998, 999, 5],
             "i2",
-            {"valid_range": [0, 500], "scale_factor": 0.5},
+            {"valid_range": [0.0, 500], "scale_factor": 0.5},
             [np.nan, 499.5, 2.5],
         ),
         ([1, 2, 300], "i2", {"valid_range": "0 to 100"}, [1, 2, 300]),
@@ -150,6 +151,42 @@ def test_valid_ranges(tmp_path, stored, dtype, attrs, expected):
     xr.load_dataset(path, decode_cf=False).to_zarr(tmp_path / "a.zarr")
     for source in (path, tmp_path / "a.zarr"):
         assert_array_equal(open_data(source)[0], expected)
+        assert not open_data(source).attrs
+
+
+@pytest.mark.parametrize(
+    ("stored", "dtype", "attrs"),
+    [
+        ([-1.5, 0, 3], "f4", {"valid_range": [200.0, 400]}),
+        ([-99.9, 999, 5], "f8", {"valid_min": 0.0}),
+        ([150.02, 280.5], "f4", {"valid_range": np.uint16([7500, 65535])}),
+        ([-237, 100], "i2", {"valid_range": np.float32([-1.8, 45]), "scale_factor": 0.01}),
+        ([999, 5], "i2", {"valid_range": [0, 500], "scale_factor": 0.5}),
+    ],
+    ids=["anomalies", "a fraction", "unpacked since", "packed anomalies", "either units"],
+)
+def test_values_that_contradict_their_range_are_refused(tmp_path, stored, dtype, attrs):
+    with pytest.raises(ValueError, match=r"'x' of .*a\.nc holds .* outside its valid_range"):
+        open_data(written(tmp_path / "a.nc", stored, dtype, **attrs)).compute()
+
+
+def test_the_range_of_a_real_field_holds_for_it_and_not_for_its_anomalies(data_dir, tmp_path):
+    sst = xr.load_dataset(data_dir / "ersst.nc").sst[:12].drop_encoding()
+    assert_array_equal(open_data(data_dir / "ersst.nc")[:12], sst)
+    (sst - sst.mean("time")).assign_attrs(sst.attrs).to_netcdf(tmp_path / "anomalies.nc")
+    with pytest.raises(ValueError, match=r"valid_range .* of -1\.8 to 45"):
+        PPCA(1).fit(open_data(tmp_path / "anomalies.nc"))
+
+
+def test_imputed_values_are_not_masked_by_the_packed_range(tmp_path):
+    packed = {"dtype": "u2", "scale_factor": 0.02, "_FillValue": 0}
+    field = climate()
+    field["sst"].attrs["valid_range"] = np.uint16([7500, 65535])
+    field.to_netcdf(tmp_path / "a.nc", encoding={"sst": packed})
+    sst = open_data(tmp_path / "a.nc")
+    PPCA(1).fit(sst).impute(sst).to_netcdf(tmp_path / "b.nc")
+    with netCDF4.Dataset(tmp_path / "a.nc") as a, netCDF4.Dataset(tmp_path / "b.nc") as b:
+        assert_allclose(b["sst"][:].filled(np.nan), a["sst"][:].filled(np.nan), rtol=1e-12)
 
 
 def test_files_in_different_units_are_refused(tmp_path):

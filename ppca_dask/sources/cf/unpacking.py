@@ -8,56 +8,78 @@ import numpy as np
 
 from ppca_dask.storage.reader import Box, Chunks, Reader
 
-PACKING_ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
+RANGE_ATTRIBUTES = ("valid_range", "valid_min", "valid_max")
+PACKING_ATTRIBUTES = (
+    *("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"),
+    *RANGE_ATTRIBUTES,
+)
+"""Those that describe values as they are stored, and are untrue of them once unpacked."""
 
 # Each slice stays in the processor's cache through all the steps.
 _SLICE_ENTRIES = 2**16
-
-# The sizes of the numbers that customarily stand for "missing".
-_CODES = np.array([99, 99.9, 99.99, 999, 999.9, 9999, 9999.9, 99999, 999999, 32767, 32768], "f4")
-_HUGE = 1e19
+_ROUNDING = float(np.finfo(np.float32).eps)
 
 
 @dataclass(frozen=True)
 class _ValidRange:
     """CF's `valid_range`, or `valid_min` and `valid_max`.
 
-    Files often keep a range that no longer holds, as anomalies do, or give it in unpacked units.
-    Unless it is surely one of the stored integers, it only shows up the customary codes.
+    A whole number outside it is a code for "missing". A fraction is a measurement, which is
+    either invalid or has outlived the range, as anomalies do. Only the user can tell which.
     """
 
     low: float
     high: float
-    packing: tuple[float, float]
-    sure: bool
+    units: tuple[tuple[float, float], ...]
+    """The scale and offset from stored values to the range's: two, if either could be meant."""
 
     @classmethod
     def of(cls, dtype: np.dtype[Any], attrs: Mapping[str, Any]) -> "_ValidRange | None":
-        keys = [key for key in ("valid_range", "valid_min", "valid_max") if key in attrs]
-        types = [np.asarray(attrs[key]).dtype for key in keys]
-        if not keys or any(given.kind not in "iuf" for given in types):
+        types = {np.asarray(attrs[key]).dtype for key in RANGE_ATTRIBUTES if key in attrs}
+        if not types or any(given.kind not in "iuf" for given in types):
             return None
         ends = _numbers(attrs, "valid_range") or [
             *(_numbers(attrs, "valid_min") or [-np.inf]),
             *(_numbers(attrs, "valid_max") or [np.inf]),
         ]
-        integers = dtype.kind != "f" and all(given.kind != "f" for given in types)
+        integers = all(given.kind != "f" for given in types)
         if integers and (true := _true_integers(dtype, attrs)).kind == "u" and true != dtype:
             ends = [end % 2 ** (8 * dtype.itemsize) if np.isfinite(end) else end for end in ends]
         if len(ends) != 2 or not ends[0] < ends[1]:
             return None
         packing = _packing(attrs)
-        sure = integers and (set(types) == {dtype} or _in_stored_units(ends, dtype, *packing))
-        return cls(ends[0], ends[1], packing, sure)
+        if dtype.kind == "f" or types == {dtype} or _in_stored_units(ends, dtype, *packing):
+            return cls(ends[0], ends[1], ((1, 0),))
+        return cls(ends[0], ends[1], ((1, 0), packing) if integers else (packing,))
 
-    def excludes(self, stored: np.ndarray) -> np.ndarray:
-        outside = (stored < self.low) | (stored > self.high)
-        if not self.sure:
-            suspects = stored[outside].astype(np.float64)
-            size, values = np.abs(suspects), suspects * self.packing[0] + self.packing[1]
-            coded = np.isin(size.clip(max=_HUGE).astype(np.float32), _CODES) | (size >= _HUGE)
-            outside[outside] = coded & ((values < self.low) | (values > self.high))
+    def excludes(self, stored: np.ndarray, gaps: list[np.ndarray], what: str) -> np.ndarray:
+        """Where the values are missing, apart from the `gaps` that are known."""
+        readings = [self._outside(stored, *units) for units in self.units]
+        outside = readings[0] | readings[-1]
+        for gap in gaps:
+            outside &= ~gap
+        if outside.any():
+            scale, offset = self.units[0]
+            values = stored[outside].astype(np.float64) * scale + offset
+            doubtful = (values != np.floor(values)) | (readings[0] != readings[-1])[outside]
+            if doubtful.any():
+                raise ValueError(
+                    f"{what} holds {values[doubtful][0]:g}, outside its valid_range (or valid_min, "
+                    f"valid_max) of {self.low:g} to {self.high:g}. If the range does not describe "
+                    "these values, as with anomalies, delete the attribute, or open the data with "
+                    "xarray, which ignores it. If they are invalid, mask them there with .where."
+                )
         return outside
+
+    def _outside(self, stored: np.ndarray, scale: float, offset: float) -> np.ndarray:
+        low, high = sorted((end - offset) / scale for end in (self.low, self.high))
+        # An end may have been rounded to float32, and a value to the nearest packed one.
+        if stored.dtype.kind == "f":
+            low, high = low - _ROUNDING * abs(low), high + _ROUNDING * abs(high)
+        elif (scale, offset) != (1, 0):
+            low, high = np.floor(low), np.ceil(high)
+        with np.errstate(over="ignore"):
+            return (stored < low) | (stored > high)
 
 
 def _in_stored_units(ends: list[Any], dtype: np.dtype[Any], scale: float, offset: float) -> bool:
@@ -70,8 +92,8 @@ def _in_stored_units(ends: list[Any], dtype: np.dtype[Any], scale: float, offset
 class UnpackingReader(Reader):
     """`stored * scale_factor + add_offset`, with NaN where `stored` is a missing value."""
 
-    def __init__(self, source: Reader, attrs: Mapping[str, Any]) -> None:
-        self._source = source
+    def __init__(self, source: Reader, attrs: Mapping[str, Any], what: str) -> None:
+        self._source, self._what = source, what
         self._integers = _true_integers(source.dtype, attrs)
         self._missing = missing_values(source.dtype, attrs)
         self._scale, self._offset = _packing(attrs)
@@ -95,7 +117,7 @@ class UnpackingReader(Reader):
             raw, values = flat_stored[part], flat_out[part]
             gaps = [raw == value for value in self._missing]
             if self._valid:
-                gaps.append(self._valid.excludes(raw.view(self._integers)))
+                gaps.append(self._valid.excludes(raw.view(self._integers), gaps, self._what))
             if out is not stored:
                 values[...] = raw.view(self._integers)
             for gap in gaps:
@@ -107,13 +129,13 @@ class UnpackingReader(Reader):
         return out
 
 
-def unpacked(reader: Reader, attrs: Mapping[str, Any]) -> Reader:
+def unpacked(reader: Reader, attrs: Mapping[str, Any], what: str = "The data") -> Reader:
     """Wrap a reader only if the attributes change its values."""
     if reader.dtype.kind not in "iuf":
         return reader
     is_packed = _packing(attrs) != (1, 0) or _true_integers(reader.dtype, attrs) != reader.dtype
     if is_packed or _ValidRange.of(reader.dtype, attrs) or missing_values(reader.dtype, attrs).size:
-        return UnpackingReader(reader, attrs)
+        return UnpackingReader(reader, attrs, what)
     return reader
 
 

@@ -1,8 +1,11 @@
 """Choose the data among a store's variables, and label it, by CF conventions."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from math import prod
+from posixpath import basename, dirname, join, normpath
 from typing import Any
 
 import numpy as np
@@ -10,8 +13,13 @@ import xarray as xr
 
 from ppca_dask.engine.stored import lazy
 from ppca_dask.labels.dimensions import named_as_time
-from ppca_dask.sources.cf.times import decode_times, is_time
-from ppca_dask.sources.cf.unpacking import PACKING_ATTRIBUTES, missing_values, unpacked
+from ppca_dask.sources.cf.fields import Field, as_dataset, merge_versions
+from ppca_dask.sources.cf.unpacking import (
+    PACKING_ATTRIBUTES,
+    RANGE_ATTRIBUTES,
+    missing_values,
+    unpacked,
+)
 from ppca_dask.storage.chunk_grid import whole
 from ppca_dask.storage.limits import check_labels
 from ppca_dask.storage.reader import Reader
@@ -21,7 +29,13 @@ Wanted = Sequence[str] | None
 
 NUMBER_KINDS = "biuf"
 
-_REFERRING_ATTRIBUTES = ("coordinates", "bounds", "climatology", "grid_mapping", "cell_measures")
+_REFERRING = ("coordinates", "cell_measures", "bounds", "climatology", "grid_mapping")
+_ANCILLARY = "ancillary_variables"
+_MEASURE = re.compile(r"\b(area|volume) ?:")
+_AREA = re.compile(r"\barea ?: *(\S+)")
+_TIMES = {"time", "times", "valid_time"}
+_PLACES = {"lat", "latitude", "lon", "longitude"}
+_DEGREES = re.compile(r"degrees?_?(north|east|N|E)$")
 _BOUNDS_SUFFIXES = ("_bnds", "_bounds")
 _LARGEST_LOADED_COORDINATE = 2**23
 
@@ -39,23 +53,27 @@ class StoredVariable:
 
 @dataclass(frozen=True)
 class Catalogue:
-    """The variables and attributes of a file or a group."""
+    """The attributes of a file or a group, and its variables by their paths within it."""
 
     name: str
     variables: Mapping[str, StoredVariable]
     attrs: Mapping[str, Any]
 
     def candidates(self) -> list[str]:
-        """The variables that could be the data: not labels, bounds, text or masks."""
-        holders = [self.attrs, *(variable.attrs for variable in self.variables.values())]
-        referred = {name for attrs in holders for name in _named(attrs, *_REFERRING_ATTRIBUTES)}
+        """The variables that could be the data: not labels, bounds, ancillaries, text or masks."""
+        holders = "", *self.variables
+        referred = {name for holder in holders for name in self._named(holder, *_REFERRING)}
+        links = {(holder, name) for holder in holders for name in self._named(holder, _ANCILLARY)}
+        # Two that name each other as ancillary leave it open which is the data.
+        referred |= {name for holder, name in links if (name, holder) not in links}
         numeric = {
             name: variable.dims
             for name, variable in self.variables.items()
             if variable.dtype.kind in NUMBER_KINDS
-            and variable.dims not in ((), (name,))
+            and variable.dims not in ((), (basename(name),))
             and name not in referred
             and not name.endswith(_BOUNDS_SUFFIXES)
+            and not _is_label(name, variable)
         }
         most = max(map(len, numeric.values()), default=0)
         # A surface field is as much data as the field with depth that is stored beside it.
@@ -64,51 +82,84 @@ class Catalogue:
     def open(self, wanted: Wanted) -> xr.Dataset:
         """The wanted variables, lazy, with their coordinates."""
         names = choose(wanted, self.candidates(), self.name, list(self.variables))
-        data = {name: self._data(name) for name in names}
-        sizes = {dim: size for variable in data.values() for dim, size in variable.sizes.items()}
-        holders = [self.attrs, *(self.variables[name].attrs for name in names)]
-        listed = {name for attrs in holders for name in _named(attrs, "coordinates")}
-        coords = {
-            name: self._coordinate(name, sizes)
-            for name, variable in self.variables.items()
-            if (name in listed or name in sizes)
-            and name not in data
-            and set(_label_dims(variable)) <= set(sizes)
-        }
-        return xr.Dataset(data, coords, _descriptive(self.attrs))
+        return as_dataset(self.fields(names), descriptive(self.attrs))
 
-    def _data(self, name: str) -> xr.Variable:
-        variable = self.variables[name]
+    def fields(self, names: Sequence[str]) -> dict[str, Field]:
+        """These variables, with their labels read."""
+        coordinate, fields = cache(self._coordinate), {}
+        for name in names:
+            variable, reader = self.variables[name], self._reader(name)
+            coords = {basename(key): coordinate(key) for key in self._labels(name)}
+            field = Field(self.name, variable.dims, reader, descriptive(variable.attrs), coords)
+            fields[name] = merge_versions(field)
+        return fields
+
+    def _named(self, holder: str, *keys: str) -> list[str]:
+        """The variables that the attributes of a variable name, or with "" those of the file."""
+        attrs = self.variables[holder].attrs if holder else self.attrs
+        text = " ".join(str(attrs[key]) for key in keys if key in attrs)
+        words = _MEASURE.sub("", text).replace(":", " ").split()
+        return [path for word in words if (path := self._nearest(word, holder))]
+
+    def _nearest(self, word: str, holder: str) -> str | None:
+        """The variable that a name means to another: in that one's group, or else above it."""
+        groups = holder.split("/")
+        for depth in reversed(range(len(groups))):
+            if (path := normpath(join("/", *groups[:depth], word))[1:]) in self.variables:
+                return path
+        return None
+
+    def _labels(self, name: str) -> list[str]:
+        """The coordinates of a variable, and the areas of its cells."""
+        data = self.variables[name]
+        sizes = dict(zip(data.dims, data.shape, strict=True))
+        listed = {*self._named("", "coordinates"), *self._named(name, "coordinates")}
+        areas = _AREA.findall(str(data.attrs.get("cell_measures")))
+        listed |= {path for word in (*sizes, *areas) if (path := self._nearest(word, name))}
+        found = []
+        for key, variable in self.variables.items():
+            if key == name or not set(_label_dims(variable)) <= set(sizes):
+                continue
+            axes = zip(variable.dims, variable.shape, strict=True)
+            misfits = [(dim, length) for dim, length in axes if sizes.get(dim, length) != length]
+            # A group may give a dimension's name a length of its own.
+            if misfits and key in listed and dirname(key) == dirname(name):
+                dim, length = misfits[0]
+                raise ValueError(
+                    f"The coordinate {key!r} of {self.name} has {length:,} labels along {dim!r}, "
+                    f"but the data has {sizes[dim]:,}. An append may have been interrupted: "
+                    "repair or rewrite the store."
+                )
+            implied = _is_label(key, variable) and self._nearest(basename(key), name) == key
+            if not misfits and (key in listed or implied):
+                found.append(key)
+        return found
+
+    def _reader(self, name: str) -> Reader:
+        variable, what = self.variables[name], f"The variable {name!r} of {self.name}"
         if variable.dtype.kind not in NUMBER_KINDS:
             raise ValueError(
-                f"The variable {name!r} of {self.name} holds {variable.dtype} values, not real "
-                f"numbers. Choose one of {self.candidates()}."
-            )
-        if name in variable.dims:
-            raise ValueError(
-                f"The variable {name!r} of {self.name} holds the labels of a dimension, not data. "
+                f"{what} holds {variable.dtype} values, not real numbers. "
                 f"Choose one of {self.candidates()}."
             )
-        reader = unpacked(variable.reader(), variable.attrs)
-        return xr.Variable(variable.dims, lazy(reader), _descriptive(variable.attrs))
+        if basename(name) in variable.dims:
+            raise ValueError(
+                f"{what} holds the labels of a dimension, not data. "
+                f"Choose one of {self.candidates()}."
+            )
+        return unpacked(variable.reader(), variable.attrs, what)
 
-    def _coordinate(self, name: str, sizes: Mapping[Any, int]) -> xr.Variable:
+    def _coordinate(self, name: str) -> xr.Variable:
         variable = self.variables[name]
-        what = f"The coordinate {name!r} of {self.name}"
-        for dim, length in zip(variable.dims, variable.shape, strict=True):
-            if sizes.get(dim, length) != length:
-                raise ValueError(
-                    f"{what} has {length:,} labels along {dim!r}, but the data has {sizes[dim]:,}. "
-                    "An append may have been interrupted: repair or rewrite the store."
-                )
-        reader, attrs = variable.reader(), _descriptive(variable.attrs)
+        reader, attrs = variable.reader(), descriptive(variable.attrs)
+        # Labels outside their valid range, such as longitudes past 180, are labels still.
+        packing = {k: v for k, v in variable.attrs.items() if k not in RANGE_ATTRIBUTES}
         if len(variable.dims) > 1 and prod(variable.shape) > _LARGEST_LOADED_COORDINATE:
-            return xr.Variable(variable.dims, lazy(unpacked(reader, variable.attrs)), attrs)
+            return xr.Variable(variable.dims, lazy(unpacked(reader, packing)), attrs)
+        what = f"The coordinate {name!r} of {self.name}"
         check_labels(variable.shape, variable.dtype.itemsize, what)
-        labels = xr.Variable(variable.dims, _load_labels(reader, variable.attrs), attrs)
-        if _label_dims(variable) != variable.dims:
-            return _join_characters(labels)
-        return decode_times(labels) if is_time(labels) else labels
+        labels = xr.Variable(variable.dims, _load_labels(reader, packing), attrs)
+        return labels if _label_dims(variable) == variable.dims else _join_characters(labels)
 
 
 def choose(wanted: Wanted, candidates: list[str], source: str, known: list[str]) -> list[str]:
@@ -139,8 +190,6 @@ def _listing(names: list[str], most: int = 40) -> str:
 
 def _load_labels(reader: Reader, attrs: Mapping[str, Any]) -> np.ndarray:
     box = whole(reader.shape)
-    # Labels outside their valid range, such as longitudes past 180, are labels still.
-    attrs = {key: value for key, value in attrs.items() if not key.startswith("valid_")}
     if reader.dtype.kind in "iu" and not {"scale_factor", "add_offset", "_Unsigned"} & set(attrs):
         # Integer labels stay integers unless one is missing: floats would round ids and times.
         values = reader.read(box)
@@ -166,11 +215,17 @@ def _is_field(dims: tuple[str, ...]) -> bool:
     return len(dims) >= 3 and any(map(named_as_time, dims))
 
 
-def _named(attrs: Mapping[str, Any], *keys: str) -> list[str]:
-    return [word.rstrip(":") for key in keys for word in str(attrs.get(key, "")).split()]
+def _is_label(name: str, variable: StoredVariable) -> bool:
+    """Whether it gives a place or the time, though no attribute may list it as a coordinate."""
+    names = basename(name).lower(), str(variable.attrs.get("standard_name"))
+    if len(_label_dims(variable)) <= 1 and not _TIMES.isdisjoint(names):
+        return True
+    return len(variable.dims) <= 2 and (
+        not _PLACES.isdisjoint(names) or bool(_DEGREES.match(str(variable.attrs.get("units"))))
+    )
 
 
-def _descriptive(attrs: Mapping[str, Any]) -> dict[str, Any]:
+def descriptive(attrs: Mapping[str, Any]) -> dict[str, Any]:
     """The attributes that still hold once the values are unpacked and labelled."""
     spent = {*PACKING_ATTRIBUTES, "coordinates", "_ARRAY_DIMENSIONS"}
     return {k: v for k, v in attrs.items() if k not in spent and not k.lower().startswith("_nc")}

@@ -1,0 +1,149 @@
+"""Read NetCDF and HDF5 files, which are open only while they are read."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from mmap import ACCESS_READ, mmap
+from typing import Any
+
+import numpy as np
+from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
+
+from ppca_dask.storage import netcdf3
+from ppca_dask.storage.chunk_grid import box_shape, grow_chunk, regular_chunks
+from ppca_dask.storage.limits import check_stored
+from ppca_dask.storage.locations import Location, hiding_credentials
+from ppca_dask.storage.reader import Box, Reader
+
+# Each read of a remote file begins with its header, after which s3fs would fetch 50 MiB.
+_READ_AHEAD = 5 * 2**20
+
+
+class NetcdfFile:
+    """A file that is opened anew for each use: an open one is locked, and costs megabytes."""
+
+    def __init__(self, place: Location) -> None:
+        self.place = place
+        self._held: Any = None
+
+    @contextmanager
+    def held(self) -> Iterator[Any]:
+        """Keep the file open for a series of reads, before any other thread knows of it."""
+        with self.opened() as self._held:
+            try:
+                yield self._held
+            finally:
+                self._held = None
+
+    @contextmanager
+    def opened(self) -> Iterator[Any]:
+        """The root group, with netCDF4's interface."""
+        if self._held is not None:
+            yield self._held
+            return
+        with ExitStack() as stack:
+            stream = stack.enter_context(self._stream())
+            if (magic := stream.read(4)) in netcdf3.MAGIC:
+                self._check_classic(stream, magic)
+            # The C libraries are not thread-safe, and xarray may be using them too.
+            stack.enter_context(NETCDF4_PYTHON_LOCK)
+            try:
+                root = stack.enter_context(self._root(stream))
+            except (OSError, ValueError) as error:
+                raise self._unreadable(error) from None
+            yield root
+
+    def values(self, path: str, box: Box) -> Any:
+        """A variable's values, as they are stored."""
+        with self.opened() as root, ExitStack() as stack:
+            if not self.place.is_local:
+                return root[path][box]
+            if root[path].dtype is str:
+                # HDF5 shares one file between all who have it open, and crashes once one of
+                # them has read text and closed it. A mapped file is ours alone.
+                stream = stack.enter_context(self._stream())
+                mapped = stack.enter_context(mmap(stream.fileno(), 0, access=ACCESS_READ))
+                root = stack.enter_context(_local("mapped", mapped))
+            variable = root[path]
+            variable.set_auto_maskandscale(False)
+            variable.set_auto_chartostring(False)
+            return variable[box]
+
+    def _stream(self) -> Any:
+        if self.place.is_local:
+            return open(self.place.path, "rb")
+        return self.place.fs.open(self.place.path, block_size=_READ_AHEAD)
+
+    def _root(self, stream: Any) -> Any:
+        if self.place.is_local:
+            return _local(self.place.path)
+        # The NetCDF library reads local files only.
+        from h5netcdf import legacyapi
+
+        return legacyapi.Dataset(stream, "r", phony_dims="sort")
+
+    def _check_classic(self, stream: Any, magic: bytes) -> None:
+        if not self.place.is_local:
+            raise ValueError(
+                f"{self.place.name} is NetCDF-3, which cannot be read in parts from a URL. "
+                "Download it, or convert it to NetCDF-4 or Zarr."
+            )
+        try:
+            needed = netcdf3.required_length(stream, magic)
+        except (EOFError, LookupError, OSError, ValueError):
+            raise self._unreadable("its header is truncated or damaged") from None
+        if (size := stream.seek(0, 2)) < needed:
+            raise OSError(
+                f"{self.place.name} is truncated: it has {size:,} bytes, but its variables end "
+                f"at byte {needed:,}. Copy or download it again."
+            )
+
+    def _unreadable(self, reason: object) -> ValueError:
+        return ValueError(
+            f"{self.place.name} is not a readable NetCDF file ({reason}). Check that it is NetCDF "
+            "or HDF5, that it is not truncated, and that no program is writing it."
+        )
+
+
+def _local(path: str, memory: mmap | None = None) -> Any:
+    import netCDF4  # Only here, since it loads HDF5.
+
+    return netCDF4.Dataset(path, memory=memory)
+
+
+class NetcdfReader(Reader):
+    """A variable's stored values, in whole multiples of the file's own chunks."""
+
+    def __init__(self, file: NetcdfFile, path: str) -> None:
+        self._file, self._path = file, path
+        with file.opened() as root:
+            variable = root[path]
+            self.shape, self.dtype, unit = variable.shape, dtype_of(variable), variable.chunking()
+        # A contiguous variable is cut along its first dimension, unless one step is too large.
+        unit = unit if isinstance(unit, list | tuple) else (1,) * self.ndim
+        chunk_shape = grow_chunk(unit, self.shape, self.dtype.itemsize)
+        check_stored(self.shape, chunk_shape, self.dtype.itemsize, f"The {self._what}")
+        self.chunks = regular_chunks(self.shape, chunk_shape)
+
+    @property
+    def _what(self) -> str:
+        return f"variable {self._path!r} of {self._file.place.name}"
+
+    def read(self, box: Box) -> np.ndarray:
+        try:
+            with hiding_credentials(self._file.place.name, None):
+                values = np.require(self._file.values(self._path, box), self.dtype, "W")
+            if values.shape != box_shape(box):
+                raise OSError("it has changed since it was opened")
+        except (RuntimeError, OSError, LookupError) as error:
+            raise OSError(
+                f"Cannot read the {self._what} ({error}). Check that the file is whole, and that "
+                "every worker can see it."
+            ) from None
+        return values
+
+
+def dtype_of(variable: Any) -> np.dtype[Any]:
+    """The type of a variable's values once they are read. Those of varying length are objects."""
+    if variable.dtype is str or type(variable.datatype).__name__ == "VLType":
+        return np.dtype(object)
+    return np.dtype(variable.dtype).newbyteorder("=")
