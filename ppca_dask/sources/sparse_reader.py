@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from ppca_dask.storage.chunk_grid import regular_chunks
-from ppca_dask.storage.limits import check_geometry
+from ppca_dask.storage.limits import check_stored
 from ppca_dask.storage.reader import Box, Reader
 
 _DENSE_BLOCK_BYTES = 64 * 2**20
@@ -35,7 +35,7 @@ class SparseReader(Reader):
         )
         chunk_shape = list(shape)
         chunk_shape[axis] = min(lines, shape[axis])
-        check_geometry(shape, chunk_shape, self.dtype.itemsize, name)
+        check_stored(shape, chunk_shape, self.dtype.itemsize, name)
         if indptr.shape != (shape[axis] + 1,) or data.ndim != 1 or data.shape != indices.shape:
             raise ValueError(
                 f"{name} claims the shape {shape}, but its data, indices and indptr have the "

@@ -76,11 +76,11 @@ def test_corrupt_sparse_structure_is_refused(tmp_path, part):
         open_data(tmp_path / "a").compute()
 
 
-def test_missing_extra_is_named(tmp_path, monkeypatch):
+def test_the_anndata_package_is_not_needed(tmp_path, monkeypatch):
     cells(tmp_path / "a", np.array)
-    monkeypatch.setitem(sys.modules, "anndata.io", None)
-    with pytest.raises(ImportError, match=r"ppca-dask\[anndata\]"):
-        open_data(tmp_path / "a")
+    for module in "anndata", "anndata.io":
+        monkeypatch.setitem(sys.modules, module, None)
+    assert list(open_data(tmp_path / "a").indexes["var"]) == list("abcdef")
 
 
 def test_real_cells(data_dir):

@@ -219,7 +219,7 @@ def test_mistakes_are_named_and_create_nothing(tmp_path):
             open_data(path)
     with pytest.raises(FileNotFoundError, match="no Zarr array or group"):
         open_data(tmp_path)
-    with pytest.raises(FileNotFoundError, match="No NetCDF file matches"):
+    with pytest.raises(FileNotFoundError, match="No file matches"):
         open_data(tmp_path / "*.nc")
     with pytest.raises(TypeError, match="received ndarray"):
         open_data(np.ones((2, 2)))

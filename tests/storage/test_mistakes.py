@@ -51,7 +51,7 @@ def test_a_truncated_table_of_cells_names_the_store(tmp_path):
     for file in (tmp_path / "cells.zarr" / "obs").rglob("0"):
         if file.is_file():
             file.write_bytes(file.read_bytes()[:9])
-    with pytest.raises(OSError, match=r"table obs of \S*cells.zarr"):
+    with pytest.raises(OSError, match=r"chunk \S+ of \S*cells.zarr/obs"):
         open_data(tmp_path / "cells.zarr")
 
 

@@ -17,7 +17,7 @@ from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
 from ppca_dask.storage.locations import PathLike, StorageOptions, is_url, is_web, local_path
 from ppca_dask.storage.zarr.fetch import anchor, describe
 from ppca_dask.storage.zarr.internals import innermost, sync
-from ppca_dask.storage.zarr.remote import METADATA_KEYS, RemoteStore, is_refusal
+from ppca_dask.storage.zarr.remote import METADATA_KEYS, RemoteStore, is_refusal, refusal_at
 
 Node = zarr.Array | zarr.Group
 Children = dict[str, Node | ValueError]
@@ -47,20 +47,26 @@ def store_at(path: PathLike | Store, storage_options: StorageOptions = None) -> 
 def find_node(location: StorePath) -> Node | None:
     """The array or group at a place, or None."""
     node = sync(_find_node(location, None))
-    store = location.store
-    if node is None and not location.path and isinstance(store, RemoteStore) and store.refusal:
-        raise PermissionError(store.refusal)
+    if node is None and not location.path and (refusal := refusal_at(location)):
+        raise PermissionError(refusal)
     return node
 
 
 def members(group: zarr.Group) -> Children:
     """A group's children, as far as its store tells their names."""
-    return named_members(group, _child_names(group))
+    names = set(filter(_is_name, _child_names(group)))
+    children = named_members(group, names)
+    for name in names - set(children):
+        if refusal_at(place := group.store_path / name):
+            children[name] = ValueError(
+                f"{describe(place)} is listed, but the server forbids it. Check the credentials."
+            )
+    return children
 
 
 def named_members(group: zarr.Group, names: Iterable[str]) -> Children:
     """Those of these children that exist. This needs no listing."""
-    names = sorted({name for name in names if "/" not in name} - METADATA_KEYS - {"", ".", ".."})
+    names = sorted({name for name in names if _is_name(name)})
 
     async def child(name: str) -> Node | ValueError | None:
         try:
@@ -104,7 +110,9 @@ def dimension_names(array: zarr.Array) -> tuple[str, ...] | None:
     if not array.ndim:
         return ()
     if isinstance(names, list | tuple) and len(names) == array.ndim and all(names):
-        return tuple(map(str, names))
+        # Kerchunk gives a group's dimensions as paths.
+        short = tuple(str(name).rpartition("/")[2] for name in names)
+        return short if len(set(short)) == len(short) else tuple(map(str, names))
     return None
 
 
@@ -123,6 +131,11 @@ async def _find_node(location: StorePath, zarr_format: Any) -> Node | None:
             f"The Zarr metadata of {describe(location)} is damaged or unsupported "
             f"({type(error).__name__}: {error}). Restore or rewrite the store."
         ) from None
+
+
+def _is_name(name: str) -> bool:
+    """Names come from the store, and must not lead out of it."""
+    return not {"/", "\\"} & set(name) and name not in {"", ".", "..", *METADATA_KEYS}
 
 
 def _child_names(group: zarr.Group) -> set[str]:

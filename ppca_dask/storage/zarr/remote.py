@@ -4,7 +4,7 @@ from typing import Any
 from urllib.parse import quote
 
 from zarr.abc.buffer import Buffer
-from zarr.storage import FsspecStore
+from zarr.storage import FsspecStore, StorePath
 
 from ppca_dask.storage.locations import StorageOptions, is_url, is_web, local_path
 
@@ -20,8 +20,8 @@ class RemoteStore(FsspecStore):
 
     query = ""
     forbidden_is_absent = False
-    refusal: str | None = None
-    """The server's last answer that was taken for absence."""
+    refusals: dict[str, str]
+    """The server's answers that were taken for absent metadata, by folder."""
 
     @classmethod
     def at(cls, url: str, storage_options: StorageOptions) -> "RemoteStore":
@@ -38,6 +38,7 @@ class RemoteStore(FsspecStore):
             # zarr strips a slash from the end of whatever it asks for.
             store.query = mark + query.replace("/", "%2F")
         store.path, store.forbidden_is_absent = store.path.rstrip("/"), forbidden_is_absent
+        store.refusals = {}
         return store
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Buffer | None:
@@ -45,11 +46,20 @@ class RemoteStore(FsspecStore):
         try:
             return await super().get(address, prototype, byte_range)
         except Exception as error:
-            may_be_absent = self.forbidden_is_absent or key.rpartition("/")[2] in METADATA_KEYS
-            if not (may_be_absent and is_refusal(error)):
+            folder, _, name = f"{self.path}/{key}".rpartition("/")
+            if not is_refusal(error) or not (name in METADATA_KEYS or self.forbidden_is_absent):
                 raise
-            self.refusal = str(error)
+            if name in METADATA_KEYS:
+                self.refusals[folder] = str(error)
             return None
+
+
+def refusal_at(location: StorePath) -> str | None:
+    """What the server said, if it refused metadata that was looked for at this place."""
+    store, path = location.store, location.path
+    if not isinstance(store, RemoteStore):
+        return None
+    return store.refusals.get(f"{store.path}/{path}" if path else store.path)
 
 
 def is_refusal(error: BaseException) -> bool:

@@ -30,6 +30,9 @@ def fetch_from_shard(
     if raw is None:
         yield from ((index, None) for index in wanted)
         return
+    if raw.size < size and not at_once:
+        yield from fetch_from_shard(fetcher, key, shard, wanted, at_once=True)
+        return
     at_once = at_once or raw.size > size
     with fetcher.blaming(key):
         table = shard.index.decode(raw[-size:] if shard.index_at_end else raw[:size])
