@@ -1,99 +1,110 @@
-"""Make a store appear all at once, so that a failed write leaves the old one or none."""
+"""Replace a store so that, wherever the write stops, one whole copy is left for `load` to find."""
 
 import json
-import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
 from typing import Any
 from uuid import uuid4
 
 import xarray as xr
 
 from ppca_dask.outputs.store_writing import put, write_chunks
-from ppca_dask.storage.atomic import drafting
+from ppca_dask.storage.atomic import atomic_folder
 from ppca_dask.storage.locations import Location
 from ppca_dask.storage.targets import (
     ARRAYS_ATTRIBUTE,
+    KIND_ATTRIBUTE,
     ROOT_KEY,
+    SPARE_ATTRIBUTE,
+    SPARE_PREFIX,
     UNFINISHED_KEY,
     keys_below,
+    whole_copy,
 )
+
+_REQUESTS_AT_ONCE = 32
 
 
 def publish_locally(dataset: xr.Dataset, target: Location, check: Callable[[], None]) -> None:
     """Write beside the target and rename. `check` runs again just before anything is replaced."""
-    old = _beside(target, "old")
-    with drafting(target.name, folder=True) as draft:
+    with atomic_folder(target.name) as draft:
         stage = replace(target, path=draft.as_posix())
-        _put_metadata(stage, write_chunks(dataset, stage))
+        metadata, _ = write_chunks(dataset, stage)
+        _put_metadata(stage, metadata)
         check()
-        try:
-            if Path(target.path).exists():
-                Path(target.path).rename(old.path)
-            draft.rename(target.path)
-        except BaseException:
-            if Path(old.path).exists() and not Path(target.path).exists():
-                Path(old.path).rename(target.path)
-            raise
-    shutil.rmtree(old.path, ignore_errors=True)
 
 
 def publish_remotely(dataset: xr.Dataset, target: Location, check: Callable[[], None]) -> None:
-    """Write the root's metadata last, since object stores cannot rename.
+    """Object stores cannot rename, so a store exists once its root's metadata does.
 
-    A store that is being replaced stays whole until the new chunks have all been computed.
+    To replace one, a whole spare is written below it. Until the spare has been copied into place,
+    a mark leads `load` to it.
     """
-    fs = target.fs
-    replacing = fs.exists(target / ROOT_KEY)
-    stage = _beside(target, "partial") if replacing else target
-    _clear(stage, dataset.attrs)
+    earlier = [key for key in keys_below(target) if key != UNFINISHED_KEY]
+    spares = [key for key in earlier if key.startswith(SPARE_PREFIX)]
+    # The mark lists what is ours, so that a later write knows that it may clear the place.
+    arrays = sorted({*dataset.attrs[ARRAYS_ATTRIBUTE], *(key.split("/")[0] for key in earlier)})
+    mark = {KIND_ATTRIBUTE: dataset.attrs[KIND_ATTRIBUTE], ARRAYS_ATTRIBUTE: arrays}
+    if whole_copy(target) is None:
+        put(target, UNFINISHED_KEY, json.dumps({"attributes": mark}).encode())
+        _remove(target, earlier)
+        _write(dataset, target, lambda: None)
+    else:
+        mark[SPARE_ATTRIBUTE] = name = SPARE_PREFIX + uuid4().hex[:8]
+        spare = replace(target, path=target / name)
+        metadata, chunks = _write(dataset, spare, check)
+        put(target, UNFINISHED_KEY, json.dumps({"attributes": mark}).encode())
+        _remove(target, {*earlier} - {*spares})
+        _each(lambda key: target.fs.cp_file(spare / key, target / key), chunks)
+        _put_metadata(target, metadata)
+        _remove(target, [*spares, *(f"{name}/{key}" for key in (*metadata, *chunks))])
+    target.fs.rm_file(target / UNFINISHED_KEY)
+
+
+def _write(
+    dataset: xr.Dataset, place: Location, check: Callable[[], None]
+) -> tuple[dict[str, bytes], list[str]]:
+    """Write a whole store or, failing that, take it away. Return its metadata and chunks' keys."""
+
+    def written() -> list[str]:
+        return [key for key in keys_below(place) if key != UNFINISHED_KEY]
+
     try:
-        metadata = write_chunks(dataset, stage)
-        if replacing:
-            check()
-            _clear(target, dataset.attrs)
-            keys = [key for key in keys_below(stage) if key != UNFINISHED_KEY]
-            _copy(stage, target, keys)
+        metadata, expected = write_chunks(dataset, place)
+        if len(chunks := written()) != expected:
+            raise OSError(
+                f"{place.name} has {len(chunks):,} chunks where {expected:,} were written. Check "
+                "that every worker reaches the same store, and that nothing else is writing it."
+            )
+        _put_metadata(place, metadata)
+        check()
     except BaseException:
-        # The mark stays, so that what running tasks still write is known to be ours.
         with suppress(OSError):
-            _remove(stage, keep=None if replacing else UNFINISHED_KEY)
+            _remove(place, written())
         raise
-    _put_metadata(target, metadata)
-    fs.rm_file(target / UNFINISHED_KEY)
-    if replacing:
-        _remove(stage)
-
-
-def _beside(target: Location, suffix: str) -> Location:
-    path = PurePosixPath(target.path)
-    return replace(target, path=str(path.with_name(f".{path.name}.{uuid4().hex[:8]}.{suffix}")))
+    return metadata, chunks
 
 
 def _put_metadata(place: Location, metadata: Mapping[str, bytes]) -> None:
-    for key in sorted(metadata, key=lambda key: key == ROOT_KEY):
-        put(place, key, metadata[key])
+    _each(lambda key: put(place, key, metadata[key]), metadata.keys() - {ROOT_KEY})
+    put(place, ROOT_KEY, metadata[ROOT_KEY])
 
 
-def _clear(place: Location, attrs: Mapping[str, Any]) -> None:
-    """Empty a place, leaving a mark by which a later write knows that it may do the same."""
-    keys = keys_below(place)
-    arrays = sorted({*attrs[ARRAYS_ATTRIBUTE], *(key.split("/")[0] for key in keys)})
-    mark = {"attributes": {**attrs, ARRAYS_ATTRIBUTE: arrays}}
-    put(place, UNFINISHED_KEY, json.dumps(mark).encode())
-    # Metadata goes first, so that nothing opens once it has begun to lose chunks.
-    for key in sorted((key for key in keys if key.endswith(ROOT_KEY)), key=len):
-        place.fs.rm_file(place / key)
-    _remove(place, keep=UNFINISHED_KEY)
+def _remove(place: Location, keys: Collection[str]) -> None:
+    """Metadata goes first, from the root down, so that nothing opens once it has lost a part."""
+    chunks = {key for key in keys if not key.endswith(ROOT_KEY)}
+    roots = {key for key in keys if _is_root(key)}
+    for batch in roots, {*keys} - roots - chunks, chunks:
+        _each(lambda key: place.fs.rm_file(place / key), batch)
 
 
-def _remove(place: Location, keep: str | None = None) -> None:
-    if files := [place / key for key in keys_below(place) if key != keep]:
-        place.fs.rm(files)
+def _is_root(key: str) -> bool:
+    return (key.partition("/")[2] if key.startswith(SPARE_PREFIX) else key) == ROOT_KEY
 
 
-def _copy(source: Location, target: Location, keys: list[str]) -> None:
-    if keys:
-        source.fs.copy([source / key for key in keys], [target / key for key in keys])
+def _each(request: Callable[[str], Any], keys: Iterable[str]) -> None:
+    # One key to a call, because fsspec takes the keys of a list for patterns.
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        list(pool.map(request, keys))

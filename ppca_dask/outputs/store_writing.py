@@ -1,61 +1,60 @@
 """Write a Dataset's chunks, and hand back the metadata that will make them a store."""
 
+import asyncio
 import warnings
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
+import dask
 import numpy as np
 import xarray as xr
 import zarr
-from numcodecs import Zstd
-from xarray.backends import ZarrStore
-from xarray.backends.common import ArrayWriter
-from zarr.codecs import BytesCodec, ZstdCodec
+from zarr.abc.buffer import Buffer
+from zarr.codecs import ZstdCodec
 from zarr.storage import MemoryStore
 
-from ppca_dask.engine import dask_arrays as da
-from ppca_dask.storage.chunk_grid import chunks_in, grow_chunk, overlap, whole
+from ppca_dask.storage.chunk_grid import grow_chunk, overlap, whole
 from ppca_dask.storage.locations import Location
-from ppca_dask.storage.reader import Box
 from ppca_dask.storage.targets import ROOT_KEY
 
-_ZSTD_LEVEL = 1
+_COMPRESSORS = [ZstdCodec(level=1, checksum=True)]
 
 
-def write_chunks(dataset: xr.Dataset, place: Location) -> dict[str, bytes]:
-    """Write every chunk below `place`, and return the metadata documents, unwritten.
+def write_chunks(dataset: xr.Dataset, place: Location) -> tuple[dict[str, bytes], int]:
+    """Write every chunk below `place`. Return the metadata, unwritten, and the number of chunks.
 
     Without its metadata a half-written array cannot be opened, so it never reads as fill values.
     """
+    metadata: dict[str, Any] = {}
+    store = _WithheldMetadata(place, metadata)
+    dataset = dataset.copy()
+    for array in dataset.data_vars.values():
+        if coords := sorted(str(name) for name in array.coords if name not in array.dims):
+            array.attrs["coordinates"] = " ".join(coords)
     numbers = {
-        name: variable
+        str(name): variable
         for name, variable in dataset.variables.items()
         if variable.dtype.kind in "iufc" and variable.size and name not in dataset.dims
     }
-    documents = _skeleton(dataset, set(numbers))
-    metadata = {key: value for key, value in documents.items() if key.endswith(ROOT_KEY)}
-    for key in documents.keys() - metadata.keys():
-        put(place, key, documents[key])
-
-    lazy, writers = [], []
-    for name, variable in numbers.items():
-        writer = _ChunkWriter(place, str(name), _chunk_shape(variable), variable.dtype)
-        if variable.chunks is not None:
-            # One block for each stored chunk, so that no two tasks write to the same one.
-            lazy.append(variable.data.rechunk(writer.chunk_shape, method="tasks"))
-            writers.append(writer)
-        else:
-            values, box = variable.values, whole(variable.shape)
-            for index in chunks_in(box, writer.chunk_shape):
-                part, _ = overlap(box, index, writer.chunk_shape)
-                writer[part] = values[part]
-    if lazy:
-        da.store(lazy, writers, lock=False)  # type: ignore[arg-type]
-    return metadata
+    labels = dataset.drop_vars(numbers).compute()
+    for variable in labels.variables.values():
+        variable.encoding.update(
+            chunks=_chunk_shape(variable), compressors=_COMPRESSORS, _FillValue=None
+        )
+    labels.to_zarr(store, mode="w-", zarr_format=3, consolidated=False, write_empty_chunks=True)
+    # The numbers go round `to_zarr`. It fails under Dask's query planning, and it holds several
+    # copies of an array that is in memory.
+    dask.compute([_write(store, name, variable) for name, variable in numbers.items()])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+        group = zarr.consolidate_metadata(store)
+    count = sum(array.nchunks for array in group.array_values())
+    return {key: value.to_bytes() for key, value in metadata.items()}, count
 
 
-def put(place: Location, key: str, value: bytes) -> None:
+def put(place: Location, key: str, value: bytes | memoryview) -> None:
     """Write one file below a place. A local place must exist already."""
     if place.is_local:
         if not Path(place.path).is_dir():
@@ -66,57 +65,60 @@ def put(place: Location, key: str, value: bytes) -> None:
         # Never the place itself, which a task that outlives a failed write would bring back.
         for folder in reversed(Path(key).parents[:-1]):
             Path(place.path, folder).mkdir(exist_ok=True)
-    place.fs.pipe_file(place / key, value)
+    place.fs.pipe_file(place / key, value if place.is_local else bytes(value))
 
 
-@dataclass(frozen=True)
-class _ChunkWriter:
-    """Encodes whole chunks in the calling thread, as the skeleton's metadata describes them."""
+class _WithheldMetadata(MemoryStore):
+    """Keeps metadata in memory, and passes chunks on to a place."""
 
-    place: Location
-    name: str
-    chunk_shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    def __init__(self, place: Location, metadata: dict[str, Any]) -> None:
+        super().__init__(metadata)
+        self._place = place
 
-    def __setitem__(self, box: Box, block: Any) -> None:
-        chunk = np.asarray(block, self.dtype.newbyteorder("<"), order="C")
-        if chunk.shape != self.chunk_shape:
-            padding = zip(self.chunk_shape, chunk.shape, strict=True)
-            chunk = np.pad(chunk, [(0, stored - given) for stored, given in padding])
-        index = (part.start // step for part, step in zip(box, self.chunk_shape, strict=True))
-        key = "/".join([self.name, "c", *map(str, index)])
-        put(self.place, key, Zstd(_ZSTD_LEVEL, checksum=True).encode(chunk.reshape(-1)))
+    def set_sync(self, key: str, value: Buffer) -> None:
+        if key.endswith(ROOT_KEY):
+            super().set_sync(key, value)
+        else:
+            put(self._place, key, value.as_numpy_array().data)
+
+    async def set(self, key: str, value: Buffer, byte_range: Any = None) -> None:
+        await asyncio.to_thread(self.set_sync, key, value)
+
+
+def _write(store: MemoryStore, name: str, variable: xr.Variable) -> Any:
+    """Write a variable or, if it is lazy, return the Dask array whose computation does."""
+    array = zarr.create_array(
+        store,
+        name=name,
+        shape=variable.shape,
+        dtype=variable.dtype.newbyteorder("="),
+        chunks=_chunk_shape(variable),
+        compressors=_COMPRESSORS,
+        fill_value=np.nan if variable.dtype.kind == "f" else None,
+        dimension_names=list(map(str, variable.dims)),
+        attributes=variable.attrs,
+        config={"write_empty_chunks": True},
+    )
+    if variable.chunks is None:
+        for index in np.ndindex(array.cdata_shape):
+            part, _ = overlap(whole(array.shape), index, array.chunks)
+            _write_block(array, variable.values[part], index)
+        return None
+    # One block for each stored chunk, so that no two tasks write to the same one.
+    return variable.data.rechunk(array.chunks, method="tasks").map_blocks(
+        partial(_write_block, array),
+        name=f"write-{uuid4().hex}",
+        chunks=(1,) * variable.ndim,
+        meta=np.empty((0,) * variable.ndim, bool),
+    )
+
+
+def _write_block(array: zarr.Array, block: np.ndarray, block_id: Any = None) -> np.ndarray:
+    array.blocks[block_id] = block
+    return np.ones((1,) * array.ndim, bool)
 
 
 def _chunk_shape(variable: xr.Variable) -> tuple[int, ...]:
     if variable.chunks is not None:
-        return tuple(max(1, *sizes) for sizes in variable.chunks)
+        return tuple(map(max, variable.chunks))
     return grow_chunk((1,) * variable.ndim, variable.shape, variable.dtype.itemsize)
-
-
-def _skeleton(dataset: xr.Dataset, left_out: set[Any]) -> dict[str, bytes]:
-    """Have xarray write all metadata, and the values of all but `left_out`, into memory."""
-    skeleton = dataset.copy()
-    encoding = {}
-    for name, variable in dataset.variables.items():
-        encoding[name] = {
-            **variable.encoding,
-            "chunks": _chunk_shape(variable),
-            "compressors": [ZstdCodec(level=_ZSTD_LEVEL, checksum=True)],
-            "_FillValue": None,
-        }
-        if name in left_out:
-            dtype = variable.dtype.newbyteorder("=")
-            skeleton.variables[name].data = da.empty(variable.shape, dtype=dtype, chunks=-1)
-            encoding[name]["serializer"] = BytesCodec(endian="little")
-        else:
-            skeleton.variables[name].load()
-    contents: dict[str, Any] = {}
-    store = MemoryStore(contents)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-        backend = ZarrStore.open_group(store, "w-", zarr_format=3, write_empty=True)
-        # The writer only collects what is lazy. `to_zarr` would go on to build a graph of it.
-        skeleton.dump_to_store(backend, writer=ArrayWriter(), encoding=encoding)
-        zarr.consolidate_metadata(store)
-    return {key: value.to_bytes() for key, value in contents.items()}

@@ -1,5 +1,6 @@
 """Write results as Zarr stores, safely, and read them back with every chunk checked."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 from math import prod
@@ -13,11 +14,34 @@ from dask.utils import format_bytes
 from ppca_dask.outputs.publishing import publish_locally, publish_remotely
 from ppca_dask.outputs.store_encoding import restored, storable
 from ppca_dask.storage.chunk_grid import whole
-from ppca_dask.storage.locations import PathLike, StorageOptions, hiding_credentials, locate
+from ppca_dask.storage.locations import (
+    Location,
+    PathLike,
+    StorageOptions,
+    hiding_credentials,
+    locate,
+)
 from ppca_dask.storage.redaction import redact
-from ppca_dask.storage.targets import ARRAYS_ATTRIBUTE, KIND_ATTRIBUTE, check_output
+from ppca_dask.storage.targets import (
+    ARRAYS_ATTRIBUTE,
+    KIND_ATTRIBUTE,
+    ROOT_KEY,
+    UNFINISHED_KEY,
+    check_output,
+    is_file,
+    names_in,
+    whole_copy,
+)
 from ppca_dask.storage.zarr.nodes import dimension_names, find_node, members, store_at
 from ppca_dask.storage.zarr.reader import ZarrReader
+
+_FILES = {
+    b"CDF": "a NetCDF file",
+    b"\x89HDF": "a NetCDF or HDF5 file",
+    b"PK": "a zip file with no Zarr store at its top",
+    b"\x80": "a pickle (which is never run)",
+    b"<": "a web page",
+}
 
 
 def write_store(
@@ -31,8 +55,8 @@ def write_store(
 ) -> None:
     """Write a Dataset as a Zarr store that plain xarray opens, computing what is lazy.
 
-    A write that fails or is killed leaves the old store whole, or no store. `overwrite` replaces
-    only a store of the same `kind` that holds nothing else and is none of `inputs`.
+    A write that fails or is killed leaves the old store or the new one whole. `overwrite`
+    replaces only a store of the same `kind` that holds nothing else and is none of `inputs`.
     """
     check = partial(
         check_output,
@@ -71,12 +95,16 @@ def read_store(path: PathLike, kind: str, *, storage_options: StorageOptions = N
 
 
 def _group_of_kind(path: PathLike, kind: str, storage_options: StorageOptions) -> zarr.Group:
-    node = find_node(store_at(path, storage_options))
+    place = locate(path, storage_options)
+    absent = place.is_local and not os.path.exists(place.path)
+    node = None if absent else find_node(store_at(path, storage_options))
+    if node is None and (copy := whole_copy(place)):
+        if place.is_local:
+            node = find_node(store_at(copy.path))
+        else:
+            node = find_node(store_at(path, storage_options) / copy.path[len(place.path) :])
     if node is None:
-        raise FileNotFoundError(
-            f"There is no {kind} store at {redact(path)}. Check the path, and that the write "
-            "finished."
-        )
+        raise _no_store(place, kind)
     found = node.attrs.get(KIND_ATTRIBUTE)
     if found != kind or not isinstance(node, zarr.Group):
         holds = f"a {found} store" if found else "Zarr data that ppca-dask did not write"
@@ -85,6 +113,26 @@ def _group_of_kind(path: PathLike, kind: str, storage_options: StorageOptions) -
             f"{kind}."
         )
     return node
+
+
+def _no_store(place: Location, kind: str) -> Exception:
+    """Say what stands at a place instead."""
+    remedy = f"A {kind} store is a Zarr folder: give the path that it was saved to."
+    if is_file(place):
+        start = place.fs.cat_file(place.path, start=0, end=4)
+        what = next((what for sign, what in _FILES.items() if start.startswith(sign)), "a file")
+        return ValueError(f"{place.name} is {what}, not a {kind} store. {remedy}")
+    if UNFINISHED_KEY in (names := names_in(place)):
+        return FileNotFoundError(
+            f"There is no {kind} store at {place.name}: its write did not finish. Write it again."
+        )
+    if names or (place.is_local and os.path.isdir(place.path)):
+        holds = f"holds {', '.join(names[:3])}{', …' * (len(names) > 3)} and no {ROOT_KEY}"
+        return ValueError(
+            f"{place.name} is not a {kind} store: the folder {holds if names else 'is empty'}. "
+            f"{remedy}"
+        )
+    return FileNotFoundError(f"There is no {kind} store at {place.name}. Check the path.")
 
 
 def _listed_arrays(group: zarr.Group, listed: Any, name: str) -> dict[str, zarr.Array]:

@@ -14,7 +14,7 @@ from uuid import uuid4
 import psutil
 
 from ppca_dask.storage.locations import PathLike, local_path
-from ppca_dask.storage.targets import check_file
+from ppca_dask.storage.targets import check_file, set_aside
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _DRAFT = re.compile(r"\.partial-(?P<pid>\d{1,7})-[0-9a-f]{6}-(?P<name>.+)", re.DOTALL)
@@ -26,7 +26,7 @@ def atomic_file(
 ) -> Iterator[Path]:
     """Yield a temporary path with the same suffix, which becomes `path` if all goes well."""
     check_file(path, overwrite=overwrite, inputs=inputs)
-    with drafting(path) as draft:
+    with _drafting(path, folder=False) as draft:
         yield draft
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
@@ -35,7 +35,31 @@ def atomic_file(
 
 
 @contextmanager
-def drafting(path: PathLike, *, folder: bool = False) -> Iterator[Path]:
+def atomic_folder(path: PathLike) -> Iterator[Path]:
+    """Yield an empty folder, which replaces whatever is at `path` if all goes well."""
+    target = local_path(path).resolve()
+    old = set_aside(target)
+
+    def settle() -> None:
+        """Put back what was set aside or, if something has taken its place, remove it."""
+        if old.exists() and any(target.glob("*")):
+            _discard(old, path)
+        elif old.exists():
+            old.rename(target)
+
+    settle()
+    with _drafting(path, folder=True) as draft:
+        yield draft
+        try:
+            if target.exists():
+                target.rename(old)
+            draft.rename(target)
+        finally:
+            settle()
+
+
+@contextmanager
+def _drafting(path: PathLike, folder: bool) -> Iterator[Path]:
     """Yield an empty file or folder beside `path`, which is removed unless it is renamed."""
     target = local_path(path).resolve()
     draft = _new_draft(path)
@@ -56,7 +80,7 @@ def drafting(path: PathLike, *, folder: bool = False) -> Iterator[Path]:
             "Free some space, or choose another path.",
         ) from error
     finally:
-        _remove(draft)
+        _discard(draft, path)
 
 
 def _new_draft(path: PathLike) -> Path:
@@ -73,11 +97,11 @@ def _remove_abandoned_drafts(path: PathLike) -> None:
             with suppress(OSError, psutil.Error):
                 pid, written = int(match["pid"]), draft.lstat().st_mtime
                 if not psutil.pid_exists(pid) or psutil.Process(pid).create_time() > written:
-                    # Renamed first, so that a writer on another host cannot publish what is left.
-                    _remove(draft.rename(_new_draft(path)))
+                    _discard(draft, path)
 
 
-def _remove(path: Path) -> None:
-    shutil.rmtree(path, ignore_errors=True)
+def _discard(unwanted: Path, path: PathLike) -> None:
+    # Renamed first, so that what is half removed is never read, added to or published.
     with suppress(OSError):
-        path.unlink()
+        unwanted = unwanted.rename(_new_draft(path))
+        shutil.rmtree(unwanted) if unwanted.is_dir() else unwanted.unlink()

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -24,6 +25,9 @@ ARRAYS_ATTRIBUTE = "ppca_dask_arrays"
 ROOT_KEY = "zarr.json"
 UNFINISHED_KEY = ".ppca-dask-unfinished"
 """Marks a write in progress on an object store, and lists what belongs to it."""
+SPARE_PREFIX = ".ppca-dask-spare-"
+SPARE_ATTRIBUTE = "ppca_dask_spare"
+"""In the mark, the folder of a whole copy that stands in for a store while it is replaced."""
 
 _OWN_KEY = re.compile(r"([^/]+)/(zarr\.json|c(/\d+)*)")
 _LONGEST_NAME = 230  # a file system allows 255, and the name that is written first is longer
@@ -54,13 +58,13 @@ def check_output(
                     f"{target.name} is the working directory, so it is never replaced. "
                     f"Give the {kind} store a name of its own, such as {kind}.zarr."
                 )
-        if target.fs.isfile(target.path):
+        if is_file(target):
             raise FileExistsError(
                 f"{target.name} is a file, not a {kind} store, so it is never replaced. "
                 "Choose another path."
             )
-        if target.fs.exists(target.path) and target.fs.ls(target.path, detail=False):
-            _check_replaceable(target, kind, overwrite)
+        if (whole := whole_copy(target)) or names_in(target):
+            _check_replaceable(target, whole, kind, overwrite)
     if (suffix := PurePosixPath(target.name).suffix).lower() in _FILE_SUFFIXES:
         raise ValueError(
             f"{target.name} would be a Zarr store, not a {suffix} file. End its name in .zarr."
@@ -87,9 +91,46 @@ def check_file(path: PathLike, *, overwrite: bool = False, inputs: Iterable[Any]
         raise _exists(target)
 
 
+def whole_copy(target: Location) -> Location | None:
+    """Where the store at a place stands, which is elsewhere if its replacement was cut short."""
+    if is_file(target, ROOT_KEY):
+        return target
+    spare = str(_attributes(target, UNFINISHED_KEY).get(SPARE_ATTRIBUTE))
+    if re.fullmatch(rf"{re.escape(SPARE_PREFIX)}\w+", spare):
+        copy = replace(target, path=target / spare)
+    elif target.is_local and not is_file(target) and not names_in(target):
+        copy = replace(target, path=set_aside(Path(target.path)).as_posix())
+    else:
+        return None
+    return copy if is_file(copy, ROOT_KEY) else None
+
+
+def set_aside(folder: Path) -> Path:
+    """Where a local store stands between the two renames that replace it."""
+    return folder.parent / f".{folder.name}.ppca-dask-old"
+
+
+def is_file(place: Location, key: str | None = None) -> bool:
+    """Unlike fsspec's `isfile`, this never takes a failed request for a no."""
+    try:
+        return bool(place.fs.info(place / key if key else place.path)["type"] != "directory")
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
+def names_in(place: Location) -> list[str]:
+    """What a folder holds. An object store may list a marker for the folder itself."""
+    try:
+        paths = place.fs.ls(place.path, detail=False)
+    except FileNotFoundError:
+        return []
+    return sorted({path[len(place.path) :].strip("/") for path in paths} - {""})
+
+
 def keys_below(place: Location) -> list[str]:
-    """Every file below a place, relative to it."""
-    return [file[len(place.path) + 1 :] for file in place.fs.find(place.path)]
+    """Every file below a place, relative to it, less an object store's markers for folders."""
+    keys = (file[len(place.path) + 1 :] for file in place.fs.find(place.path))
+    return [key for key in keys if key and not key.endswith("/")]
 
 
 def _exists(target: Location) -> FileExistsError:
@@ -99,9 +140,11 @@ def _exists(target: Location) -> FileExistsError:
     )
 
 
-def _check_replaceable(target: Location, kind: str, overwrite: bool) -> None:
-    finished = _attributes(target, ROOT_KEY)
-    attributes = finished or _attributes(target, UNFINISHED_KEY)
+def _check_replaceable(
+    target: Location, whole: Location | None, kind: str, overwrite: bool
+) -> None:
+    mark = _attributes(target, UNFINISHED_KEY)
+    attributes = _attributes(whole, ROOT_KEY) if whole else mark
     found = attributes.get(KIND_ATTRIBUTE)
     if found != kind:
         holds = f"a {found} store" if found in KINDS else "something else"
@@ -109,12 +152,13 @@ def _check_replaceable(target: Location, kind: str, overwrite: bool) -> None:
             f"{target.name} already exists and holds {holds}, not a {kind} store, so it is never "
             "overwritten. Choose another path, or remove it yourself."
         )
-    if finished and not overwrite:
+    if whole and not overwrite:
         raise _exists(target)
-    arrays = attributes.get(ARRAYS_ATTRIBUTE, ())
+    arrays = [*attributes.get(ARRAYS_ATTRIBUTE, ()), *mark.get(ARRAYS_ATTRIBUTE, ())]
     for key in keys_below(target):
         match = _OWN_KEY.fullmatch(key)
-        if key not in (ROOT_KEY, UNFINISHED_KEY) and not (match and match[1] in arrays):
+        is_ours = key in (ROOT_KEY, UNFINISHED_KEY) or key.startswith(SPARE_PREFIX)
+        if not is_ours and not (match and match[1] in arrays):
             raise FileExistsError(
                 f"{target.name} holds {key}, which is no part of the {kind} store, so it is not "
                 "overwritten. Move that away, or choose another path."
@@ -123,7 +167,7 @@ def _check_replaceable(target: Location, kind: str, overwrite: bool) -> None:
 
 def _attributes(target: Location, key: str) -> dict[str, Any]:
     """The attributes in a metadata document; none if it is absent or is something else."""
-    if not target.fs.isfile(target / key):
+    if not is_file(target, key):
         return {}
     try:
         return dict(json.loads(target.fs.cat_file(target / key))["attributes"])

@@ -192,7 +192,7 @@ def test_full_disk_leaves_the_old_store(model, monkeypatch, room):
     written, write = [], LocalFileSystem.pipe_file
 
     def filling(self, path, value):
-        if len(written) == room:
+        if len(written) >= room:
             write(self, path, value[: len(value) // 2])
             raise OSError(errno.ENOSPC, "No space left on device")
         written.append(write(self, path, value))
