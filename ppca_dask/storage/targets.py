@@ -16,6 +16,7 @@ from ppca_dask.storage.locations import (
     is_url,
     local_path,
     locate,
+    matching_files,
 )
 from ppca_dask.storage.redaction import redact
 
@@ -213,10 +214,8 @@ def _refuse_inputs(path: PathLike, inputs: Iterable[Any]) -> None:
 
 def _places(source: PathLike) -> list[PurePosixPath | Path]:
     """Where a source lies: for a pattern, each of its matches too."""
-    if is_url(source) or local_path(source).exists():
-        return [_identity(source)]
-    matches = locate(source).fs.glob(local_path(source).as_posix())
-    return [_identity(match) for match in (source, *matches)]
+    matches = None if is_url(source) else matching_files(locate(source))
+    return [_identity(source), *(_identity(match.path) for match in matches or ())]
 
 
 def _identity(path: PathLike) -> PurePosixPath | Path:

@@ -167,7 +167,7 @@ def test_inputs_are_never_touched(model, tmp_path):
         (model / "inner.zarr", model),
         (tmp_path / "link", model),
         (model, tmp_path / "link"),
-        (model, tmp_path / "mod*.zarr"),
+        (model, tmp_path / "mod*.zarr/*.json"),
         (model / "x/..", [model]),
     ]:
         with pytest.raises(ValueError, match="the input"):

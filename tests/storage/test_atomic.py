@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from ppca_dask.storage.atomic import atomic_file
 
 STALLING_WRITER = """
@@ -41,3 +43,10 @@ def test_a_file_reaches_the_disk_before_it_replaces_the_old_one(tmp_path, monkey
     write(path, "new")
     assert synced == [(b"new", "old")]
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_pattern_below_a_name_with_brackets_protects_its_matches(tmp_path):
+    write(tmp_path / "run[1]/a.nc", "data")
+    inputs = [tmp_path / "run[1]/*.nc"]
+    with pytest.raises(ValueError, match="is the input"):
+        atomic_file(tmp_path / "run[1]/a.nc", overwrite=True, inputs=inputs).__enter__()
