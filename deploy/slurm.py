@@ -45,15 +45,15 @@ def parse(argv):
 
 
 def lifetime(walltime):
-    """A worker's flags to retire shortly before its job ends, and hand over what it holds.
+    """A worker's flags to retire before its job ends, and hand over what it holds.
 
     Slurm writes a time as M, M:S, H:M:S, D-H, D-H:M or D-H:M:S. Anything else has no limit.
     """
     parts = [int(part) for part in re.findall(r"\d+", walltime)]
     units = (86400, 3600, 60, 1) if "-" in walltime else (3600, 60, 1)[len(parts) < 3 :]
     seconds = sum(part * unit for part, unit in zip(parts, units, strict=False))
-    # Staggered, so that jobs which began together do not all leave together.
-    flags = ["--lifetime", f"{0.9 * seconds:.1f}s", "--lifetime-stagger", f"{0.05 * seconds:.1f}s"]
+    # Widely staggered: if the jobs all left together, a pass would have to start again.
+    flags = ["--lifetime", f"{0.7 * seconds:.1f}s", "--lifetime-stagger", f"{0.25 * seconds:.1f}s"]
     return flags if seconds else []
 
 

@@ -54,7 +54,7 @@ def test_cluster_wants_a_key_and_removes_it(tmp_path, monkeypatch):
 def test_workers_retire_before_their_wall_time(walltime, seconds):
     flags = runpy.run_path(str(SCRIPT))["lifetime"](walltime)
     life, stagger = (dask.utils.parse_timedelta(value) for value in flags[1::2])
-    assert 0.8 * seconds < life - stagger < life + stagger < seconds
+    assert (life - stagger, life + stagger) == pytest.approx((0.45 * seconds, 0.95 * seconds))
 
 
 @pytest.mark.parametrize("walltime", ["0", "UNLIMITED"])
