@@ -6,7 +6,8 @@ import xarray as xr
 from eofs.standard import Eof
 from numpy.testing import assert_allclose
 
-from ppca_dask import PPCA
+from ppca_dask import PPCA, load
+from ppca_dask.cli import main
 
 LAT, LON = np.arange(-85.0, 90, 10), np.arange(0.0, 360, 15)
 GAUSSIAN = np.rad2deg(np.arcsin(np.polynomial.legendre.leggauss(32)[0]))
@@ -148,7 +149,10 @@ def test_the_areas_that_cell_measures_names(tmp_path):
     data = displaced_pole().assign_attrs(cell_measures="volume: v area: size")
     size = xr.DataArray(np.cos(np.deg2rad(LAT))[:, None] + 0 * LON, dims=("y", "x"))
     data[:, :3, :4] = size[:3, :4] = np.nan
-    path = tmp_path / "tos.nc"
+    path, saved = tmp_path / "tos.nc", tmp_path / "model.zarr"
     xr.Dataset({"sst": data, "size": 1e9 * size, "v": size**2}).to_netcdf(path)
     with xr.open_dataset(path, decode_coords="all") as opened:
-        assert_weighted_by(PPCA(3, weights="coslat").fit(opened["sst"]), data, root_of(size, data))
+        models = [PPCA(3, weights="coslat").fit(opened["sst"])]
+    assert main(["fit", str(path), "-k", "3", "--weights", "coslat", "-o", str(saved)]) == 0
+    for model in (*models, load(saved)):
+        assert_weighted_by(model, data, root_of(size, data))
