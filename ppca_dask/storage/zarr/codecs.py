@@ -11,6 +11,7 @@ import numpy as np
 import zarr
 from numcodecs.abc import Codec
 from numcodecs.compat import ensure_contiguous_ndarray
+from zarr.abc.codec import BytesBytesCodec
 from zarr.buffer import cpu
 from zarr.codecs import ShardingCodec
 from zarr.storage import MemoryStore, StorePath
@@ -127,7 +128,8 @@ def _chunk_format(
 ) -> ChunkFormat | None:
     axes = tuple(range(len(shape)))
     codecs: list[Codec] = []
-    for spec in (codec.to_dict() for codec in stored):
+    for codec in stored:
+        spec = codec.to_dict()
         name, settings = spec["name"], spec.get("configuration", {})
         if name == "transpose":
             axes = tuple(axes[axis] for axis in settings["order"])
@@ -135,6 +137,8 @@ def _chunk_format(
             dtype = dtype.newbyteorder(">" if settings.get("endian") == "big" else "<")
         elif name in _BYTE_CODECS or name == "vlen-utf8":
             codecs.insert(0, numcodecs.get_codec({"id": name}))
+        elif name.startswith("numcodecs.") and isinstance(codec, BytesBytesCodec):
+            codecs.insert(0, numcodecs.get_codec({"id": name.partition(".")[2], **settings}))
         else:
             return None
     return ChunkFormat(shape, dtype, axes, tuple(codecs))

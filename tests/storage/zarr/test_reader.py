@@ -24,9 +24,12 @@ from ppca_dask.storage.chunk_grid import whole
 from ppca_dask.storage.limits import check_geometry
 from ppca_dask.storage.zarr.reader import ZarrReader
 
+pytestmark = pytest.mark.filterwarnings("ignore:Numcodecs codecs are not in")
+
 VALUES = np.random.default_rng(0).normal(size=(23, 10, 6)).astype("f4")
 EVERYTHING = whole(VALUES.shape)
 INNER = ShardingCodec(chunk_shape=(2, 5, 3))
+HDF5 = ("shuffle", "zlib", "fletcher32")
 FORMATS = {
     "zstd": {},
     "raw": {"compressors": None},
@@ -37,6 +40,8 @@ FORMATS = {
     "sharded": {"shards": (8, 10, 6)},
     "index first": {"shards": {"shape": (8, 10, 6), "index_location": "start"}},
     "left to zarr": {"serializer": INNER, "shards": (8, 10, 6), "compressors": None},
+    "as in HDF5": {"compressors": [{"name": f"numcodecs.{n}", "configuration": {}} for n in HDF5]},
+    "filtered": {"filters": [{"name": "numcodecs.bitround", "configuration": {"keepbits": 23}}]},
     "2 blosc": {"zarr_format": 2, "compressors": numcodecs.Blosc()},
     "2 raw": {"zarr_format": 2, "compressors": None},
     "2 lz4": {"zarr_format": 2, "compressors": numcodecs.LZ4()},
@@ -175,7 +180,7 @@ def test_truncated_chunk_names_the_store_and_chunk(tmp_path, form, keep):
         reader.read(EVERYTHING)
 
 
-@pytest.mark.parametrize("form", [form for form in FORMATS if form != "left to zarr"])
+@pytest.mark.parametrize("form", FORMATS)
 def test_empty_file_is_not_an_absent_chunk(tmp_path, form):
     reader = ZarrReader(stored(tmp_path, form))
     first_chunk(tmp_path).write_bytes(b"")
