@@ -78,6 +78,12 @@ FILE_FORMATS = (
         advice="Read it with pandas.read_csv and pass the table.",
     ),
     FileFormat("a NumPy file", rb"\x93NUMPY", advice="Pass numpy.load(path, mmap_mode='r')."),
+    FileFormat(
+        "a pickle",
+        rb"\x80[\x02-\x05]",
+        "pkl|pickle|joblib",
+        advice="Pickles are never run. Load it yourself and pass the array.",
+    ),
     FileFormat("empty", rb"\Z", advice="Copy or download it again."),
     FileFormat(
         "a web page or a server's error message, not data",

@@ -114,7 +114,7 @@ def _files(path: Source, storage_options: StorageOptions) -> list[Location]:
     if isinstance(path, list | tuple):
         return [file for entry in path for file in _listed(locate(entry, storage_options))]
     # References take long to load, and are always Zarr.
-    if not isinstance(path, str | os.PathLike) or os.fspath(path).startswith("reference://"):
+    if not isinstance(path, str | os.PathLike) or os.fspath(path).startswith("reference:"):
         return []
     place = locate(path, storage_options)
     # A web server may answer for a folder as it does for a file.

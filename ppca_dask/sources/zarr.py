@@ -112,7 +112,8 @@ def _open_group(group: zarr.Group, wanted: Wanted, name: str, given: Children) -
 
 def _children(group: zarr.Group, wanted: Wanted) -> Children:
     """What the store lists, and what is asked for or referred to, which a server may not list."""
-    children = members(group)
+    # An interrupted write may leave hidden groups.
+    children = {key: node for key, node in members(group).items() if not key.startswith(".")}
     children |= named_members(group, set(wanted or ()) - set(children))
     needed = set(wanted or children)
     for node in [group, *(children.get(key) for key in needed)]:

@@ -69,10 +69,15 @@ def locate(path: PathLike, storage_options: StorageOptions = None) -> Location:
         return Location(LocalFileSystem(), local_path(path).resolve().as_posix(), os.fspath(path))
     name = redact(path)
     with hiding_credentials(name, storage_options):
-        # Cached listings would hide what other processes have written since.
-        options = {"use_listings_cache": False, **(storage_options or {})}
-        fs, inner = fsspec.url_to_fs(os.fspath(path), **options)
+        fs, inner = fsspec.url_to_fs(os.fspath(path), **fsspec_options(storage_options))
     return Location(fs, inner.rstrip("/"), name)
+
+
+def fsspec_options(storage_options: StorageOptions) -> dict[str, Any]:
+    # Cached listings would hide what other processes have written since.
+    options = {"use_listings_cache": False, **(storage_options or {})}
+    options.pop("forbidden_is_absent", None)  # Ours, for reading Zarr.
+    return options
 
 
 def matching_files(place: Location) -> list[Location] | None:

@@ -50,6 +50,7 @@ def zipped():
         ("a.nc.gz", gzip.compress(b"CDF\1", mtime=0), "compressed. Unpack"),
         ("a.nc", b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         ("zarr.json", b'{"zarr_format": 3}', "JSON.*store's folder"),
+        ("a.bin", b"\x80\x04N.", "a pickle"),
         ("a.dat", bytes(range(50)), "in no known format"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -79,7 +79,8 @@ def test_store_objects_are_read_through_and_no_data_is_read_on_opening(tmp_path)
 def test_zip_and_nested_groups(tmp_path):
     climate().to_zarr(tmp_path / "a", group="ocean/daily")
     archive = shutil.make_archive(tmp_path / "daily", "zip", tmp_path / "a/ocean/daily")
-    xr.testing.assert_identical(open_data(archive), climate().sst)
+    for path in archive, f"zip://sst::{archive}":
+        xr.testing.assert_identical(open_data(path), climate().sst)
     xr.testing.assert_identical(open_data(tmp_path / "a", "ocean/daily/sst"), climate().sst)
     with pytest.raises(ValueError, match=r"only the groups \['ocean'\]"):
         open_data(tmp_path / "a")

@@ -113,6 +113,8 @@ def test_a_bucket_that_may_be_read_but_not_listed(site, monkeypatch):
     (site.folder / "bucket/a/sst/0.0.0").unlink()
     with pytest.raises(OSError, match="forbidden_is_absent"):
         sst.compute()
+    options = {"anon": True, "endpoint_url": site.url, "forbidden_is_absent": True}
+    assert open_data("s3://bucket/a", storage_options=options).isnull().all()
 
 
 def test_a_wrong_token_is_a_refusal_and_is_not_shown(site):

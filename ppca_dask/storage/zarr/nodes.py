@@ -23,6 +23,8 @@ Node = zarr.Array | zarr.Group
 Children = dict[str, Node | ValueError]
 """Nodes by name. One with unreadable metadata is given as its error."""
 
+_ARCHIVES = ("reference", "zip", "tar")  # Their root may be a group, unlike what holds buckets.
+
 
 def store_at(path: PathLike | Store, storage_options: StorageOptions = None) -> StorePath:
     """The root of the store at a path or URL."""
@@ -90,7 +92,7 @@ def parent_of(node: Node) -> tuple[zarr.Group, str] | None:
     elif not name and type(store) in (RemoteStore, FsspecStore):
         store = copy.copy(store)
         store.path, _, name = store.path.rpartition("/")
-        if store.path.endswith(":/") or not (store.path or store.fs.protocol == "reference"):
+        if store.path.endswith(":/") or not (store.path or store.fs.protocol in _ARCHIVES):
             return None
         name = unquote(name) if is_web(store.path) else name
     try:

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from zarr.abc.buffer import Buffer
 from zarr.storage import FsspecStore, StorePath
 
-from ppca_dask.storage.locations import StorageOptions, is_url, is_web, local_path
+from ppca_dask.storage.locations import StorageOptions, fsspec_options, is_url, is_web, local_path
 
 METADATA_KEYS = {"zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"}
 
@@ -25,11 +25,13 @@ class RemoteStore(FsspecStore):
 
     @classmethod
     def at(cls, url: str, storage_options: StorageOptions) -> "RemoteStore":
-        options = {"use_listings_cache": False, **(storage_options or {})}
-        forbidden_is_absent = options.pop("forbidden_is_absent", False)
+        options = fsspec_options(storage_options)
         if url.startswith("reference:"):
             # fsspec wants the referenced files to be reached as the references are.
-            options["remote_options"] = {**options.get("remote_options", {}), "asynchronous": True}
+            options["remote_options"] = {
+                **(options.get("remote_options") or {}),
+                "asynchronous": True,
+            }
             if isinstance(file := options.get("fo"), str) and not is_url(file):
                 options["fo"] = file if "target_protocol" in options else str(local_path(file))
         store: Any = cls.from_url(url, options, read_only=True)
@@ -37,8 +39,8 @@ class RemoteStore(FsspecStore):
             store.path, mark, query = store.path.partition("?")
             # zarr strips a slash from the end of whatever it asks for.
             store.query = mark + query.replace("/", "%2F")
-        store.path, store.forbidden_is_absent = store.path.rstrip("/"), forbidden_is_absent
-        store.refusals = {}
+        store.path, store.refusals = store.path.rstrip("/"), {}
+        store.forbidden_is_absent = (storage_options or {}).get("forbidden_is_absent", False)
         return store
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Buffer | None:

@@ -14,6 +14,8 @@ from ppca_dask.storage.limits import check_geometry
 from ppca_dask.storage.zarr.reader import ZarrReader
 from tests.storage.zarr.test_reader import EVERYTHING, VALUES, every_format, first_chunk, stored
 
+pytestmark = pytest.mark.filterwarnings("ignore:Numcodecs codecs are not in")
+
 NOT_FOUND = getattr(zarr.errors, "ChunkNotFoundError", FileNotFoundError)
 STRICT = {"array.read_missing_chunks": False}
 
