@@ -171,3 +171,22 @@ def test_kerchunk_references(site, monkeypatch, group, remote):
     file.unlink()
     with pytest.raises(OSError, match=r"Cannot read chunk .* of reference://.*a\.nc"):
         opened[0].compute()
+
+
+@pytest.mark.filterwarnings("ignore:Numcodecs codecs are not in")
+def test_a_virtualizarr_store(tmp_path):
+    parsers = pytest.importorskip("virtualizarr.parsers")
+    from obspec_utils.registry import ObjectStoreRegistry
+    from obstore.store import LocalStore
+
+    expected = packed(tmp_path / "a.nc")
+    registry = ObjectStoreRegistry({"file://": LocalStore()})
+    store = parsers.HDFParser()(f"file://{tmp_path}/a.nc", registry)
+    sst = open_data(store)
+    xr.testing.assert_allclose(sst.compute(), expected)
+    assert sst.encoding["source"] == "ManifestStore"
+    lazy = xr.open_zarr(store, consolidated=False, zarr_format=3).sst
+    right = PPCA(2).fit(expected).explained_variance_
+    assert_allclose(PPCA(2).fit(lazy).explained_variance_, right, rtol=1e-6)
+    with pytest.raises(ValueError, match="no variable 'typo/sst'"):
+        open_data(store, "typo/sst")

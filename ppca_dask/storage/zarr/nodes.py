@@ -119,6 +119,11 @@ def dimension_names(array: zarr.Array) -> tuple[str, ...] | None:
 
 
 async def _find_node(location: StorePath, zarr_format: Any) -> Node | None:
+    # VirtualiZarr's store answers for a path that it lacks with the node above it.
+    if location.path and type(innermost(location.store)).__name__ == "ManifestStore":
+        folder, _, name = location.path.rpartition("/")
+        if name not in [child async for child in location.store.list_dir(folder)]:
+            return None
     try:
         try:
             return zarr.Array(await zarr.AsyncArray.open(location, zarr_format=zarr_format))
