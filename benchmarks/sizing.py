@@ -58,7 +58,7 @@ def one_pass(path, solver):
     Stream.reduce, before = timed, harness.peak_megabytes()
     with clock() as result:
         model.fit(x)
-    iterative = gappy or plan.cost.block
+    iterative = gappy or plan.cost.iterative
     return {
         "Solver": "em, with gaps" if gappy else solver,
         "Timed": "a later pass" if iterative else "the fit",

@@ -64,7 +64,7 @@ class Block(ABC):
 
     def __sizeof__(self) -> int:
         numbers = COLUMN_BYTES * len(self.columns) + ROW_BYTES * len(self.rows)
-        return self._value_bytes() + self.mask.nbytes + numbers
+        return object.__sizeof__(self) + self._value_bytes() + self.mask.nbytes + numbers
 
     @property
     def live(self) -> np.ndarray:

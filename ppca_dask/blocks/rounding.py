@@ -25,6 +25,11 @@ def holds_values(sizes: np.ndarray, usual: float, total: float) -> bool:
     return in_range and bool(_error(usual or total, total) <= 1e-6)
 
 
+def resolves_variance(variance: float, beside: float) -> bool:
+    """For one that is found as a difference, or by a direct solver."""
+    return bool(_error(variance, beside) <= 1e-5)
+
+
 def resolves_noise(noise: np.ndarray | float, variance: np.ndarray | float) -> bool:
     """For a posterior, in which rounding that outweighs a feature's noise passes for signal."""
     return bool(np.all(_error(noise, variance) <= 1e-3))
@@ -41,7 +46,7 @@ def resolves_spectrum(values: np.ndarray, noise: float, variance: float, entrywi
     A covariance that is formed `entrywise` spreads its rounding; a product's follows λ₁.
     """
     if entrywise:
-        return bool(_error(values[-1], variance) <= 1e-5) and resolves_noise(noise, variance)
+        return resolves_variance(values[-1], variance) and resolves_noise(noise, variance)
     return bool(_error(values[-1], values[0]) <= 5e-4 and _error(noise, variance) <= 1e-4)
 
 

@@ -4,11 +4,12 @@ from collections.abc import Hashable
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 
 from ppca_dask.estimators.summary import Summary
 from ppca_dask.labels.layout import Layout
-from ppca_dask.maths.model import LatentModel, reciprocal
+from ppca_dask.maths.model import LatentModel
 from ppca_dask.solvers.fit import Fit
 from ppca_dask.solvers.request import Report
 from ppca_dask.text import with_prefix
@@ -131,18 +132,26 @@ class FittedAttributes:
         self._require_fit()
         return tuple(g.name for g in self._layout.grids if g.name is not None)
 
-    def eigenvalue_errors(self, n_effective: float | None = None) -> np.ndarray:
+    def eigenvalue_errors(self, n_effective: ArrayLike | None = None) -> np.ndarray:
         """The sampling error of each eigenvalue by North's rule, `λ √(2 / n)`.
 
         Parameters
         ----------
-        n_effective : float, optional
-            The number of independent samples, where that is less than `n_samples_`.
+        n_effective : float or array, optional
+            The number of independent samples, where that is less than the number fitted: one
+            for all the components, or one for each.
         """
-        self._require_fit()
-        if n_effective is not None and not n_effective > 0:
-            raise ValueError(f"n_effective={n_effective!r} must be positive.")
-        return self._model.eigenvalue_errors(n_effective or self.n_samples_)
+        model = self._model
+        if n_effective is None:
+            return model.eigenvalue_errors()
+        sizes = np.asarray(n_effective)
+        numbers = sizes.dtype.kind in "iuf" and sizes.shape in ((), (1,), (model.q,))
+        if not (numbers and np.all(sizes > 0)):
+            raise ValueError(
+                f"n_effective={n_effective!r} must be positive: one number, or one for each of "
+                f"the {model.q} components."
+            )
+        return model.eigenvalue_errors(sizes)
 
     def _regressions(self) -> np.ndarray:
         raise NotImplementedError
@@ -152,8 +161,9 @@ class FittedAttributes:
         return self._latent(self._per_feature(self._regressions(), "regression", in_units=True))
 
     def correlation_maps(self) -> Any:
-        """Each feature's correlation with each component."""
-        correlations = self._regressions() * reciprocal(self._model.deviation)
+        """Each feature's correlation with each component; NaN for one that is constant."""
+        deviation = self._model.deviation
+        correlations = self._regressions() / np.where(deviation > 0, deviation, np.nan)
         return self._latent(self._per_feature(correlations.clip(-1, 1), "correlation"))
 
     def summary(self) -> str:

@@ -10,7 +10,8 @@ from ppca_dask.inputs.samples import Samples
 from ppca_dask.maths.noise import Noise
 from ppca_dask.maths.rank import Rank
 from ppca_dask.maths.scaling import Scaling
-from ppca_dask.solvers.request import SOLVERS, Request
+from ppca_dask.solvers.request import Request
+from ppca_dask.solvers.spectral.registry import SOLVERS
 
 DEFAULT_MAX_ITER = 1000
 
@@ -31,8 +32,8 @@ def make_request(
     if np.isnan(weights.sum()):
         weights = np.nan_to_num(weights)
     return Request(
-        rank=_rank(parameters["n_components"], noise.closed_form),
-        solver=choice("solver", SOLVERS if noise.closed_form else ("auto", "covariance", "em")),
+        rank=_rank(parameters["n_components"], noise.isotropic),
+        solver=choice("solver", ["auto", *(SOLVERS if noise.isotropic else ("covariance", "em"))]),
         noise=noise,
         scaling=Scaling(weights, scale, ploidy),
         prior=choice("prior", ("auto", None)) is not None,
@@ -60,7 +61,7 @@ def seed_of(random_state: Any) -> int:
     return int(random_state)
 
 
-def _rank(value: Any, closed_form: bool) -> Rank:
+def _rank(value: Any, isotropic: bool) -> Rank:
     if value is None:
         return None
     if is_count(value):
@@ -71,7 +72,7 @@ def _rank(value: Any, closed_form: bool) -> Rank:
             f"n_components={value!r} must be a whole number from 1, a fraction of the variance "
             'between 0 and 1, "mle" or None.'
         )
-    if not closed_form:
+    if not isotropic:
         raise ValueError(
             f"n_components={value!r} is defined only for PPCA. For factor analysis give a count, "
             "and choose it by `score` on held-out samples."

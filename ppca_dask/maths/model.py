@@ -6,8 +6,8 @@ import numpy as np
 
 from ppca_dask.maths import packed
 from ppca_dask.maths.rotation import varimax
-from ppca_dask.maths.scaling import Census
-from ppca_dask.maths.subspace import narrow, singular_pairs, widen
+from ppca_dask.maths.scaling import Census, seen_once
+from ppca_dask.maths.subspace import narrow, reciprocal, singular_pairs, widen
 
 NOISE_FLOOR = 1e-13
 """The least noise variance, as a fraction of the mean variance: about rounding level."""
@@ -60,13 +60,13 @@ class LatentModel:
     mean: np.ndarray
     """(d,), in the input's units; NaN marks a masked feature."""
     loadings: np.ndarray
-    """(q, d), in the input's units."""
+    """(q, d), in the input's units. A feature of zero weight has the limit of a small weight's."""
     noise: np.ndarray
-    """(d,), in the input's units. A feature that is left out is all noise."""
+    """(d,), in the input's units. What the loadings leave of a feature's variance."""
     factor: np.ndarray
     """(d,): weights and scale together; zero for a feature that is left out."""
     deviation: np.ndarray
-    """(d,): each feature's standard deviation, in the input's units."""
+    """(d,): each feature's standard deviation, in the input's units; zero if it is constant."""
     components: np.ndarray
     """(q, d), orthonormal, of the analysed data."""
     eigenvalues: np.ndarray
@@ -76,6 +76,8 @@ class LatentModel:
     n_samples: int
     log_likelihood: float
     uncertainty: Uncertainty | None = None
+    sample_size: float | None = None
+    """How many samples the weighted ones count as, where that is not `n_samples`."""
 
     @property
     def q(self) -> int:
@@ -89,8 +91,9 @@ class LatentModel:
     def analysed_noise(self) -> np.ndarray:
         return self.noise * self.factor**2
 
-    def eigenvalue_errors(self, n: float) -> np.ndarray:
+    def eigenvalue_errors(self, n: np.ndarray | float | None = None) -> np.ndarray:
         """North et al. (1982): `λ √(2 / n)`."""
+        n = (self.sample_size or self.n_samples) if n is None else n
         return self.eigenvalues * np.sqrt(2 / n)
 
     @property
@@ -99,10 +102,19 @@ class LatentModel:
         return self.rotation**2 @ self.eigenvalues
 
     @property
+    def patterns(self) -> np.ndarray:
+        """Each feature's change, in its own units, per unit of each classical score."""
+        patterns = self.components * reciprocal(self.factor)
+        if (passive := ~self.fitted & (self.deviation > 0)).any():
+            # The components are a mix of the loadings, and so the same mix at these features.
+            mix = np.linalg.pinv((self.loadings * self.factor) @ self.components.T)
+            patterns[:, passive] = mix @ self.loadings[:, passive]
+        return patterns
+
+    @property
     def component_regressions(self) -> np.ndarray:
         """The covariance of each feature with each standardised, rotated PC score."""
-        scaled = self.components * np.sqrt(self.eigenvalues)[:, None]
-        return self.rotation @ scaled * reciprocal(self.factor)
+        return (self.rotation * np.sqrt(self.eigenvalues)) @ self.patterns
 
     def rotated(self) -> "LatentModel":
         """After varimax, in order of variance. The likelihood does not change."""
@@ -113,11 +125,6 @@ class LatentModel:
         return replace(self, loadings=turn @ self.loadings, rotation=turn, uncertainty=uncertainty)
 
 
-def reciprocal(values: np.ndarray) -> np.ndarray:
-    """1 / x, with 0 for 0."""
-    return np.divide(1, values, out=np.zeros(values.shape), where=values > 0)
-
-
 def isotropic_fit(eigenvalues: np.ndarray, census: Census) -> tuple[float, float]:
     """The maximum-likelihood σ² for these leading eigenvalues, and the log-likelihood."""
     q, d, total = len(eigenvalues), census.n_features, census.total_variance
@@ -126,29 +133,42 @@ def isotropic_fit(eigenvalues: np.ndarray, census: Census) -> tuple[float, float
     kept = np.maximum(eigenvalues, noise)
     log_det = np.log(kept).sum() + (d - q) * np.log(noise)
     trace = (eigenvalues / kept).sum() + rest / noise
-    log_likelihood = -census.n_samples / 2 * (d * np.log(2 * np.pi) + log_det + trace)
+    log_likelihood = -census.weight / 2 * (d * np.log(2 * np.pi) + log_det + trace)
     return noise, float(log_likelihood + census.log_jacobian)
 
 
-def from_spectrum(eigenvalues: np.ndarray, components: np.ndarray, census: Census) -> LatentModel:
-    """The closed form of Tipping and Bishop (1999): `W = U (Λ − σ² I)^½`."""
+def from_spectrum(
+    eigenvalues: np.ndarray, components: np.ndarray, correlations: np.ndarray, census: Census
+) -> LatentModel:
+    """The closed form of Tipping and Bishop (1999): `W = U (Λ − σ² I)^½`.
+
+    `correlations` are those of the passive features with each component.
+    """
     noise, log_likelihood = isotropic_fit(eigenvalues, census)
-    components *= _signs(components)
-    inverse = reciprocal(census.factor)
-    loadings = components * np.sqrt(np.maximum(eigenvalues - noise, 0))[:, None]
+    signs, passive, inverse = _signs(components), census.passive, reciprocal(census.factor)
+    components *= signs
+    # A component that ties with the noise keeps a trace of its loadings, for `patterns`.
+    signal = np.maximum(eigenvalues - noise, 1e-16 * eigenvalues * (eigenvalues > noise / 2))
+    loadings = components * np.sqrt(signal)[:, None]
     loadings *= inverse
+    deviation = np.sqrt(census.stats.variance) * census.stats.varies
+    shares = correlations * signs * np.sqrt(signal * reciprocal(eigenvalues))[:, None]
+    loadings[:, passive] = shares * deviation[passive]
+    noises = np.where(census.fitted, noise * inverse**2, census.stats.variance)
+    noises[passive] *= np.maximum(1 - np.einsum("qp,qp->p", shares, shares), NOISE_FLOOR)
     return LatentModel(
         mean=np.where(census.stats.count > 0, census.stats.mean, np.nan),
         loadings=loadings,
-        noise=np.where(census.fitted, noise * inverse**2, census.stats.variance),
+        noise=noises,
         factor=census.factor,
-        deviation=np.sqrt(census.stats.variance),
+        deviation=deviation,
         components=components,
         eigenvalues=eigenvalues,
         rotation=np.eye(len(eigenvalues)),
         total_variance=census.total_variance,
         n_samples=census.n_samples,
         log_likelihood=log_likelihood,
+        sample_size=None if census.rows.size == census.n_samples else census.rows.size,
     )
 
 
@@ -166,8 +186,7 @@ def from_parameters(
     `loadings` is turned in place.
     """
     fitted, factor = census.fitted, census.factor
-    noise = np.where(fitted, noise, census.stats.variance)
-    turn = np.linalg.eigh((loadings * reciprocal(noise)) @ loadings.T)[1].T[::-1]
+    turn = np.linalg.eigh((loadings * (reciprocal(noise) * fitted)) @ loadings.T)[1].T[::-1]
     turn = turn * _signs((turn @ loadings) * factor)
     loadings[:] = turn @ loadings
 
@@ -176,18 +195,20 @@ def from_parameters(
     axes = mix.T[::-1] @ axes
     axes *= _signs(axes)
     variance = np.einsum("qd,qd->d", loadings, loadings) + noise
+    may_vary = census.stats.varies | seen_once(census.stats, census.rows.unit)
     return LatentModel(
         mean=np.where(census.stats.count > 0, mean, np.nan),
         loadings=loadings,
         noise=noise,
         factor=factor,
-        deviation=np.sqrt(variance),
+        deviation=np.sqrt(variance) * may_vary,
         components=widen(axes, fitted),
         eigenvalues=values[::-1].copy(),
         rotation=np.eye(len(turn)),
         total_variance=float((variance if census.n_gaps else census.stats.variance) @ factor**2),
         n_samples=census.n_samples,
         log_likelihood=log_likelihood,
+        sample_size=None if census.rows.size == census.n_samples else census.rows.size,
         uncertainty=uncertainty and uncertainty.turned(turn),
     )
 

@@ -21,7 +21,7 @@ class Isotropic:
     """`Ψ = σ² I`: PPCA, which has a closed form on complete data."""
 
     common_floor: float = NOISE_FLOOR
-    closed_form = True
+    isotropic = True
     own_floor = 1.0
 
     def scaling(self, asked: Scaling) -> Scaling:
@@ -47,7 +47,7 @@ class Isotropic:
 class Diagonal:
     """One variance per feature: factor analysis, which does not depend on the units."""
 
-    closed_form = False
+    isotropic = False
     own_floor = UNIQUENESS_FLOOR
     common_floor = 1.0
 

@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+WORK_BYTES = 2**24
+"""What the temporaries of one of the `batches` come to."""
+
 
 def size(q: int) -> int:
     return q * (q + 1) // 2
@@ -62,7 +65,7 @@ def times(packed: np.ndarray, vectors: np.ndarray) -> np.ndarray:
 
 def batches(length: int, q: int) -> Iterator[slice]:
     """Runs of a batch that stay in cache while they are factorised."""
-    step = max(128, 2**18 // (q * q))
+    step = max(128, WORK_BYTES // (64 * q * q))
     return (slice(start, start + step) for start in range(0, length, step))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ppca_dask.blocks.block import Block
 from ppca_dask.maths import packed
+from ppca_dask.maths.moments import Summed
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class RowSums:
         precision, constant = block.mask.times(
             terms.quadratic, intercept.astype(terms.quadratic.dtype)
         )
-        linear = block.times(terms.slope).astype(np.float64, copy=False)
+        linear = block.unweighted(block.times(terms.slope)).astype(np.float64, copy=False)
         linear -= constant
         return cls(precision, linear)
 
@@ -94,7 +95,7 @@ class RowSums:
 
 
 @dataclass(frozen=True)
-class LatentTotals:
+class LatentTotals(Summed):
     """Sums over samples: their number, `E[z]`, `E[z zᵀ]`, and z's part of the log-evidence."""
 
     count: float
@@ -102,15 +103,11 @@ class LatentTotals:
     second: np.ndarray
     evidence: float
 
-    def __add__(self, other: "LatentTotals") -> "LatentTotals":
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return LatentTotals(*(mine + theirs for mine, theirs in pairs))
-
 
 def expect(
-    sums: RowSums, live: np.ndarray, prior: Gaussian, divisor: float, dtype: np.dtype
+    sums: RowSums, weights: np.ndarray, prior: Gaussian, divisor: float, dtype: np.dtype
 ) -> tuple[np.ndarray, LatentTotals]:
-    """Each sample's packed `E[z zᵀ]` stacked on its `E[z]`, and their totals."""
+    """Each sample's packed `E[z zᵀ]` stacked on its `E[z]`, times its weight, and their totals."""
     q, n = sums.linear.shape
     moments = np.empty((packed.size(q) + q, n), dtype)
     total, evidence = np.zeros(len(moments)), 0.0
@@ -120,16 +117,17 @@ def expect(
         natural = RowSums(precision, sums.linear[:, batch]).with_prior(prior, divisor)
         mean, covariance, log_det = packed.solve(natural.precision, natural.linear, invert=True)
         both = np.concatenate([packed.outer(mean) + covariance, mean])
-        moments[:, batch] = both
-        total += both @ live[batch]
+        np.multiply(both, weights[batch], out=moments[:, batch], casting="same_kind")
+        total += both @ weights[batch]
         fit = np.einsum("qb,qb->b", mean, natural.linear)
-        evidence += (fit - log_det - empty) @ live[batch] / 2
-    return moments, LatentTotals(live.sum(), total[-q:], packed.unpack(total[:-q]), evidence)
+        evidence += (fit - log_det - empty) @ weights[batch] / 2
+    return moments, LatentTotals(weights.sum(), total[-q:], packed.unpack(total[:-q]), evidence)
 
 
 def column_sums(block: Block, moments: np.ndarray, q: int, centre: np.ndarray) -> np.ndarray:
     """Over each column's observed entries: `Σ E[z zᵀ]`, `Σ E[z]` and `Σ (x − centre) E[z]`."""
     sums = np.empty((len(moments) + q, len(block.columns)), moments.dtype)
     sums[:-q] = block.mask.t_times(moments)
-    sums[-q:] = block.t_times(moments[-q:]) + sums[-2 * q : -q] * (block.origin - centre)
+    cross = block.t_times(block.unweighted(moments[-q:]))
+    sums[-q:] = cross + sums[-2 * q : -q] * (block.origin - centre)
     return sums

@@ -5,6 +5,8 @@ from numbers import Integral
 import numpy as np
 from scipy.special import gammaln
 
+from ppca_dask.maths.scaling import Census
+
 Rank = int | float | str | None
 DEFAULT = 10
 
@@ -16,10 +18,14 @@ def needs_spectrum(rank: Rank) -> bool:
     return not (rank is None or isinstance(rank, Integral))
 
 
-def count(rank: Rank, n: int, d: int) -> int:
-    """The number of components, where the shape settles it, and else the default."""
+def default(n: float, d: int) -> int:
+    return max(1, min(DEFAULT, int(n) - 2, d - 1))
+
+
+def count(rank: Rank, n: int, d: int, weight: float = 0) -> int:
+    """The number of components to look for, where the shape settles it, and else the default."""
     if not isinstance(rank, Integral):
-        return max(1, min(DEFAULT, n - 2, d - 1))
+        return min(default(max(n, weight), d), n - 1)
     if int(rank) > min(n - 1, d):
         raise ValueError(
             f"n_components={rank} is too many for n_samples={n} and n_features={d} "
@@ -28,15 +34,16 @@ def count(rank: Rank, n: int, d: int) -> int:
     return int(rank)
 
 
-def choose(rank: Rank, matrix: np.ndarray, n: int, d: int) -> int:
+def choose(rank: Rank, matrix: np.ndarray, census: Census) -> int:
     """The number of components, given the covariance or the Gram matrix."""
+    n, d = census.n_samples, census.n_features
     if not needs_spectrum(rank):
-        return count(rank, n, d)
+        return count(rank, n, d, census.weight)
     spectrum = np.maximum(np.linalg.eigvalsh(matrix)[::-1][: min(n - 1, d)], 0)
     if isinstance(rank, float):
         return reaching(rank, spectrum, spectrum.sum()) or len(spectrum)
     # Minka's expansion holds as the long side grows, so wide data is judged transposed.
-    return by_evidence(spectrum[: np.count_nonzero(matrix.diagonal())], max(n, d))
+    return by_evidence(spectrum[: np.count_nonzero(matrix.diagonal())], max(census.rows.size, d))
 
 
 def reaching(fraction: float, eigenvalues: np.ndarray, total: float) -> int | None:
@@ -45,7 +52,7 @@ def reaching(fraction: float, eigenvalues: np.ndarray, total: float) -> int | No
     return int(enough[0]) + 1 if len(enough) else None
 
 
-def by_evidence(spectrum: np.ndarray, n: int) -> int:
+def by_evidence(spectrum: np.ndarray, n: float) -> int:
     """The best number of components, given all d eigenvalues from n samples.
 
     The evidence is unbounded at the exact rank. That is the answer for data without noise. But
@@ -62,7 +69,7 @@ def by_evidence(spectrum: np.ndarray, n: int) -> int:
     return best if kept == d or kept - best >= _LEAST_FLOOR else kept
 
 
-def _most_evidence(spectrum: np.ndarray, n: int) -> int:
+def _most_evidence(spectrum: np.ndarray, n: float) -> int:
     """Maximise the Laplace approximation of Minka (2000)."""
     d = len(spectrum)
     spectrum = spectrum / spectrum[0]

@@ -41,7 +41,7 @@ class Regression:
     spread: Spread | None
 
 
-def fade(count: np.ndarray, n_samples: int, q: int) -> np.ndarray:
+def fade(count: np.ndarray, n_samples: float, q: int) -> np.ndarray:
     """The prior's weight f for each feature that is seen `count` times.
 
     It follows the feature's own gaps, as a share of the samples that it has to spare, or
@@ -49,7 +49,8 @@ def fade(count: np.ndarray, n_samples: int, q: int) -> np.ndarray:
     complete, none can be overfitted, and it dies away as the cube: the fit is then maximum
     likelihood's to about four digits.
     """
-    share = (n_samples - count) / max(n_samples - q - 1, 1) / FULL_WEIGHT_AT
+    gaps = np.where(count < n_samples * (1 - 1e-12), n_samples - count, 0)  # Weights add roughly.
+    share = gaps / max(n_samples - q - 1, 1) / FULL_WEIGHT_AT
     own = np.minimum(1, share)
     need = min(1, 16 * np.sum(own**3) / (own.sum() or 1))
     return np.maximum(own**3, need * np.maximum(own, min(1, share.mean())))

@@ -5,9 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ppca_dask.maths.moments import ColumnStats
-
-_ROUNDING = 8 * np.finfo(np.float64).eps
+from ppca_dask.maths.moments import ColumnStats, RowStats
 
 
 @dataclass(frozen=True)
@@ -21,12 +19,12 @@ class Scaling:
     def part(self, columns: np.ndarray) -> "Scaling":
         return replace(self, weights=self.weights[columns])
 
-    def factor(self, stats: ColumnStats) -> np.ndarray:
+    def factor(self, rows: RowStats, stats: ColumnStats) -> np.ndarray:
         """D, which is zero for a feature that is left out."""
         if self.scale is None:
             return self.weights * (stats.count > 0)
         if self.scale == "std":
-            return self.weights * inverse_deviation(stats)
+            return self.weights * _inverse_deviation(stats, rows.unit)
         frequency = stats.mean / self.ploidy
         if np.any((frequency < -1e-6) | (frequency > 1 + 1e-6)):
             raise ValueError(
@@ -35,24 +33,38 @@ class Scaling:
                 'scale="std", or give the DataArray a "ploidy" attribute.'
             )
         variance = self.ploidy * frequency * (1 - frequency)
-        return self.weights * _inverse_root(variance, _varies(stats) & (variance > 0))
+        return self.weights * _inverse_root(variance, stats.varies & (variance > 0))
 
 
 @dataclass(frozen=True)
 class Census:
     """What the first pass learns about the data, and the factors that follow."""
 
-    n_samples: int
+    rows: RowStats
     stats: ColumnStats
     factor: np.ndarray
 
     @classmethod
-    def take(cls, n_samples: int, stats: ColumnStats, scaling: Scaling) -> "Census":
-        return cls(n_samples, stats, scaling.factor(stats))
+    def take(cls, rows: RowStats, stats: ColumnStats, scaling: Scaling) -> "Census":
+        return cls(rows, stats, scaling.factor(rows, stats))
+
+    @property
+    def n_samples(self) -> int:
+        return self.rows.count
+
+    @property
+    def weight(self) -> float:
+        """Of all the samples: the n of every formula."""
+        return self.rows.weight
 
     @cached_property
     def fitted(self) -> np.ndarray:
         return self.factor > 0
+
+    @cached_property
+    def passive(self) -> np.ndarray:
+        """The features that vary but have no weight: they follow the fit, and have no say in it."""
+        return self.stats.varies & ~self.fitted
 
     @cached_property
     def n_features(self) -> int:
@@ -69,12 +81,11 @@ class Census:
 
     @cached_property
     def n_gaps(self) -> int:
-        count = self.stats.count
-        return int((self.n_samples - count[count > 0]).sum())
+        return self.n_samples * int(np.count_nonzero(self.stats.count)) - self.rows.entries
 
     @property
     def gap_fraction(self) -> float:
-        return self.n_gaps / (self.n_gaps + self.stats.count.sum())
+        return self.n_gaps / (self.n_gaps + self.rows.entries)
 
     @property
     def excess(self) -> np.ndarray:
@@ -83,7 +94,7 @@ class Census:
         That shrinks a covariance twice, but a variance only once. Left in, the difference
         passes for components along single features, which EM is slow to be rid of.
         """
-        seen = self.stats.count / self.n_samples
+        seen = self.stats.count / self.weight
         return self.variance * seen * (1 - seen)
 
     @property
@@ -95,32 +106,32 @@ class Census:
         """Refuse data that no model describes."""
         if not self.n_samples:
             raise ValueError(
-                "Nothing is observed: every entry of the data is missing. "
-                "Check its fill value, and any mask or selection."
+                "Nothing is observed: every entry of the data is missing, or has zero weight. "
+                "Check its fill value, and any mask, selection or sample_weight."
             )
         if self.n_samples == 1:
             raise ValueError(
                 "A fit needs at least 2 samples, but only 1 sample holds any data. "
-                "Check sample_dims."
+                "Check sample_dims, and any sample_weight."
             )
-        if not np.any(_varies(self.stats) & self.fitted):
+        if not np.any(self.stats.varies & self.fitted):
             raise ValueError(
                 "The data has no variance to analyse: every feature is constant, "
                 "is observed only once, or has zero weight. Check the variable and sample_dims."
             )
 
 
-def inverse_deviation(stats: ColumnStats) -> np.ndarray:
+def _inverse_deviation(stats: ColumnStats, unit: float) -> np.ndarray:
     """1 / standard deviation, or 0 if constant. A feature seen once takes the typical value."""
-    varies = _varies(stats)
+    varies = stats.varies
     inverse = _inverse_root(stats.variance, varies)
-    if varies.any() and (once := stats.count == 1).any():
+    if varies.any() and (once := ~varies & seen_once(stats, unit)).any():
         inverse[once] = np.median(inverse[varies])
     return inverse
 
 
-def _varies(stats: ColumnStats) -> np.ndarray:
-    return stats.variance > (_ROUNDING * stats.mean) ** 2
+def seen_once(stats: ColumnStats, unit: float) -> np.ndarray:
+    return (stats.count > 0) & (stats.count <= unit * (1 + 1e-9))
 
 
 def _inverse_root(variance: np.ndarray, where: np.ndarray) -> np.ndarray:

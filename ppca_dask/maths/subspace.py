@@ -22,13 +22,16 @@ class Subspace:
     projected: np.ndarray
     earlier: np.ndarray
     """The Ritz vectors before the last extension, as coefficients: a restart keeps them."""
+    riders: np.ndarray
+    """More columns of the image, which are combined as it is, and take no other part."""
 
     @classmethod
-    def spanning(cls, vectors: np.ndarray, image: np.ndarray) -> "Subspace":
+    def spanning(cls, vectors: np.ndarray, image: np.ndarray, riders: np.ndarray) -> "Subspace":
         """From vectors that need not be orthonormal, and their image."""
         mix = _whitening(vectors, 1e-3)
         basis, image = mix @ vectors, mix @ image
-        return cls(basis, image, (basis @ image.T).astype(np.float64), np.empty((0, len(mix))))
+        projected = (basis @ image.T).astype(np.float64)
+        return cls(basis, image, projected, np.empty((0, len(mix))), mix @ riders)
 
     @cached_property
     def _ritz(self) -> tuple[np.ndarray, np.ndarray]:
@@ -90,9 +93,10 @@ class Subspace:
             self._combine(mix, self.image),
             mix @ self.projected @ mix.T,
             np.empty((0, len(mix))),
+            self._combine(mix, self.riders),
         )
 
-    def extended(self, vectors: np.ndarray, image: np.ndarray) -> "Subspace":
+    def extended(self, vectors: np.ndarray, image: np.ndarray, riders: np.ndarray) -> "Subspace":
         """With more vectors, orthonormal to those held."""
         size, count = len(self.basis), len(vectors)
         basis = np.concatenate([self.basis, vectors])
@@ -100,14 +104,22 @@ class Subspace:
         projected[size:] = image @ basis.T
         projected[:size, size:] = projected[size:, :size].T
         earlier = np.pad(self._ritz[1][:count], ((0, 0), (0, count)))
-        return Subspace(basis, np.concatenate([self.image, image]), projected, earlier)
+        image, riders = np.concatenate([self.image, image]), np.concatenate([self.riders, riders])
+        return Subspace(basis, image, projected, earlier, riders)
 
-    def refined(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The leading eigenpairs of the Nyström approximation: half a free power step."""
+    def refined(self, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The leading `principal_axes` of the Nyström approximation: half a free power step."""
         values, coefficients = (part[:count] for part in self._ritz)
+        coefficients = coefficients * reciprocal(np.sqrt(values))[:, None]
+        riders = coefficients @ self.riders
         if values[-1] <= 1e3 * np.finfo(self.basis.dtype).eps * values[0]:
-            return values, np.linalg.qr(self.vectors(count).T.astype(np.float64))[0].T
-        return singular_pairs(self._combine(coefficients / np.sqrt(values)[:, None], self.image))
+            return values, np.linalg.qr(self.vectors(count).T.astype(np.float64))[0].T, riders
+        return principal_axes(self._combine(coefficients, self.image), riders)
+
+
+def reciprocal(values: np.ndarray) -> np.ndarray:
+    """1 / x, with 0 for 0."""
+    return np.divide(1, values, out=np.zeros(values.shape), where=values > 0)
 
 
 def widen(vectors: np.ndarray, kept: np.ndarray) -> np.ndarray:
@@ -127,7 +139,7 @@ def random_vectors(rng: np.random.Generator, count: int, size: int, dtype: np.dt
     """Random vectors of about unit length."""
     vectors = rng.random((count, size), dtype)
     vectors -= 0.5
-    vectors *= (12 / size) ** 0.5
+    vectors *= (12 / max(size, 1)) ** 0.5
     return vectors
 
 
@@ -167,13 +179,24 @@ def singular_pairs(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return singular**2, axes.T
 
 
+def principal_axes(
+    vectors: np.ndarray, riders: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The `singular_pairs`, and more columns of V, turned as V is to reach them."""
+    values, axes = singular_pairs(vectors)
+    if riders.size:
+        left, _, right = np.linalg.svd(axes @ vectors.T)
+        riders = left @ right @ riders
+    return values, axes, riders
+
+
 def leading_eigenpairs(matrix: np.ndarray, q: int) -> tuple[np.ndarray, np.ndarray]:
     """The q largest eigenvalues of a float64 matrix held in memory, and their vectors as rows."""
     size, count = len(matrix), q + 6
     if size > max(_DIRECT_SIZE, 40 * count):
         rng, unit = np.random.default_rng(0), np.trace(matrix) or 1.0
         start = random_vectors(rng, count, size, matrix.dtype)
-        space = Subspace.spanning(start, start @ matrix / unit)
+        space = Subspace.spanning(start, start @ matrix / unit, start[:, :0])
         # Beyond this many products, LAPACK would have been quicker.
         for _ in range(size // count):
             residuals = space.residuals(count)
@@ -181,7 +204,7 @@ def leading_eigenpairs(matrix: np.ndarray, q: int) -> tuple[np.ndarray, np.ndarr
                 return space.values[:q] * unit, space.vectors(q)
             space = space.restarted(count, 10 * count)
             fresh = space.directions(residuals, count, rng)
-            space = space.extended(fresh, fresh @ matrix / unit)
+            space = space.extended(fresh, fresh @ matrix / unit, fresh[:, :0])
     values, vectors = scipy.linalg.eigh(
         matrix, subset_by_index=(size - q, size - 1), check_finite=False
     )

@@ -1,1 +1,1 @@
-"""One file per solver, and the planner that chooses among them."""
+"""The order of a fit, the solvers, and the planner that chooses among them."""

@@ -1,25 +1,24 @@
 """An iterative solver's state in one file of plain arrays, replaced atomically."""
 
-import glob
 import hashlib
 import json
 import os
-import re
 import time
 import zipfile
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_type_hints
-from uuid import uuid4
 
 import numpy as np
 
 from ppca_dask.engine.stream import Stream
 from ppca_dask.solvers.request import Request
+from ppca_dask.storage.atomic import atomic_file
+from ppca_dask.storage.locations import is_url, local_path
 
 T = TypeVar("T")
 
-_FORMAT = "ppca-dask checkpoint 1"
+_FORMAT = "ppca-dask checkpoint 2"
 _REST = 4  # times as long as a save took, before the next: iterations may be quicker than saves
 
 
@@ -42,9 +41,6 @@ class Checkpoint:
             raise FileNotFoundError(
                 f"The folder for the checkpoint {self._path} does not exist. Create it first."
             )
-        # A process that is killed while it saves leaves its staged file behind.
-        for staged in self._path.parent.glob(_staged(glob.escape(self._path.name), "?" * 32)):
-            staged.unlink(missing_ok=True)
 
     def verify(self, stream: Stream) -> None:
         """Read the data once, to tie the checkpoint to every value in it."""
@@ -67,28 +63,15 @@ class Checkpoint:
             return
         header = {"format": _FORMAT, "identity": json.dumps(self._identity)}
         arrays = {**header, "kind": type(state).__name__, **_flatten(state, "state")}
-        staged = self._path.with_name(_staged(self._path.name, uuid4().hex))
-        try:
-            with staged.open("wb") as file:
+        with atomic_file(self._path, overwrite=True) as draft:
+            with draft.open("wb") as file:
                 np.savez(file, **arrays)
-                file.flush()
-                os.fsync(file.fileno())
             if _stamp(self._path) not in (self._found, None):
                 raise FileExistsError(
                     f"Something else has written {self._path} since this fit began. It has "
                     "been left as it is: give each fit a checkpoint path of its own."
                 )
-            staged.replace(self._path)
-            self._found = _stamp(self._path)
-        except OSError as error:
-            if error.errno is None:
-                raise
-            raise OSError(
-                f"Cannot write the checkpoint {self._path} ({error.strerror}). Any earlier one "
-                "is whole: make room or give another path, and fit again."
-            ) from error
-        finally:
-            staged.unlink(missing_ok=True)
+        self._found = _stamp(self._path)
         ended = time.monotonic()
         self._next_save = ended + _REST * (ended - started)
 
@@ -103,17 +86,13 @@ class Checkpoint:
 
 
 def _local(path: str | os.PathLike[str]) -> Path:
-    if url := re.match(r"([a-zA-Z][\w+:]+):/", str(path)):
+    if is_url(path):
         # Only the protocol is quoted: the rest may hold credentials.
         raise ValueError(
-            f"checkpoint is a {url[1]}:// URL, but must be the path of a "
+            f"checkpoint is a {os.fspath(path).split(':')[0]}:// URL, but must be the path of a "
             "file on this machine. Only the client reads and writes it."
         )
-    return Path(path).expanduser().absolute()
-
-
-def _staged(name: str, token: str) -> str:
-    return f".{name}.{token}.partial"
+    return local_path(path)
 
 
 def _stamp(path: Path) -> tuple[int, ...] | None:

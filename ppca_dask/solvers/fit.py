@@ -2,28 +2,24 @@
 
 import os
 from dataclasses import dataclass, replace
-from math import ceil
 
-import numpy as np
-
+from ppca_dask.blocks.rounding import FLOAT64, resolves_spectrum
 from ppca_dask.engine.matrix import ROWS, TiledMatrix
 from ppca_dask.engine.resources import Resources
 from ppca_dask.engine.stream import Stream
-from ppca_dask.maths import rank
 from ppca_dask.maths.model import LatentModel, from_spectrum, isotropic_fit
 from ppca_dask.maths.moments import Moments
 from ppca_dask.maths.scaling import Census
 from ppca_dask.solvers.checkpoint import Checkpoint
-from ppca_dask.solvers.em import solve as em
 from ppca_dask.solvers.em import starts
+from ppca_dask.solvers.em.climb import Climb, Maximum
 from ppca_dask.solvers.em.iteration import EMIterate
 from ppca_dask.solvers.planning.plan import Plan
 from ppca_dask.solvers.planning.planner import Planner
-from ppca_dask.solvers.request import NeedsDoublePrecision, Report, Request, Spectrum
-from ppca_dask.solvers.spectral import covariance, gram, krylov
-
-_DIRECT = {"covariance": covariance.solve, "gram": gram.solve}
-_FLOAT64 = np.dtype(np.float64)
+from ppca_dask.solvers.request import Report, Request, Spectrum, Status
+from ppca_dask.solvers.spectral import covariance
+from ppca_dask.solvers.spectral.search import find_spectrum
+from ppca_dask.solvers.spectral.solver import Assignment
 
 
 @dataclass(frozen=True)
@@ -41,114 +37,88 @@ def plan(matrix: TiledMatrix, request: Request, resources: Resources) -> Plan:
 def fit(stream: Stream, request: Request, checkpoint_path: str | os.PathLike[str] | None) -> Fit:
     checkpoint = Checkpoint(checkpoint_path, request)
     planner = Planner.of(stream.matrix, stream.resources, request)
-    try:
-        result = _fit(stream, planner, request, checkpoint, [])
-    except NeedsDoublePrecision as need:
-        # Leave the handler first: its traceback holds the first attempt.
-        result, start = None, list(need.args)
-    planner = replace(planner, dtype=_FLOAT64)
-    result = result or _fit(stream, planner, request, checkpoint, start)
-    return replace(result, report=replace(result.report, passes=stream.passes))
+    found = _solve(stream, planner, request, checkpoint)
+    if found is Status.TOO_STEEP:
+        found = _solve(stream, replace(planner, dtype=FLOAT64), request, checkpoint)
+    assert not isinstance(found, Status)
+    stream.release()
+    if isinstance(found, Spectrum):
+        return _closed_form(found, stream.passes)
+    return Fit(found.model(), replace(found.report, passes=stream.passes))
 
 
 def gather_moments(stream: Stream) -> Moments:
     """One batch's moments. Later batches may make any direction matter, so in float64."""
-    stream.follow(Planner(stream.matrix, stream.resources, 1, _FLOAT64).moments().schedule)
+    stream.follow(Planner(stream.matrix, stream.resources, 1, FLOAT64).moments().schedule)
     return covariance.accumulate(stream)
 
 
 def fit_moments(moments: Moments, request: Request) -> Fit | None:
     """The model of all the samples so far, or None while they are too few."""
-    census = Census.take(moments.n_samples, moments.stats, request.scaling)
+    census = Census.take(moments.rows, moments.stats, request.scaling)
     needed = request.rank if isinstance(request.rank, int) else 1
     if census.n_samples <= needed <= len(census.factor) and not census.n_gaps:
         return None
     return _closed_form(covariance.from_moments(moments, request), 1)
 
 
-def _fit(
-    stream: Stream,
-    planner: Planner,
-    request: Request,
-    checkpoint: Checkpoint,
-    start: list[EMIterate],
-) -> Fit:
-    """EM takes any `start` out of its list, so that no frame here keeps it alive."""
-    first = planner.first(request)
-    stream.follow(first.schedule)
+def _solve(
+    stream: Stream, planner: Planner, request: Request, checkpoint: Checkpoint
+) -> Spectrum | Maximum | Status:
+    """One attempt, which begins in the planner's precision."""
+    assignment = Assignment(stream, request, planner.first(request), checkpoint)
+    stream.follow(assignment.plan.schedule)
     checkpoint.verify(stream)
-    if saved := checkpoint.resume(EMIterate):
-        start.append(saved)
-    del saved
-    if start and not _runs_on_moments(start[0], first):
-        planner = replace(planner, dtype=start[0].state.estimate.used.dtype)
-        stream.follow(planner.em(None, start[0].side).schedule)
-        return Fit(*em.solve(stream, request, start.pop(), None, checkpoint))
+    begun = _begin(assignment, planner)
+    if isinstance(begun, Spectrum):
+        return begun if planner.dtype == FLOAT64 or _resolved(begun) else Status.TOO_STEEP
 
-    spectrum = _spectrum(stream, planner, first, request, checkpoint)
-    if request.noise.closed_form and not spectrum.census.n_gaps:
-        stream.release()
-        _check_precision(spectrum, planner.dtype)
-        return _closed_form(spectrum)
-    moments, dtype = spectrum.moments, _FLOAT64
-    if moments is None:
+    status = begun.run(checkpoint)
+    if status is Status.STALLED:
+        begun.now = begun.now.in_float64()
+        if begun.moments is None:
+            _replan(stream, planner, begun.now)
+        status = begun.run(checkpoint)
+    return begun.finish() if status is Status.DONE else status
+
+
+def _begin(assignment: Assignment, planner: Planner) -> Spectrum | Climb:
+    """The spectrum, if the model follows from it. Else EM, at the checkpoint or at its start."""
+    stream, request = assignment.stream, assignment.request
+    if saved := assignment.checkpoint.resume(EMIterate):
+        # EM on the moments carries sums by column, as only a sweep by rows does.
+        complete = saved.side == ROWS and not saved.census.n_gaps
+        if complete and assignment.plan.solver == "covariance":
+            return Climb(stream, request, saved, covariance.accumulate(stream))
+        _replan(stream, planner, saved)
+        return Climb(stream, request, saved)
+
+    spectrum = find_spectrum(assignment, planner)
+    if request.has_closed_form(spectrum.census):
+        return spectrum
+    if spectrum.moments is None:
         stream.follow(replace(planner, q=len(spectrum.values)).em(stream.schedule.cut).schedule)
-        dtype = planner.dtype
-    start = start or [starts.begin(spectrum, request.noise, stream.side, dtype)]
-    del spectrum
-    return Fit(*em.solve(stream, request, start.pop(), moments, checkpoint))
+    dtype = planner.dtype if spectrum.moments is None else FLOAT64
+    start = starts.begin(spectrum, request.noise, stream.side, dtype)
+    return Climb(stream, request, start, spectrum.moments)
 
 
-def _runs_on_moments(saved: EMIterate, first: Plan) -> bool:
-    """EM on the moments carries sums by column, as only a sweep by rows does."""
-    return first.solver == "covariance" and saved.side == ROWS and not saved.census.n_gaps
+def _replan(stream: Stream, planner: Planner, now: EMIterate) -> None:
+    planner = replace(planner, q=now.state.q, dtype=now.state.dtype)
+    stream.follow(planner.em(None, now.side).schedule)
 
 
-def _spectrum(
-    stream: Stream, planner: Planner, plan: Plan, request: Request, checkpoint: Checkpoint
-) -> Spectrum:
-    """Follow the plan. An iteration that is asked for a fraction grows until it holds it."""
-    while plan.solver not in _DIRECT:
-        try:
-            spectrum = krylov.solve(stream, request, plan, planner.q, checkpoint)
-        except krylov.TooSlow:
-            plan = plan.alternative or plan
-        else:
-            if not isinstance(request.rank, float):
-                return spectrum
-            census, values = spectrum.census, spectrum.values
-            most = min(census.n_samples - 1, census.n_features)
-            q = rank.reaching(request.rank, values, census.total_variance)
-            if q or len(values) >= most:
-                return replace(spectrum, values=values[:q], vectors=spectrum.vectors[:q])
-            lacking = request.rank * census.total_variance - values.sum()
-            more = max(len(values), ceil(min(lacking / (values[-1] or lacking), most)))
-            planner = replace(planner, q=min(len(values) + more, most))
-            plan = planner.first(request)
-        stream.follow(plan.schedule)
-    return _DIRECT[plan.solver](stream, request)
-
-
-def _check_precision(spectrum: Spectrum, dtype: np.dtype) -> None:
-    """Ask for float64 if float32's rounding could show in the last eigenvalue or in σ²."""
-    if dtype == _FLOAT64:
-        return
+def _resolved(spectrum: Spectrum) -> bool:
+    """Whether products in float32 were good enough for it."""
     census, values = spectrum.census, spectrum.values
     mean = census.total_variance / census.n_features
     noise = isotropic_fit(values, census)[0] if len(values) < census.n_features else mean
-    # The covariance's rounding is spread over its entries; a product's follows λ₁.
-    if spectrum.report.solver == "covariance":
-        steep = values[-1] < 1e-2 * mean or noise < 1e-4 * mean
-    else:
-        steep = values[-1] < 2e-4 * values[0] or noise < 1e-3 * mean
-    if steep:
-        raise NeedsDoublePrecision
+    return resolves_spectrum(values, noise, mean, entrywise=spectrum.moments is not None)
 
 
-def _closed_form(spectrum: Spectrum, passes: int = 0) -> Fit:
-    model = from_spectrum(spectrum.values, spectrum.vectors, spectrum.census)
+def _closed_form(spectrum: Spectrum, passes: int) -> Fit:
+    model = from_spectrum(spectrum.values, spectrum.vectors, spectrum.correlations, spectrum.census)
     # The last refinement of an iteration's eigenpairs belongs to its last step.
     objective = [*spectrum.report.objective[:-1], model.log_likelihood]
-    return Fit(
-        model, replace(spectrum.report, passes=passes, objective=objective), spectrum.moments
-    )
+    report = replace(spectrum.report, passes=passes, objective=objective)
+    return Fit(model, report, spectrum.moments)

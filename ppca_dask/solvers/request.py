@@ -1,6 +1,7 @@
 """What a solver is asked for, and what it hands back."""
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 import numpy as np
 
@@ -9,7 +10,17 @@ from ppca_dask.maths.noise import Noise
 from ppca_dask.maths.rank import Rank, needs_spectrum
 from ppca_dask.maths.scaling import Census, Scaling
 
-SOLVERS = ("auto", "covariance", "gram", "krylov", "em")
+
+class Status(Enum):
+    """How a solver has ended."""
+
+    DONE = auto()
+    TOO_SLOW = auto()
+    """The spectrum is so flat that the plan's direct alternative would finish sooner."""
+    TOO_STEEP = auto()
+    """float32 cannot resolve the spectrum: start again in float64."""
+    STALLED = auto()
+    """float32's rounding hid the gain from a step that was still large: go on in float64."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,10 @@ class Request:
     @property
     def fitting_scale(self) -> Scaling:
         return self.noise.scaling(self.scaling)
+
+    def has_closed_form(self, census: Census) -> bool:
+        """Whether the model follows from the spectrum, without EM."""
+        return self.noise.isotropic and not census.n_gaps
 
     def accept(self, census: Census) -> Census:
         """Refuse, as soon as the first pass shows it, data that this request cannot fit."""
@@ -88,12 +103,7 @@ class Spectrum:
     values: np.ndarray
     vectors: np.ndarray
     """(q, d), zero at the features that are left out."""
+    correlations: np.ndarray
+    """Of the passive features with each component."""
     report: Report
     moments: Moments | None = None
-
-
-class NeedsDoublePrecision(Exception):
-    """The spectrum is too steep for float32 products to resolve.
-
-    Its argument, if it has one, is an iterate of EM to go on from.
-    """

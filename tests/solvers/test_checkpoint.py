@@ -265,7 +265,7 @@ def test_a_full_disk_is_named_and_leaves_the_checkpoint_whole(finished, monkeypa
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(OSError, match=r"Cannot write the checkpoint \S*state \(No space"):
+    with pytest.raises(OSError, match=r"Cannot write \S*state: No space"):
         estimator.fit(x)
     assert [file.read_bytes() for file in estimator.checkpoint.parent.iterdir()] == [before]
 
@@ -273,7 +273,11 @@ def test_a_full_disk_is_named_and_leaves_the_checkpoint_whole(finished, monkeypa
 @pytest.mark.parametrize(
     ("gaps", "kind", "names"),
     [
-        (0, "KrylovIterate", "errors space space.basis space.earlier space.image space.projected"),
+        (
+            0,
+            "KrylovIterate",
+            "errors space space.basis space.earlier space.image space.projected space.riders",
+        ),
         (
             0.1,
             "EMIterate",
@@ -288,8 +292,8 @@ def test_the_format_is_not_changed_by_a_renaming(tmp_path, monkeypatch, gaps, ki
     monkeypatch.setattr("ppca_dask.solvers.checkpoint._REST", 0)
     PPCA(3, solver="em", checkpoint=tmp_path / "state").fit(low_rank((200, 30), gaps))
     with np.load(tmp_path / "state") as saved:
-        assert (saved["format"], saved["kind"]) == ("ppca-dask checkpoint 1", kind)
+        assert (saved["format"], saved["kind"]) == ("ppca-dask checkpoint 2", kind)
         paths = [key.split(".")[1:] for key in saved if key.startswith("state.")]
     found = {".".join(path[:depth]) for path in paths for depth in (1, 2)}
-    shared = "side objective census census.factor census.n_samples census.stats"
+    shared = "side objective census census.factor census.rows census.stats"
     assert found == {*shared.split(), *names.split()}

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ppca_dask.maths.em_state import Estimate, Problem, State, movement
-from ppca_dask.maths.em_step import Step
 from ppca_dask.maths.scaling import Census
+from ppca_dask.solvers.em.state import Estimate, Problem, State, movement
+from ppca_dask.solvers.em.step import Step, Totals
 from ppca_dask.solvers.em.sweeps import Sweep
 
 _SLOW = 0.5  # once steps shrink by less than this, momentum pays
@@ -39,14 +39,14 @@ class EMIterate:
 
     @property
     def single_precision(self) -> bool:
-        return self.state.estimate.used.dtype == np.float32
+        return self.state.dtype == np.float32
 
     def restarted(self, state: State) -> "EMIterate":
         return EMIterate(self.side, self.census, state, earlier=self.iterations)
 
     def in_float64(self) -> "EMIterate":
-        rows = self.state.estimate.used.astype(np.float64)
-        state = replace(self.state, estimate=Estimate(rows, rows), carried=None, objective=-np.inf)
+        used = self.state.estimate.used.astype(np.float64)
+        state = replace(self.state, estimate=Estimate(used, used), carried=None, objective=-np.inf)
         return replace(self.restarted(state), highest_noise=self.highest_noise)
 
     @property
@@ -69,12 +69,9 @@ def advance(now: EMIterate, problem: Problem, sweep: Sweep) -> EMIterate:
     """One iteration, with Nesterov's momentum wherever that raises the objective."""
     if now.state.carried is None:
         now = replace(now, state=sweep(Step(problem, now.state))[0])
-    state, totals, _ = sweep(Step(problem, now.state, now.run / (now.run + 3)))
-    run = now.run
-    if run and not state.objective >= now.state.objective:
-        del state
-        state, totals, _ = sweep(Step(problem, now.state))
-        run = 0
+    carried = _with_momentum(now, problem, sweep) if now.run else None
+    state, totals = carried or sweep(Step(problem, now.state))[:2]
+    run = now.run if carried else 0
     moved, change = movement(now.state, state, totals.products, problem.count)
     steps = np.append(now.steps, moved)
     # Plain EM cannot lower the objective, so if it seems to, only rounding is left.
@@ -92,3 +89,8 @@ def advance(now: EMIterate, problem: Problem, sweep: Sweep) -> EMIterate:
         change=change,
         highest_noise=max(now.highest_noise, float(now.state.noise[now.census.fitted].mean())),
     )
+
+
+def _with_momentum(now: EMIterate, problem: Problem, sweep: Sweep) -> tuple[State, Totals] | None:
+    state, totals, _ = sweep(Step(problem, now.state, now.run / (now.run + 3)))
+    return (state, totals) if state.objective >= now.state.objective else None

@@ -4,16 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from ppca_dask.blocks.rounding import LEAST_NOISE
 from ppca_dask.engine.matrix import ROWS
 from ppca_dask.engine.stream import Stream
-from ppca_dask.maths.em_state import Estimate, Problem, State
-from ppca_dask.maths.em_step import Step
-from ppca_dask.maths.model import FLOAT32_NOISE, NOISE_FLOOR
+from ppca_dask.maths.model import NOISE_FLOOR
 from ppca_dask.maths.moments import Moments
 from ppca_dask.maths.noise import Isotropic, Noise
 from ppca_dask.maths.posterior import Gaussian
-from ppca_dask.maths.subspace import leading_eigenpairs, narrow, singular_pairs, widen
+from ppca_dask.maths.subspace import leading_eigenpairs, narrow, reciprocal, singular_pairs, widen
 from ppca_dask.solvers.em.iteration import EMIterate, advance
+from ppca_dask.solvers.em.state import Estimate, Parameters, Problem, State
+from ppca_dask.solvers.em.step import Step
 from ppca_dask.solvers.em.sweeps import Sweep
 from ppca_dask.solvers.request import Spectrum
 from ppca_dask.solvers.spectral import covariance
@@ -66,26 +67,26 @@ def revived(now: EMIterate, problem: Problem) -> EMIterate | None:
     typical = float(noise[fitted].mean())
     if typical > _FALLEN * now.highest_noise:
         return None
-    coefficients = state.reduction @ state.estimate.used[:-1]
-    values, axes = singular_pairs(narrow(coefficients[:-1] / np.sqrt(noise), fitted))
+    standard = state.standardised()
+    values, axes = singular_pairs(narrow(standard.loadings / np.sqrt(noise), fitted))
     if values[-1] > _WITHERED:
         return None
     axes *= np.sqrt(np.maximum(values, 1))[:, None] * np.sqrt(noise[fitted])
-    loadings = widen(axes.astype(state.estimate.used.dtype), fitted)
-    start = _state(loadings, coefficients[-1], noise, typical, problem.noise)
+    loadings = widen(axes.astype(state.dtype), fitted)
+    start = _state(loadings, standard.mean, noise, typical, problem.noise)
     return now.restarted(start)
 
 
 def second_start(fit: EMIterate, problem: Problem, source: Moments | Stream) -> EMIterate | None:
     """For factor analysis of few features, whose first start often leads to a lower maximum."""
     census = fit.census
-    if problem.noise.closed_form or census.n_features >= min(census.n_samples, _FEW_FEATURES):
+    if problem.noise.isotropic or census.n_features >= min(census.rows.size, _FEW_FEATURES):
         return None
     if isinstance(source, Stream):
         if source.side != ROWS or source.width > _FEW_FEATURES:
             return None
         source = covariance.accumulate(source)
-    start = _from_partial_variances(source, problem, fit.state.q, fit.state.estimate.used.dtype)
+    start = _from_partial_variances(source, problem, fit.state.q, fit.state.dtype)
     return EMIterate(fit.side, census, start)
 
 
@@ -93,13 +94,15 @@ def _from_filled(spectrum: Spectrum, noise: Noise, dtype: np.dtype) -> State:
     """From the fit with the gaps set to the mean, undoing the shrinkage that this causes."""
     census, q = spectrum.census, len(spectrum.values)
     unit = census.total_variance / census.n_features
-    seen = np.maximum(census.stats.count / census.n_samples, (1 - census.gap_fraction) / 2)
+    seen = np.maximum(census.stats.count / census.weight, (1 - census.gap_fraction) / 2)
     values, variance = spectrum.values / unit, census.variance / unit
     floor = max(variance @ seen**2 - values.sum(), 0) / max(census.n_features - q, 1)
     # Any component that is smaller than the noise would wither.
-    resolved = FLOAT32_NOISE / 2 if dtype == np.float32 else 10 * NOISE_FLOOR
+    resolved = LEAST_NOISE / 2 if dtype == np.float32 else 10 * NOISE_FLOOR
     least = float(np.clip(values[-1] / 10, resolved, 1e-3))
     length = np.sqrt(np.maximum(values - floor, 1e-3 * (values + least)))
+    if not census.n_gaps:
+        length *= values > NOISE_FLOOR  # Beyond the data's rank, a direction is only rounding.
     loadings = np.multiply(spectrum.vectors, length[:, None], dtype=dtype)
     loadings /= seen.astype(dtype)
     left = variance - np.einsum("qd,qd->d", loadings, loadings)
@@ -110,7 +113,7 @@ def _from_filled(spectrum: Spectrum, noise: Noise, dtype: np.dtype) -> State:
 def _from_partial_variances(moments: Moments, problem: Problem, q: int, dtype: np.dtype) -> State:
     """Factor analysis's usual start: each noise from what the other features leave unexplained."""
     fitted = problem.factor > 0
-    factor = problem.factor[fitted] / np.sqrt(moments.n_samples)
+    factor = problem.factor[fitted] / np.sqrt(moments.rows.weight)
     correlation = moments.scatter[np.ix_(fitted, fitted)] * np.outer(factor, factor)
     inverse = np.linalg.inv(correlation + 1e-4 * np.eye(len(factor)))
     own = (1 - q / (2 * len(factor))) / inverse.diagonal()
@@ -127,30 +130,28 @@ def _annealed(state: State, problem: Problem, sweep: Sweep) -> State:
     Filling such gaps gives components of each group's own, and EM cannot join them up. With
     the noise held high and let down slowly, components form one at a time, and across groups.
     """
-    fitted, dtype = problem.factor > 0, state.estimate.used.dtype
-    values = singular_pairs(narrow(state.estimate.used[:-2], fitted))[0] + state.noise.mean()
+    fitted, dtype = problem.factor > 0, state.dtype
+    values = singular_pairs(narrow(state.estimate.used.loadings, fitted))[0] + state.noise.mean()
     heat, least = values[0] / 2, values[-1] / 10
     span = heat / least
     stages = int(min(np.log(span) / -np.log(_COOLING) // _STEPS_PER_STAGE + 1, _MOST_STAGES))
     cooling = span ** (-1 / (stages * _STEPS_PER_STAGE))
     plain = replace(problem, has_prior=False, fade=np.zeros(len(fitted)))
-    loadings, mean = state.estimate.used[:-2] * dtype.type(0.1), state.estimate.used[-2]
+    loadings, mean = state.estimate.used.loadings * dtype.type(0.1), state.estimate.used.mean
     for stage in range(stages):
         state = _state(loadings, mean, np.ones(len(fitted)), heat, Isotropic())
         del loadings
         for _ in range(_STEPS_PER_STAGE + 1):
             heat *= cooling if state.carried is not None else 1
             state = sweep(Step(replace(plain, noise=Isotropic(max(heat, 1e-3))), state))[0]
-        coefficients = state.reduction.astype(dtype) @ state.estimate.used[:-1]
+        coefficients = state.reduction.astype(dtype) @ state.estimate.used.coefficients
         # A component that is not yet wanted would dwindle to nothing, and never grow back.
         values, axes = singular_pairs(narrow(coefficients[:-1], fitted))
         seed = least if stage == stages - 1 else _SEED_SIZE * state.common
         axes *= np.sqrt(np.maximum(values, seed))[:, None]
         loadings, mean = widen(axes.astype(dtype), fitted), coefficients[-1].copy()
         del coefficients, axes
-    left = problem.squares / np.maximum(problem.count, 1) - np.einsum(
-        "qd,qd->d", loadings, loadings
-    )
+    left = problem.squares * reciprocal(problem.count) - np.einsum("qd,qd->d", loadings, loadings)
     typical = float(np.clip(left[fitted].mean(), 0.03, 1))
     return _state(loadings, mean, np.maximum(left, 0.1), typical, problem.noise)
 
@@ -160,11 +161,12 @@ def _state(
 ) -> State:
     """Given each feature's unexplained variance, and its typical size."""
     q, ones = len(loadings), np.ones(len(left))
-    rows = np.empty((q + 2, len(left)), loadings.dtype)
-    rows[:q], rows[q], rows[q + 1] = loadings, mean, noise.own(left, ones, 0 * ones, typical)
+    start = Parameters.empty(q, len(left), loadings.dtype)
+    start.loadings[:], start.mean[:] = loadings, mean
+    start.own[:] = noise.own(left, ones, 0 * ones, typical)
     common, standard = noise.common(typical, 1), Gaussian.standard(q)
     return State(
-        estimate=Estimate(rows, rows),
+        estimate=Estimate(start, start),
         common=common,
         plain_common=common,
         typical_noise=typical,

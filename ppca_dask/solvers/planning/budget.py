@@ -1,19 +1,20 @@
 """Fit one solver into the memory and cores at hand: its strips, tasks in flight and cache."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
 
-import numpy as np
-
 from ppca_dask.blocks.prepare import entry_bytes, footprint
+from ppca_dask.blocks.rounding import FLOAT64
 from ppca_dask.engine.job import Schedule
 from ppca_dask.engine.matrix import ROWS, TiledMatrix
 from ppca_dask.engine.resources import Resources
+from ppca_dask.engine.stream import Stream
 from ppca_dask.engine.strips import Cut
 from ppca_dask.solvers.planning.costs import Cost, Size
 from ppca_dask.solvers.planning.plan import Plan
+from ppca_dask.text import format_size
 
 _READ = 1e-9  # core-seconds to read and decode a byte
 _PREPARE = 3e-10
@@ -29,7 +30,6 @@ class Budget:
     matrix: TiledMatrix
     resources: Resources
     size: Size
-    dtype: np.dtype
 
     def keeping(self, cost: Cost, cut: Cut) -> Plan | None:
         """The plan with a cut that is already in use, whose blocks need not be read again."""
@@ -67,11 +67,11 @@ class Budget:
         return ceil(total / count)
 
     def _line_bytes(self, side: int) -> float:
-        return self.size.across(side) * entry_bytes(self.dtype, self.matrix.density)
+        return self.size.across(side) * entry_bytes(self.size.dtype, self.matrix.density)
 
     def _block_bytes(self, side: int, lines: int) -> float:
         shape = (lines, self.size.d) if side == ROWS else (self.size.n, lines)
-        return footprint(*shape, self.dtype, self.matrix.density)
+        return footprint(*shape, self.size.dtype, self.matrix.density)
 
     def _held(self, cost: Cost, in_flight: int, lines: int) -> float:
         """The bytes that a process with tasks holds during a pass, without the cache."""
@@ -129,9 +129,10 @@ class Budget:
             memory=int(held + cache * (not single_pass)),
             memory_limit=int(resources.memory),
             shape=matrix.shape,
+            q=self.size.q,
             schedule=Schedule(
                 cut=cut,
-                dtype=self.dtype,
+                dtype=self.size.dtype,
                 in_flight=in_flight,
                 large_results=cost.result > _LARGE_RESULT,
                 block_bytes=block,
@@ -150,3 +151,22 @@ class Budget:
         total = self.matrix.shape[cost.side]
         lines = ceil(Cut.of(self.matrix, cost.side, 1, total).lines / (_MOST_REREADS / 4))
         return max(self._held(cost, 1, lines), self._client_bytes(cost))
+
+
+def make_room(stream: Stream, q: int) -> None:
+    """Give up cache for a model of q components, which may be more than the plan knew of."""
+    (n, d), limit = stream.matrix.shape, stream.resources.client_memory
+    needed = Size(n, d, q, FLOAT64).model_bytes
+    if needed > limit:
+        raise InsufficientMemory(
+            f"n_components comes to {q}, and a model of that many over {d:,} features needs "
+            f"{format_size(needed)}, but the memory limit is {format_size(limit)}. Raise "
+            "memory_limit, or ask for fewer components."
+        )
+    if stream.resources.client is None:
+        cache = min(stream.schedule.cache_bytes, limit - needed)
+        stream.follow(replace(stream.schedule, cache_bytes=cache))
+
+
+class InsufficientMemory(MemoryError, ValueError):
+    """The request cannot be met within the memory limit."""

@@ -1,27 +1,42 @@
 """What each solver needs in bytes and in core-seconds. Only the ratios of the times matter."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+import numpy as np
+
+from ppca_dask.blocks.rounding import sum_type
 from ppca_dask.engine.matrix import ROWS
 from ppca_dask.maths import packed
+from ppca_dask.solvers.em.state import RARE_BYTES
 
 _FLOPS = 3.2e11  # per second, times the size of a number in bytes
 _THIN_FLOPS = 2.6e11  # the same, for a product with a few dozen vectors
 _SPARSE_FLOPS = 3e9
 _TOUCH = 1.5e-9  # seconds to make, convert or add one number of a large array
-_TYPICAL_PASSES = {"krylov": 3, "em": 7}
 _TYPICAL_EM_PASSES = 10
 
 
 @dataclass(frozen=True)
 class Size:
-    """The job: n × d, q components, and `item` bytes for each number multiplied."""
+    """The job: n × d, q components, and the type of the numbers multiplied."""
 
     n: int
     d: int
     q: int
-    item: int
-    density: float | None
+    dtype: np.dtype
+    density: float | None = None
+    whole_spectrum: bool = False
+    """Whether q is to be chosen from the eigenvalues."""
+    memory: float = np.inf
+    """The client's."""
+
+    @property
+    def item(self) -> int:
+        return self.dtype.itemsize
+
+    def summed_bytes(self, numbers: int, side: int) -> int:
+        """Of a result that is added up over the strips. Column strips return float64."""
+        return numbers * (sum_type(numbers, self.dtype).itemsize if side == ROWS else 8)
 
     def across(self, side: int) -> int:
         """The length of a strip's lines."""
@@ -39,7 +54,6 @@ class Size:
 
 @dataclass(frozen=True)
 class Cost:
-    solver: str
     side: int
     passes: int
     state: float
@@ -63,6 +77,12 @@ class Cost:
     block: int = 0
     capacity: int = 0
     """For a subspace iteration: the vectors multiplied in a pass, and the most kept."""
+    solver: str = "em"
+
+    @property
+    def iterative(self) -> bool:
+        """Whether it finds only the eigenvalues that it is asked for."""
+        return self.block > 0
 
     @property
     def client(self) -> float:
@@ -70,15 +90,14 @@ class Cost:
         return self.state + self.update + self.result
 
 
-def direct(size: Size, side: int, whole_spectrum: bool) -> Cost:
-    """The covariance solver on row strips, and the Gram solver on column strips."""
-    m = size.across(side)
+def direct(size: Size, side: int) -> Cost:
+    """One pass for the inner products across the strips, and their eigenpairs."""
+    m, whole_spectrum = size.across(side), size.whole_spectrum
     work = float(size.n) * size.d * m * size.item / _FLOPS
     if size.density:
         work = min(work, float(size.n) * size.d * m * size.density**2 * 8e-9)
     eigen = 1e-10 * m**3
-    cost = Cost(
-        solver="covariance",
+    return Cost(
         side=side,
         passes=1,
         state=72 * size.d,
@@ -92,28 +111,23 @@ def direct(size: Size, side: int, whole_spectrum: bool) -> Cost:
         per_strip=4 * _TOUCH * m * m,
         serial=min(eigen, 2e-9 * m * m * (size.q + 6) + 0.02) + 2 * eigen * whole_spectrum,
     )
-    if side == ROWS:
-        return cost
-    work += 2 * size.thin_product(size.q)
-    return replace(cost, solver="gram", passes=2, state=cost.state + 8 * size.q * size.d, work=work)
 
 
-def subspace(size: Size, side: int, solver: str, memory: float) -> Cost:
+def subspace(size: Size, side: int, spare: int, most_blocks: int, passes: int) -> Cost:
+    """An iteration on blocks of q + `spare` vectors, of which it keeps up to `most_blocks`."""
     m, q = size.across(side), size.q
     # BLAS multiplies eight vectors at a time.
-    block = min(-(-(q + (max(16, q // 2) if solver == "krylov" else 4)) // 8) * 8, m)
+    block = min(-(-(q + spare) // 8) * 8, m)
     vectors = block * m * size.item
-    blocks = int(min(12, max(3, memory / 16 // vectors))) if solver == "krylov" else 3
-    passes = _TYPICAL_PASSES[solver]
+    blocks = int(min(most_blocks, max(3, size.memory / 16 // vectors)))
     dual = side != ROWS
     return Cost(
-        solver=solver,
         side=side,
         passes=passes + dual,
         state=(2 * blocks + 1) * vectors + 8 * size.d * (9 + q * dual),
         update=(2 * blocks + 1) * vectors,
         broadcast=vectors + 8 * size.d,
-        result=block * m * (8 if dual or block * m < 2**22 else size.item),
+        result=size.summed_bytes(block * m, side),
         task=2 * vectors,
         line=3 * block * size.item,
         lines=8 * block,
@@ -133,14 +147,13 @@ def em(size: Size, side: int) -> Cost:
     solving = 1e-9 * (q + 4) ** 3
     dual = side != ROWS
     return Cost(
-        solver="em",
         side=side,
         passes=passes,
         state=(2 - dual) * sums * m * size.item + 2 * estimates + 96 * size.d,
-        update=estimates + 32 * size.d + 8 * min(2**21, size.n * size.d),
+        update=estimates + 32 * size.d + min(RARE_BYTES, 8 * size.n * size.d),
         broadcast=estimates + 48 * size.d if dual else sums * m * size.item,
-        result=sums * m * (8 if dual or sums * m < 2**22 else size.item),
-        task=sums * m * size.item + 8 * min(2**21, size.n * size.d),
+        result=size.summed_bytes(sums * m, side),
+        task=sums * m * size.item + min(packed.WORK_BYTES, 8 * size.n * size.d),
         line=sums * (8 + 2 * size.item),
         lines=512,
         work=passes * (2 * size.thin_product(sums + q) + solving * size.across(1 - side)),

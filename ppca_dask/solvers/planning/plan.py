@@ -30,6 +30,7 @@ class Plan:
     memory: int
     memory_limit: int
     shape: tuple[int, int]
+    q: int
     schedule: Schedule
     seconds: float
     """A rough estimate, good only for comparing plans."""

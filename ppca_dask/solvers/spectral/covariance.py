@@ -2,16 +2,22 @@
 
 import numpy as np
 
+from ppca_dask.engine.matrix import ROWS
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths import rank
 from ppca_dask.maths.moments import Moments
 from ppca_dask.maths.scaling import Census
-from ppca_dask.maths.subspace import leading_eigenpairs, widen
+from ppca_dask.maths.subspace import leading_eigenpairs, reciprocal, widen
+from ppca_dask.solvers.planning import costs
 from ppca_dask.solvers.request import Report, Request, Spectrum
+from ppca_dask.solvers.spectral.solver import Assignment, Solver
 
 
-def solve(stream: Stream, request: Request) -> Spectrum:
-    return from_moments(accumulate(stream), request)
+def solve(assignment: Assignment) -> Spectrum:
+    return from_moments(accumulate(assignment.stream), assignment.request)
+
+
+SOLVER = Solver((ROWS,), costs.direct, solve)
 
 
 def accumulate(stream: Stream) -> Moments:
@@ -19,15 +25,18 @@ def accumulate(stream: Stream) -> Moments:
 
 
 def from_moments(moments: Moments, request: Request) -> Spectrum:
-    census = request.accept(Census.take(moments.n_samples, moments.stats, request.fitting_scale))
-    fitted, n = census.fitted, census.n_samples
-    factor = census.factor[fitted] / np.sqrt(n)
+    census = request.accept(Census.take(moments.rows, moments.stats, request.fitting_scale))
+    fitted, passive = census.fitted, census.passive
+    factor = census.factor[fitted] / np.sqrt(census.weight)
     scatter = moments.scatter if fitted.all() else moments.scatter[np.ix_(fitted, fitted)]
     covariance = scatter * factor
     covariance *= factor[:, None]
     if census.n_gaps:
         covariance[np.diag_indices_from(covariance)] -= census.excess[fitted]
-    q = rank.choose(request.rank, covariance, n, census.n_features)
-    values, vectors = leading_eigenpairs(covariance, q)
+    values, vectors = leading_eigenpairs(covariance, rank.choose(request.rank, covariance, census))
+    scoring = widen(vectors * np.outer(reciprocal(np.sqrt(values)), factor), fitted)
+    correlations = (scoring @ moments.scatter)[:, passive] / np.sqrt(census.stats.squares[passive])
     kept = None if census.n_gaps else moments
-    return Spectrum(census, values, widen(vectors, fitted), Report("covariance"), kept)
+    return Spectrum(
+        census, values, widen(vectors, fitted), correlations, Report("covariance"), kept
+    )

@@ -11,24 +11,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ppca_dask.engine.stream import Stream
+from ppca_dask.engine.matrix import COLUMNS, ROWS
 from ppca_dask.maths import rank
 from ppca_dask.maths.model import isotropic_fit
 from ppca_dask.maths.scaling import Census
 from ppca_dask.maths.subspace import Subspace
-from ppca_dask.solvers.checkpoint import Checkpoint
-from ppca_dask.solvers.planning.plan import Plan
-from ppca_dask.solvers.request import Report, Request, Spectrum
+from ppca_dask.solvers.planning import costs
+from ppca_dask.solvers.planning.costs import Cost, Size
+from ppca_dask.solvers.request import Report, Request, Spectrum, Status
 from ppca_dask.solvers.spectral.operators import OPERATORS
+from ppca_dask.solvers.spectral.solver import Assignment, Solver
 
 DEFAULT_TOL = 5e-4
 """An eigenvalue's relative error is about the square of this, over its relative gap."""
 
 _STARTING_ITERATIONS = 12
-
-
-class TooSlow(Exception):
-    """The spectrum is so flat that the plan's direct alternative would finish sooner."""
 
 
 @dataclass(frozen=True)
@@ -42,46 +39,63 @@ class KrylovIterate:
     errors: np.ndarray
 
 
-def solve(stream: Stream, request: Request, plan: Plan, q: int, checkpoint: Checkpoint) -> Spectrum:
-    """`q` is the number of eigenpairs to find if the request is for a fraction."""
-    block = plan.cost.block
-    state = checkpoint.resume(KrylovIterate)
-    if (
-        state is None
-        or state.side != stream.side
-        or state.space.basis.dtype != stream.schedule.dtype
-    ):
-        operator, space = OPERATORS[stream.side].start(stream, request, block)
-        state = KrylovIterate(stream.side, operator.census, space, np.empty(0), np.empty(0))
-    census = state.census
+def solve(assignment: Assignment) -> Spectrum | Status:
+    stream, request, plan = assignment.stream, assignment.request, assignment.plan
+    state = _resumed(assignment) or _started(assignment)
+    census, block = state.census, plan.cost.block
     operator = OPERATORS[stream.side](stream, census)
     n, d = census.n_samples, census.n_features
-    q = min(q, n - 1, d) if rank.needs_spectrum(request.rank) else rank.count(request.rank, n, d)
+    q = min(plan.q, n - 1, d)
+    if not rank.needs_spectrum(request.rank):
+        q = rank.count(request.rank, n, d, census.weight)
     tol, max_iter = _effort(request, census)
     while True:
-        checkpoint.save(state)
-        space, residuals = state.space, state.space.residuals(block)
-        errors = np.append(state.errors, space.error(residuals, q, tol, refined=True))
+        assignment.checkpoint.save(state)
+        space, vectors = state.space, state.space.residuals(block)
+        errors = np.append(state.errors, space.error(vectors, q, tol, refined=True))
         fit = isotropic_fit(space.values[:q] * census.total_variance, census)[1]
         objective = np.append(state.objective, fit)
         stream.progress.note(fit, errors[-1])
         if errors[-1] <= tol or (len(errors) >= max_iter and len(space.basis) >= q):
             break
         if _passes_left(errors, tol) > plan.patience:
-            raise TooSlow
+            return Status.TOO_SLOW
         space = space.restarted(block, plan.cost.capacity)
         rng = np.random.default_rng([request.seed, 2, len(errors)])
-        fresh = space.directions(residuals, block, rng)
-        del residuals
-        space = space.extended(fresh, operator.apply(fresh))
+        vectors = space.directions(vectors, block, rng)
+        space = space.extended(vectors, *operator.apply(vectors))
         state = replace(state, space=space, objective=objective, errors=errors)
     report = Report(plan.solver, 0, bool(errors[-1] <= tol), float(errors[-1]), objective.tolist())
     return Spectrum(census, *operator.eigenpairs(space, q), report)
 
 
+def _wide_cost(size: Size, side: int) -> Cost:
+    return costs.subspace(size, side, spare=max(16, size.q // 2), most_blocks=12, passes=3)
+
+
+def _narrow_cost(size: Size, side: int) -> Cost:
+    return costs.subspace(size, side, spare=4, most_blocks=3, passes=7)
+
+
+WIDE = Solver((ROWS, COLUMNS), _wide_cost, solve)
+NARROW = Solver((ROWS, COLUMNS), _narrow_cost, solve)
+
+
+def _resumed(assignment: Assignment) -> KrylovIterate | None:
+    saved, stream = assignment.checkpoint.resume(KrylovIterate), assignment.stream
+    usable = saved and (saved.side, saved.space.basis.dtype) == (stream.side, stream.schedule.dtype)
+    return saved if usable else None
+
+
+def _started(assignment: Assignment) -> KrylovIterate:
+    stream, block = assignment.stream, assignment.plan.cost.block
+    operator, space = OPERATORS[stream.side].start(stream, assignment.request, block)
+    return KrylovIterate(stream.side, operator.census, space, np.empty(0), np.empty(0))
+
+
 def _effort(request: Request, census: Census) -> tuple[float, int]:
     """A start for EM need be no more exact than filling the gaps has left it."""
-    if not request.noise.closed_form:
+    if not request.noise.isotropic:
         return 0.03, _STARTING_ITERATIONS
     if census.n_gaps:
         tol = float(np.clip(census.gap_fraction / 4, DEFAULT_TOL, 0.03))

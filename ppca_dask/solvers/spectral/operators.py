@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ppca_dask.blocks.block import Block, add_outer
+from ppca_dask.blocks.rounding import resolves_variance
 from ppca_dask.engine.matrix import COLUMNS, ROWS
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths.scaling import Census, Scaling
@@ -35,18 +36,30 @@ class OverFeatures:
         seed = request.fitting_scale, count, request.seed
         vectors, centre = stream.peek("start", _first_components, seed)
         product, merged = stream.reduce("product", _first_scatter_times, (vectors, centre))
-        census = take_census(merged, ROWS, stream.width, request)
+        census = take_census(merged, stream, request)
         operator = cls(stream, census)
         shift = np.where(census.stats.count > 0, census.stats.mean - centre, 0)
-        shift *= np.sqrt(census.stats.count)
-        add_outer(product, -(vectors @ shift.astype(vectors.dtype)), shift)
+        if resolves_variance(census.total_variance, np.sum((shift * census.factor) ** 2)):
+            shift *= np.sqrt(census.stats.count)
+            add_outer(product, -(vectors @ shift.astype(vectors.dtype)), shift)
+        else:
+            # The first strip lies far from the rest, as one of little weight may.
+            product = stream.reduce("product", _scatter_times, (vectors, census.stats.mean))
         # With v = D u, the scatter times v is also what S makes of u.
         factor = operator._factor
         unit = np.median(factor)
         basis = narrow(vectors, census.fitted) * (unit / factor).astype(vectors.dtype)
         image = narrow(product, census.fitted) * (unit * factor).astype(product.dtype)
         image = operator._less_excess(basis, image.astype(vectors.dtype, copy=False))
-        return operator, Subspace.spanning(basis, image)
+        return operator, Subspace.spanning(
+            basis, image, operator._riders(product, unit, basis.dtype)
+        )
+
+    def _riders(self, product: np.ndarray, unit: float, dtype: np.dtype) -> np.ndarray:
+        """The image at the passive features, scaled so that it leads to their correlations."""
+        passive = self.census.passive
+        factor = unit / np.sqrt(self.census.stats.squares[passive])
+        return (product[:, passive] * factor).astype(dtype)
 
     def _less_excess(self, vectors: np.ndarray, image: np.ndarray) -> np.ndarray:
         census = self.census
@@ -59,20 +72,20 @@ class OverFeatures:
     @property
     def _factor(self) -> np.ndarray:
         census = self.census
-        return census.factor[census.fitted] / np.sqrt(census.n_samples * census.total_variance)
+        return census.factor[census.fitted] / np.sqrt(census.weight * census.total_variance)
 
-    def apply(self, vectors: np.ndarray) -> np.ndarray:
+    def apply(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         fitted, factor = self.census.fitted, self._factor
         unit = factor.max()
         scaled = widen(vectors * (factor / unit).astype(vectors.dtype), fitted)
         product = self.stream.reduce("product", _scatter_times, (scaled, self.census.stats.mean))
         image = np.empty_like(vectors)
         np.multiply(narrow(product, fitted), factor * unit, out=image, casting="same_kind")
-        return self._less_excess(vectors, image)
+        return self._less_excess(vectors, image), self._riders(product, unit, vectors.dtype)
 
-    def eigenpairs(self, space: Subspace, q: int) -> tuple[np.ndarray, np.ndarray]:
-        values, vectors = space.refined(q)
-        return values * self.census.total_variance, widen(vectors, self.census.fitted)
+    def eigenpairs(self, space: Subspace, q: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        values, vectors, correlations = space.refined(q)
+        return values * self.census.total_variance, widen(vectors, self.census.fitted), correlations
 
 
 @dataclass(frozen=True)
@@ -86,17 +99,19 @@ class OverSamples:
         scaling = request.fitting_scale
         vectors = stream.peek("start", _first_scores, (scaling, count, request.seed))
         product, merged = stream.reduce("product", _first_gram_times, (vectors, scaling))
-        operator = cls(stream, take_census(merged, COLUMNS, stream.width, request))
-        return operator, Subspace.spanning(vectors, operator._normalised(product, vectors.dtype))
+        operator = cls(stream, take_census(merged, stream, request))
+        return operator, Subspace.spanning(vectors, *operator._image(product, vectors.dtype))
 
-    def _normalised(self, product: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        return (product / (self.census.n_samples * self.census.total_variance)).astype(dtype)
+    def _image(self, product: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+        """With no riders: the last pass finds the passive features' correlations."""
+        image = (product / (self.census.weight * self.census.total_variance)).astype(dtype)
+        return image, image[:, :0].copy()
 
-    def apply(self, vectors: np.ndarray) -> np.ndarray:
+    def apply(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         product = self.stream.reduce("product", _gram_times, (vectors, self.census.factor))
-        return self._normalised(product, vectors.dtype)
+        return self._image(product, vectors.dtype)
 
-    def eigenpairs(self, space: Subspace, q: int) -> tuple[np.ndarray, np.ndarray]:
+    def eigenpairs(self, space: Subspace, q: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return components_from(space.refined(q)[1], self.stream, self.census)
 
 
@@ -109,10 +124,10 @@ def _scatter_times(block: Block, parameters: tuple[np.ndarray, np.ndarray]) -> n
     vectors, centre = parameters
     mine = block.pick(vectors)
     shift = (block.origin - block.pick(centre)).astype(block.dtype)
-    scores = block.times(mine)
-    scores += np.outer(mine @ shift, block.live)
+    scores, ones = block.times(mine), block.ones
+    scores += np.outer(mine @ shift, ones)
     product = block.t_times(scores)
-    add_outer(product, scores.sum(axis=1, dtype=np.float64), shift)
+    add_outer(product, np.einsum("kr,r->k", scores, ones, dtype=np.float64), shift)
     return block.spread(product, len(centre))
 
 

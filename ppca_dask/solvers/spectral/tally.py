@@ -6,7 +6,8 @@ import numpy as np
 
 from ppca_dask.blocks.block import Block, as_slice
 from ppca_dask.engine.matrix import ROWS
-from ppca_dask.maths.moments import ColumnStats
+from ppca_dask.engine.stream import Stream
+from ppca_dask.maths.moments import ColumnStats, RowStats
 from ppca_dask.maths.scaling import Census, Scaling
 from ppca_dask.solvers.request import Request
 
@@ -14,24 +15,35 @@ Pieces = list[tuple[np.ndarray, np.ndarray]]
 """Column numbers, each beside an array whose last axis covers them."""
 
 
-def tally(block: Block, side: int, width: int) -> tuple[Any, Any]:
+def tally(block: Block, side: int, width: int) -> tuple[Any, ...]:
     """One strip's part of the census, in a form that the engine can merge."""
     if side == ROWS:
-        return int(block.live.sum()), ColumnStats.of(block, width)
+        return RowStats.of(block.live_weights, block.n_entries), ColumnStats.of(block, width)
     # Booleans add as `or`: a sample counts if any strip holds something of it.
-    return block.live, [(block.columns, np.stack([block.count, block.mean, block.squares]))]
+    stats = np.stack([block.count, block.mean, block.squares])
+    return block.live, block.n_entries, [(block.columns, stats)]
 
 
-def take_census(merged: tuple[Any, Any], side: int, width: int, request: Request) -> Census:
-    live, stats = merged
-    if side != ROWS:
-        live, stats = int(live.sum()), ColumnStats(*join(stats, width))
-    return request.accept(Census.take(live, stats, request.fitting_scale))
+def take_census(merged: tuple[Any, ...], stream: Stream, request: Request) -> Census:
+    if stream.side == ROWS:
+        rows, stats = merged
+    else:
+        live, entries, pieces = merged
+        rows = RowStats.of(row_weights(stream, live), entries)
+        stats = ColumnStats(*join(pieces, stream.width))
+    return request.accept(Census.take(rows, stats, request.fitting_scale))
+
+
+def row_weights(stream: Stream, live: np.ndarray) -> np.ndarray:
+    """For the rows of a column strip: their weights, or zero where no strip holds anything."""
+    weights = stream.matrix.weights
+    return live if weights is None else live * weights[weights > 0]
 
 
 def own_factor(block: Block, scaling: Scaling) -> np.ndarray:
     """D for a block's columns, from its own statistics: exact for a column strip."""
-    return scaling.part(block.columns).factor(ColumnStats.of(block))
+    rows = RowStats.of(block.live_weights, block.n_entries)
+    return scaling.part(block.columns).factor(rows, ColumnStats.of(block))
 
 
 def row_excess(block: Block, factor: np.ndarray) -> np.ndarray:

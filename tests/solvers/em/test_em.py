@@ -11,9 +11,9 @@ from sklearn import decomposition
 from sklearn.datasets import load_breast_cancer
 
 from ppca_dask import PPCA, FactorAnalysis, open_data
-from ppca_dask.maths.em_step import Step
+from ppca_dask.solvers.em import climb as em
 from ppca_dask.solvers.em import iteration, starts
-from ppca_dask.solvers.em import solve as em
+from ppca_dask.solvers.em.step import Step
 from tests.solvers.helpers import covariance_of, field, observed_log_likelihood, svd_fit, with_gaps
 
 MODELS = {"PPCA": PPCA, "FactorAnalysis": FactorAnalysis}

@@ -87,7 +87,8 @@ def test_masks_weights_and_scale(solver, shape, small_strips):
     np.testing.assert_allclose(model.noise_variance_, noise, rtol=tolerance(solver, "float64"))
     assert (model.n_samples_, model.n_features_fitted_) == part.shape
     assert np.isnan(model.loadings_[:, 20:50]).all()
-    assert (model.loadings_[:, 3:5] == 0).all()
+    assert (model.loadings_[:, 3] == 0).all()
+    assert (model.components_[:, 3:5] == 0).all()
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

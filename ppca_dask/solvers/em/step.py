@@ -6,14 +6,15 @@ import numpy as np
 
 from ppca_dask.blocks.block import as_slice
 from ppca_dask.maths import packed
-from ppca_dask.maths.em_state import Estimate, Problem, State
 from ppca_dask.maths.model import Uncertainty
+from ppca_dask.maths.moments import Summed
 from ppca_dask.maths.posterior import FeatureTerms, Gaussian, LatentTotals
 from ppca_dask.maths.regression import Regression, Spread, regress
+from ppca_dask.solvers.em.state import Estimate, Parameters, Problem, State
 
 
 @dataclass(frozen=True)
-class Totals:
+class Totals(Summed):
     """Sums over features, from which the shared parameters and the objective follow."""
 
     residual: float
@@ -30,10 +31,6 @@ class Totals:
     """Of the coefficients, new stacked on old: enough to tell how far the fit has moved."""
     alignment: float
     """Negative when momentum has carried the estimate past the optimum."""
-
-    def __add__(self, other: "Totals") -> "Totals":
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Totals(*(mine + theirs for mine, theirs in pairs))
 
 
 @dataclass(frozen=True)
@@ -66,7 +63,7 @@ class Step:
         self, columns: np.ndarray, sums: np.ndarray | None
     ) -> tuple[list[Piece], FeatureTerms, Totals]:
         """Update the features at `columns`, given their `column_sums`."""
-        q, dtype = self.q, self.state.estimate.used.dtype
+        q, dtype = self.q, self.state.dtype
         slope, intercept = np.zeros((2, q, len(columns)), dtype)
         quadratic = np.zeros((packed.size(q), len(columns)), dtype)
         pieces = []
@@ -87,13 +84,13 @@ class Step:
     def _regress(self, where: slice | np.ndarray, sums: np.ndarray | None) -> Regression:
         problem, state, q = self.problem, self.state, self.q
         count = problem.count[where]
-        noise = state.common * state.estimate.used[-1, where].astype(np.float64)
+        noise = state.common * state.estimate.used.own[where].astype(np.float64)
         if sums is None:
             variance = noise / count
             identity = packed.pack(np.eye(q))[:, None]
             centre = np.zeros((q, len(count)))
             spread = Spread(identity * variance, q * np.log(variance), centre, variance)
-            coefficients = state.estimate.used[:-1, where]
+            coefficients = state.estimate.used[where].coefficients
             return Regression(coefficients, noise * count, spread if problem.has_prior else None)
         sums = sums.astype(np.float64)
         sums[-q:] *= problem.factor[where]
@@ -104,16 +101,16 @@ class Step:
         return regress(sums, count, squares, noise, weight, prior, q)
 
     def _estimate(self, where: slice | np.ndarray, best: Regression) -> Estimate:
-        problem, before = self.problem, self.state.estimate.plain[:, where]
+        problem, before = self.problem, self.state.estimate.plain[where]
         own = problem.noise.own(
             best.residual, problem.count[where], problem.fade[where], self.state.typical_noise
         )
-        plain = np.vstack([best.coefficients, own], dtype=before.dtype)
+        plain = Parameters(best.coefficients, own).astype(self.state.dtype)
         if not self.momentum:
             return Estimate(plain, plain)
-        used = plain + before.dtype.type(self.momentum) * (plain - before)
-        used[-1] = self._carry(plain[-1], before[-1], problem.noise.own_floor)
-        return Estimate(used, plain)
+        ahead = plain.coefficients + self.momentum * (plain.coefficients - before.coefficients)
+        own = self._carry(plain.own, before.own, problem.noise.own_floor)
+        return Estimate(Parameters(ahead, own), plain)
 
     def _carry(
         self, variance: np.ndarray | float, before: np.ndarray | float, floor: float
@@ -126,8 +123,8 @@ class Step:
     ) -> tuple[tuple[np.ndarray, np.ndarray, np.ndarray], Totals]:
         problem, old = self.problem, self.state.estimate
         count, weight = problem.count[where], problem.fade[where]
-        used = estimate.used.astype(np.float64, copy=False)
-        loadings, mean, own = used[:-2], used[-2], used[-1]
+        used = estimate.used.astype(np.float64)
+        loadings, mean, own = used.loadings, used.mean, used.own
         quadratic, intercept, constant = packed.outer(loadings), loadings * mean, mean**2
         log_density = -count @ np.log(2 * np.pi * own) / 2
         second = (loadings * weight) @ loadings.T
@@ -139,8 +136,8 @@ class Step:
             second += packed.unpack(spread.loadings @ weight)
             entropy = spread.log_det + np.log(2 * np.pi * spread.variance) + 1
             log_density += weight @ entropy / 2
-        both = np.concatenate([used[:-1], old.used[:-1, where]])
-        step, stride = (estimate.plain - before[:, where] for before in (old.used, old.plain))
+        both = np.concatenate([used.coefficients, old.used[where].coefficients])
+        step, stride = (estimate.plain.since(before[where]) for before in (old.used, old.plain))
         totals = Totals(
             residual=best.residual.sum(),
             misfit=np.sum((problem.squares[where] + count * constant) / own),
@@ -162,7 +159,8 @@ class Step:
         problem = self.problem
         count, rare = problem.count[where], problem.rare[where]
         # As the prior fades, the noise falls short by the freedom that the coefficients use.
-        shortfall = count / np.maximum(count - (1 - problem.fade[where]) * (self.q + 1), 1)
+        freedom = count - (1 - problem.fade[where]) * (self.q + 1)
+        shortfall = count / np.maximum(freedom, np.minimum(count, 1))
         weight = shortfall / problem.factor[where] ** 2
         latent = packed.doubled(packed.pack(self.state.next_latent_prior.covariance))
         return Uncertainty(
@@ -182,12 +180,12 @@ class Step:
     def assemble(self, pieces: list[Piece]) -> tuple[Estimate, Uncertainty | None]:
         """Join the pieces, emptying the list so that they are freed as they are copied."""
         width = len(self.problem.count)
-        whole = Estimate.empty(self.q, width, self.state.estimate.used.dtype)
+        whole = Estimate(*(Parameters.empty(self.q, width, self.state.dtype) for _ in range(2)))
         doubts = []
         while pieces:
             piece = pieces.pop()
             where = as_slice(piece.columns)
-            whole.used[:, where], whole.plain[:, where] = piece.estimate.used, piece.estimate.plain
+            whole.used[where], whole.plain[where] = piece.estimate.used, piece.estimate.plain
             if piece.uncertainty:
                 doubts.append((piece.columns, piece.uncertainty))
         return whole, Uncertainty.joined(doubts, width) if doubts else None

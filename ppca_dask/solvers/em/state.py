@@ -4,20 +4,19 @@ The data is centred on each feature's observed mean, and scaled to a mean varian
 z has a free normal prior (parameter expansion), which is undone only at the end.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from ppca_dask.maths import packed
-from ppca_dask.maths.model import reciprocal
 from ppca_dask.maths.noise import Noise
 from ppca_dask.maths.posterior import Gaussian
 from ppca_dask.maths.regression import fade
 from ppca_dask.maths.scaling import Census
 
 _RARE = 20  # observations per coefficient, below which a feature keeps its own spread
-_RARE_NUMBERS = 2**21  # the most that those spreads may take
+RARE_BYTES = 2**24  # the most that those spreads may take
 
 
 @dataclass(frozen=True)
@@ -35,48 +34,82 @@ class Problem:
     rare: np.ndarray
     """Which features keep their own spread in the model."""
     has_prior: bool
+    unit: float
+    """EM divides the samples' weights by this, since a prior needs them to be counts."""
+    log_jacobian: float
 
     @classmethod
     def of(cls, census: Census, noise: Noise, q: int, prior: bool) -> "Problem":
         factor = census.factor / np.sqrt(census.total_variance / census.n_features)
-        count = census.stats.count * census.fitted
+        unit = census.rows.unit
+        count = census.stats.count / unit * census.fitted
         weight = np.zeros(len(count))
         if prior:
-            weight[census.fitted] = fade(count[census.fitted], census.n_samples, q)
+            weight[census.fitted] = fade(count[census.fitted], census.rows.size, q)
         rare = np.zeros(len(count), bool)
         candidates = np.flatnonzero(census.fitted & (count < _RARE * (q + 1)))
-        rarest = np.argsort(count[candidates], kind="stable")[: _RARE_NUMBERS // packed.size(q + 1)]
+        rarest = np.argsort(count[candidates], kind="stable")[
+            : RARE_BYTES // (8 * packed.size(q + 1))
+        ]
         rare[candidates[rarest]] = True
         return cls(
             noise=noise,
             centre=census.stats.mean,
             factor=factor,
             count=count,
-            squares=census.stats.squares * factor**2,
+            squares=census.stats.squares / unit * factor**2,
             fade=weight,
             rare=rare,
             has_prior=bool(weight.any()),
+            unit=unit,
+            log_jacobian=replace(census, factor=factor).log_jacobian,
         )
 
-    @cached_property
-    def log_jacobian(self) -> float:
-        """What turns the objective into one in the input's units."""
-        fitted = self.factor > 0
-        return float(self.count[fitted] @ np.log(self.factor[fitted]))
+    def reported(self, objective: Any) -> Any:
+        """In the input's units, and for the weights as they were given."""
+        return objective * self.unit + self.log_jacobian
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """Of some features, which are the last axis."""
+
+    coefficients: np.ndarray
+    """w, then μ."""
+    own: np.ndarray
+    """The noise variance, over the common one."""
+
+    @classmethod
+    def empty(cls, q: int, width: int, dtype: np.dtype) -> "Parameters":
+        return cls(np.zeros((q + 1, width), dtype), np.ones(width, dtype))
+
+    @property
+    def loadings(self) -> np.ndarray:
+        return self.coefficients[:-1]
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.coefficients[-1]
+
+    def __getitem__(self, where: slice | np.ndarray) -> "Parameters":
+        return Parameters(self.coefficients[:, where], self.own[where])
+
+    def __setitem__(self, where: slice | np.ndarray, part: "Parameters") -> None:
+        self.coefficients[:, where], self.own[where] = part.coefficients, part.own
+
+    def astype(self, dtype: Any) -> "Parameters":
+        return Parameters(*(part.astype(dtype, copy=False) for part in vars(self).values()))
+
+    def since(self, earlier: "Parameters") -> np.ndarray:
+        return np.vstack([self.coefficients - earlier.coefficients, self.own - earlier.own])
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """For each feature, the rows (w, μ, own noise): as in use, and as plain EM would have them."""
+    """The parameters in use, which momentum may have carried beyond plain EM's."""
 
-    used: np.ndarray
-    plain: np.ndarray
-
-    @classmethod
-    def empty(cls, q: int, width: int, dtype: np.dtype) -> "Estimate":
-        used, plain = np.zeros((2, q + 2, width), dtype)
-        used[-1] = plain[-1] = 1
-        return cls(used, plain)
+    used: Parameters
+    plain: Parameters
 
 
 @dataclass(frozen=True)
@@ -101,8 +134,12 @@ class State:
         return len(self.latent_prior.mean)
 
     @property
+    def dtype(self) -> np.dtype:
+        return self.estimate.used.own.dtype
+
+    @property
     def noise(self) -> np.ndarray:
-        return self.common * self.estimate.used[-1].astype(np.float64)
+        return self.common * self.estimate.used.own.astype(np.float64)
 
     @property
     def reduction(self) -> np.ndarray:
@@ -113,12 +150,9 @@ class State:
         matrix[q, :q] = self.latent_prior.mean
         return matrix
 
-    def in_input_units(self, problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """μ, W for a standard normal z, and the noise."""
-        inverse = reciprocal(problem.factor)
-        coefficients = self.reduction @ self.estimate.used[:-1]
-        coefficients *= inverse
-        return problem.centre + coefficients[-1], coefficients[:-1], self.noise * inverse**2
+    def standardised(self) -> Parameters:
+        """For a standard normal z, and with the whole of each feature's noise as its own."""
+        return Parameters(self.reduction @ self.estimate.used.coefficients, self.noise)
 
 
 def movement(
