@@ -13,6 +13,7 @@ from dask.utils import format_bytes
 
 from ppca_dask.outputs.publishing import publish_locally, publish_remotely
 from ppca_dask.outputs.store_encoding import restored, storable
+from ppca_dask.sources.formats import format_of
 from ppca_dask.storage.chunk_grid import whole
 from ppca_dask.storage.locations import (
     Location,
@@ -34,14 +35,6 @@ from ppca_dask.storage.targets import (
 )
 from ppca_dask.storage.zarr.nodes import dimension_names, find_node, members, store_at
 from ppca_dask.storage.zarr.reader import ZarrReader
-
-_FILES = {
-    b"CDF": "a NetCDF file",
-    b"\x89HDF": "a NetCDF or HDF5 file",
-    b"PK": "a zip file with no Zarr store at its top",
-    b"\x80": "a pickle (which is never run)",
-    b"<": "a web page",
-}
 
 
 def write_store(
@@ -117,11 +110,10 @@ def _group_of_kind(path: PathLike, kind: str, storage_options: StorageOptions) -
 
 def _no_store(place: Location, kind: str) -> Exception:
     """Say what stands at a place instead."""
-    remedy = f"A {kind} store is a Zarr folder: give the path that it was saved to."
+    remedy = f"Give the Zarr folder that the {kind} was saved to, or a local zip of its files."
     if is_file(place):
-        start = place.fs.cat_file(place.path, start=0, end=4)
-        what = next((what for sign, what in _FILES.items() if start.startswith(sign)), "a file")
-        return ValueError(f"{place.name} is {what}, not a {kind} store. {remedy}")
+        what = format_of(place).what
+        return ValueError(f"{place.name} is not a {kind} store: the file is {what}. {remedy}")
     if UNFINISHED_KEY in (names := names_in(place)):
         return FileNotFoundError(
             f"There is no {kind} store at {place.name}: its write did not finish. Write it again."

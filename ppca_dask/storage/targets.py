@@ -123,7 +123,7 @@ def names_in(place: Location) -> list[str]:
     """What a folder holds. An object store may list a marker for the folder itself."""
     try:
         paths = place.fs.ls(place.path, detail=False)
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return []
     return sorted({path[len(place.path) :].strip("/") for path in paths} - {""})
 

@@ -199,11 +199,11 @@ def test_chunks_that_went_elsewhere_are_an_error(s3, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("model.nc", "is a NetCDF or HDF5 file"),
-        ("classic.nc", "is a NetCDF file"),
-        ("nested.zip", "is a zip file with no Zarr store at its top"),
+        ("model.nc", "is NetCDF"),
+        ("classic.nc", "is NetCDF"),
+        ("nested.zip", "is a zip file"),
         ("model.pkl", "is a pickle"),
-        ("table.csv", "is a file, not a model store"),
+        ("table.csv", "is a table in text"),
         ("results", "the folder holds model.zarr and no zarr.json"),
         ("empty", "the folder is empty"),
     ],
@@ -227,7 +227,7 @@ def test_load_names_what_it_was_given(tmp_path, monkeypatch, capsys, name, cause
 
 def test_load_names_a_remote_file(s3):
     s3.fs.pipe_file(f"{s3.url}/model.pkl", pickle.dumps(None))
-    with pytest.raises(ValueError, match=r"model\.pkl is a pickle"):
+    with pytest.raises(ValueError, match=r"model\.pkl .* is a pickle"):
         load(f"{s3.url}/model.pkl", s3.options)
     with pytest.raises(ValueError, match=r"folder holds model\.pkl"):
         load(s3.url, s3.options)
