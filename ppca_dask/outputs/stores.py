@@ -33,7 +33,7 @@ from ppca_dask.storage.targets import (
     names_in,
     whole_copy,
 )
-from ppca_dask.storage.zarr.nodes import dimension_names, find_node, members, store_at
+from ppca_dask.storage.zarr.nodes import dimension_names, find_node, named_members, store_at
 from ppca_dask.storage.zarr.reader import ZarrReader
 
 
@@ -130,7 +130,7 @@ def _no_store(place: Location, kind: str) -> Exception:
 def _listed_arrays(group: zarr.Group, listed: Any, name: str) -> dict[str, zarr.Array]:
     if not isinstance(listed, list):
         raise ValueError(f"{name} has lost its list of arrays. Copy or write it again.")
-    found = members(group)
+    found = named_members(group, map(str, listed))
     arrays = {}
     for key in map(str, listed):
         array = found.get(key)
