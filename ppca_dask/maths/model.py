@@ -116,6 +116,25 @@ class LatentModel:
         """The covariance of each feature with each standardised, rotated PC score."""
         return (self.rotation * np.sqrt(self.eigenvalues)) @ self.patterns
 
+    def check_scales(self) -> None:
+        """Refuse a PPCA in which a few features are so large that they round the others away."""
+        n, d, total = self.n_samples, int(self.fitted.sum()), self.total_variance
+        least = self.eigenvalues[-1]
+        if self.q < min(n - 1, d):
+            least = min(least, self.analysed_noise.max() * max(1, d / n))
+        if least > NOISE_FLOOR * total:
+            return
+        # Data without noise comes here too, but its variance is spread over its features.
+        spread = self.deviation * self.factor
+        sizes = np.sort(spread[spread > 0])
+        others = sizes[: max(len(sizes) - self.q, 1)]
+        if np.mean(others**2) < 100 * NOISE_FLOOR * total:
+            raise ValueError(
+                f"Feature {spread.argmax()} varies at least {sizes[-1] / others[-1]:.0e} times as "
+                "much as the smaller ones, whose components and noise would be lost in its "
+                'rounding. Use scale="std", or put the features in similar units.'
+            )
+
     def rotated(self) -> "LatentModel":
         """After varimax, in order of variance. The likelihood does not change."""
         turn = varimax(self.loadings * self.factor)

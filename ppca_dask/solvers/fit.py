@@ -42,9 +42,7 @@ def fit(stream: Stream, request: Request, checkpoint_path: str | os.PathLike[str
         found = _solve(stream, replace(planner, dtype=FLOAT64), request, checkpoint)
     assert not isinstance(found, Status)
     stream.release()
-    if isinstance(found, Spectrum):
-        return _closed_form(found, stream.passes)
-    return Fit(found.model(), replace(found.report, passes=stream.passes))
+    return _finished(found, request, stream.passes)
 
 
 def gather_moments(stream: Stream) -> Moments:
@@ -59,7 +57,7 @@ def fit_moments(moments: Moments, request: Request) -> Fit | None:
     needed = request.rank if isinstance(request.rank, int) else 1
     if census.n_samples <= needed <= len(census.factor) and not census.n_gaps:
         return None
-    return _closed_form(covariance.from_moments(moments, request), 1)
+    return _finished(covariance.from_moments(moments, request), request, passes=1)
 
 
 def _solve(
@@ -116,9 +114,15 @@ def _resolved(spectrum: Spectrum) -> bool:
     return resolves_spectrum(values, noise, mean, entrywise=spectrum.moments is not None)
 
 
-def _closed_form(spectrum: Spectrum, passes: int) -> Fit:
-    model = from_spectrum(spectrum.values, spectrum.vectors, spectrum.correlations, spectrum.census)
-    # The last refinement of an iteration's eigenpairs belongs to its last step.
-    objective = [*spectrum.report.objective[:-1], model.log_likelihood]
-    report = replace(spectrum.report, passes=passes, objective=objective)
-    return Fit(model, report, spectrum.moments)
+def _finished(found: Spectrum | Maximum, request: Request, passes: int) -> Fit:
+    report, moments = replace(found.report, passes=passes), None
+    if isinstance(found, Maximum):
+        model = found.model()
+    else:
+        model = from_spectrum(found.values, found.vectors, found.correlations, found.census)
+        # The last refinement of an iteration's eigenpairs belongs to its last step.
+        report = replace(report, objective=[*report.objective[:-1], model.log_likelihood])
+        moments = found.moments
+    if request.noise.isotropic:
+        model.check_scales()
+    return Fit(model, report, moments)

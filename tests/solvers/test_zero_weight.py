@@ -3,6 +3,7 @@
 import dask.array as da
 import numpy as np
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 
 from ppca_dask import PPCA, FactorAnalysis, load
@@ -99,3 +100,28 @@ def test_an_effective_size_for_each_component():
     for sizes in ([10, 20], [10, 0, 5], np.nan, "10"):
         with pytest.raises(ValueError, match="one for each of the 3 components"):
             model.eigenvalue_errors(sizes)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_the_poles_agree_with_eofs(solver):
+    eofs = pytest.importorskip("eofs.standard")
+    lat = np.linspace(-90, 90, 7)
+    x = field(40, 7 * 6).reshape(40, 7, 6)
+    sst = xr.DataArray(x, {"lat": ("lat", lat, {"units": "degrees_north"})}, ("time", "lat", "lon"))
+    model = PPCA(3, weights="coslat", solver=solver, tol=1e-8).fit(sst)
+    peer = eofs.Eof(x, weights=np.sqrt(np.cos(np.radians(lat)))[:, None])
+    expected = peer.eofsAsCorrelation(neofs=3)
+    signs = np.sign((expected * model.correlation_maps().values).sum(axis=(1, 2), keepdims=True))
+    assert_allclose(model.correlation_maps(), signs * expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("weight", [1e-5, 1e-9, 1e-15])
+@pytest.mark.parametrize("d", [60, 800])
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_tiny_weight_is_like_none(solver, d, weight):
+    x = field(200, d)
+    tiny, none = (
+        PPCA(3, solver=solver, weights=np.r_[np.ones(30), w, np.ones(d - 31)], tol=1e-6).fit(x)
+        for w in (weight, 0)
+    )
+    assert_allclose(tiny.correlation_maps(), none.correlation_maps(), atol=1e-5)

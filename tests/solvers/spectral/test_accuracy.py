@@ -262,3 +262,25 @@ def test_mle_finds_the_exact_rank_of_data_without_noise(rank):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(300, rank)) @ rng.normal(size=(rank, 10))
     assert PPCA("mle").fit(x).n_components_ == rank
+
+
+@pytest.mark.parametrize("shape", [(500, 20), (60, 300)])
+@pytest.mark.parametrize("size", np.geomspace(1e5, 1e12, 8))
+@pytest.mark.parametrize(("q", "solver"), [("mle", "auto"), *((4, name) for name in SOLVERS)])
+def test_one_huge_column_gives_the_right_answer_or_an_error(q, solver, size, shape):
+    x = field(*shape, rank=3)
+    x[:, 7] = size * np.random.default_rng(5).normal(size=len(x))
+    if size > 2e6:
+        with pytest.raises(ValueError, match=r'Feature 7 varies at least .* scale="std"'):
+            PPCA(q, solver=solver).fit(x)
+        return
+    values, _, noise = svd_fit(x, 4)
+    model = PPCA(q, solver=solver).fit(x)
+    np.testing.assert_allclose(model.explained_variance_, values, rtol=1e-4)
+    np.testing.assert_allclose(model.noise_variance_, noise, rtol=1e-4)
+
+
+def test_a_field_without_noise_may_have_tiny_tails():
+    place, time = np.linspace(-12, 12, 80), np.linspace(0, 9, 50)[:, None]
+    x = np.exp(-(place**2)) * (np.cos(time) + place * np.sin(2 * time))
+    np.testing.assert_allclose(PPCA().fit(x).explained_variance_[:2], svd_fit(x, 2)[0])
