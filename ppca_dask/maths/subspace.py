@@ -196,6 +196,8 @@ def leading_eigenpairs(matrix: np.ndarray, q: int) -> tuple[np.ndarray, np.ndarr
     if size > max(_DIRECT_SIZE, 40 * count):
         rng, unit = np.random.default_rng(0), np.trace(matrix) or 1.0
         start = random_vectors(rng, count, size, matrix.dtype)
+        # What is left of the start would swamp a vector's entries at features of tiny weight.
+        start *= matrix.diagonal() > 1e-12 * unit
         space = Subspace.spanning(start, start @ matrix / unit, start[:, :0])
         # Beyond this many products, LAPACK would have been quicker.
         for _ in range(size // count):

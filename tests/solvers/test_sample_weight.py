@@ -129,3 +129,10 @@ def test_samples_can_be_added_to_a_weighted_fit():
     x, weights = field(80, 10), np.r_[np.linspace(0.1, 3, 50), np.ones(30)]
     model = PPCA(2, solver="covariance").fit(x[:50], sample_weight=weights[:50]).partial_fit(x[50:])
     assert_allclose(model.explained_variance_, weighted_spectrum(x, weights, 2)[0])
+
+
+@pytest.mark.parametrize("q", [0.8, "mle"])
+def test_the_number_of_components_is_that_of_repeated_rows(q):
+    x, weights = field(150, 20, strength=1.5), counts(150)
+    expected = PPCA(q).fit(x.repeat(weights, axis=0)).n_components_
+    assert PPCA(q).fit(x, sample_weight=weights).n_components_ == expected

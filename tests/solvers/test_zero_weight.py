@@ -4,6 +4,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
+from eofs.standard import Eof
 from numpy.testing import assert_allclose
 
 from ppca_dask import PPCA, FactorAnalysis, load
@@ -104,12 +105,11 @@ def test_an_effective_size_for_each_component():
 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_the_poles_agree_with_eofs(solver):
-    eofs = pytest.importorskip("eofs.standard")
     lat = np.linspace(-90, 90, 7)
     x = field(40, 7 * 6).reshape(40, 7, 6)
     sst = xr.DataArray(x, {"lat": ("lat", lat, {"units": "degrees_north"})}, ("time", "lat", "lon"))
     model = PPCA(3, weights="coslat", solver=solver, tol=1e-8).fit(sst)
-    peer = eofs.Eof(x, weights=np.sqrt(np.cos(np.radians(lat)))[:, None])
+    peer = Eof(x, weights=np.sqrt(np.cos(np.radians(lat)))[:, None])
     expected = peer.eofsAsCorrelation(neofs=3)
     signs = np.sign((expected * model.correlation_maps().values).sum(axis=(1, 2), keepdims=True))
     assert_allclose(model.correlation_maps(), signs * expected, atol=1e-6)
