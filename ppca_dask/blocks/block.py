@@ -8,7 +8,7 @@ import numpy as np
 
 from ppca_dask.blocks.masks import Mask
 
-COLUMN_BYTES, ROW_BYTES = 40, 8  # a block's statistics and numbers
+COLUMN_BYTES = 40  # a column's number and statistics
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,10 @@ class Block(ABC):
     kind of block supplies the abstract methods, from which the others follow.
     """
 
-    rows: np.ndarray
+    row_numbers: range | np.ndarray
+    """A range if they have no holes: an array would weigh as much as a narrow block's values."""
     columns: np.ndarray
-    """Where each row, and each column, stands in the whole matrix."""
+    """Where each column stands in the whole matrix."""
     mask: Mask
     weights: np.ndarray | None
     """Of the rows; None if each counts once."""
@@ -63,13 +64,24 @@ class Block(ABC):
     def _value_bytes(self) -> int: ...
 
     def __sizeof__(self) -> int:
-        numbers = COLUMN_BYTES * len(self.columns) + ROW_BYTES * len(self.rows)
-        return object.__sizeof__(self) + self._value_bytes() + self.mask.nbytes + numbers
+        per_row = sum(getattr(part, "nbytes", 0) for part in (self.row_numbers, self.weights))
+        rest = object.__sizeof__(self) + COLUMN_BYTES * len(self.columns) + per_row
+        return self._value_bytes() + self.mask.nbytes + rest
+
+    @property
+    def rows(self) -> np.ndarray:
+        """Where each row stands in the whole matrix."""
+        numbers = self.row_numbers
+        return np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.row_numbers)
 
     @property
     def live(self) -> np.ndarray:
         """Which rows hold anything. A fresh array, since merging may overwrite it."""
-        return np.ones(len(self.rows), bool) if self.mask.live is None else self.mask.live.copy()
+        return np.ones(self.n_rows, bool) if self.mask.live is None else self.mask.live.copy()
 
     @property
     def live_weights(self) -> np.ndarray:

@@ -46,7 +46,7 @@ class DenseBlock(Block):
 
 def prepare_dense(
     raw: np.ndarray,
-    rows: np.ndarray,
+    rows: range | np.ndarray,
     columns: np.ndarray,
     dtype: np.dtype,
     origin: np.ndarray | None,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ppca_dask.blocks.block import COLUMN_BYTES, ROW_BYTES, Block
+from ppca_dask.blocks.block import COLUMN_BYTES, Block, as_slice
 from ppca_dask.blocks.dense import prepare_dense
 from ppca_dask.blocks.sparse import prepare_sparse
 
@@ -28,10 +28,12 @@ def prepare(
     """
     if not len(rows):
         raw, columns, origin = np.empty((0, 0), dtype), columns[:0], None
+    span = as_slice(rows)
+    numbers = range(span.start, span.stop) if isinstance(span, slice) else rows
     with np.errstate(over="ignore", invalid="ignore"):
         if sparse.issparse(raw):
-            return prepare_sparse(raw, rows, columns, weights)
-        return prepare_dense(raw, rows, columns, dtype, origin, weights)
+            return prepare_sparse(raw, numbers, columns, weights)
+        return prepare_dense(raw, numbers, columns, dtype, origin, weights)
 
 
 def entry_bytes(dtype: np.dtype, density: float | None) -> float:
@@ -42,4 +44,4 @@ def entry_bytes(dtype: np.dtype, density: float | None) -> float:
 def footprint(rows: int, columns: int, dtype: np.dtype, density: float | None) -> float:
     """What a block of this shape takes, if it has gaps."""
     values = rows * columns * entry_bytes(dtype, density)
-    return _WITH_MASK * values + COLUMN_BYTES * columns + ROW_BYTES * rows
+    return _WITH_MASK * values + COLUMN_BYTES * columns

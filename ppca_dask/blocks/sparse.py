@@ -50,7 +50,7 @@ class SparseBlock(Block):
 
 
 def prepare_sparse(
-    raw: Any, rows: np.ndarray, columns: np.ndarray, weights: np.ndarray | None
+    raw: Any, rows: range | np.ndarray, columns: np.ndarray, weights: np.ndarray | None
 ) -> SparseBlock:
     values = (sparse.csc_array if raw.format == "csc" else sparse.csr_array)(raw)
     values = values.astype(np.float64, copy=True)

@@ -22,6 +22,7 @@ def test_a_block_holds_the_observed_values_and_their_mask(seed, n, gaps, masks, 
     block = prepare(convert(x.copy()), np.arange(n), np.arange(30), x.dtype)
 
     np.testing.assert_array_equal(block.columns, np.flatnonzero(~np.isnan(x).all(axis=0)))
+    np.testing.assert_array_equal(block.rows, np.arange(n))
     x = x[:, block.columns]
     seen = ~np.isnan(x)
     np.testing.assert_array_equal(block.live, seen.any(axis=1))

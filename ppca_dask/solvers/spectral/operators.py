@@ -157,7 +157,7 @@ def _first_gram_times(block: Block, parameters: tuple[np.ndarray, Scaling]) -> A
 
 
 def _leading_scores(block: Block, factor: np.ndarray, count: int, seed: int) -> np.ndarray:
-    vectors = random_vectors(np.random.default_rng(seed), count, len(block.rows), block.dtype)
+    vectors = random_vectors(np.random.default_rng(seed), count, block.n_rows, block.dtype)
     for _ in range(_POWER_STEPS):
         image = _own_gram_times(block, vectors, factor)
         vectors = orthonormal(image / (np.abs(image).max(initial=0) or 1.0))

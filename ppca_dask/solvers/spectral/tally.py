@@ -49,7 +49,7 @@ def own_factor(block: Block, scaling: Scaling) -> np.ndarray:
 def row_excess(block: Block, factor: np.ndarray) -> np.ndarray:
     """The dual of `Census.excess`: what to take off the diagonal of a strip's Gram matrix."""
     shares = block.mask.gap_shares()
-    return block.squares_times(factor**2) * shares if shares.any() else np.zeros(len(block.rows))
+    return block.squares_times(factor**2) * shares if shares.any() else np.zeros(block.n_rows)
 
 
 def join(pieces: Pieces, width: int) -> np.ndarray:
