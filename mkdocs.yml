@@ -12,6 +12,8 @@ nav:
   - Solvers and memory: solvers.md
   - Missing data: missing-data.md
   - Climate: climate.md
+  - NetCDF files: netcdf.md
+  - Zarr stores: stores.md
   - Genomics: genomics.md
   - Plots: plots.md
   - Clusters: clusters.md

@@ -14,6 +14,12 @@ if TYPE_CHECKING:
 
 # A Dask scheduler runs whatever it is sent, so ours must not be reachable from other machines.
 LOOPBACK = "127.0.0.1"
+# Where glibc settles by itself. Dask's own setting has it hand every freed array back to the
+# system, and fault the next one in page by page.
+WORKER_ALLOCATOR = {
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
+}
 
 
 @contextmanager
@@ -32,19 +38,21 @@ def cluster(args: Namespace) -> Iterator[Client | None]:
 
 
 def _local_cluster(workers: int) -> LocalCluster:
+    import dask
     from distributed import LocalCluster
 
     # A terminal sends Ctrl-C to the workers too. They inherit this setting, so that they wait
     # for us to close them and do not each die with a traceback.
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
-        return LocalCluster(
-            n_workers=workers,
-            host=LOOPBACK,
-            dashboard_address=f"{LOOPBACK}:0",
-            worker_dashboard_address=f"{LOOPBACK}:0",
-            # Workers would log a failed task's traceback unredacted; `main` reports it.
-            silence_logs=logging.CRITICAL,
-        )
+        with dask.config.set(WORKER_ALLOCATOR):
+            return LocalCluster(
+                n_workers=workers,
+                host=LOOPBACK,
+                dashboard_address=f"{LOOPBACK}:0",
+                worker_dashboard_address=f"{LOOPBACK}:0",
+                # Workers would log a failed task's traceback unredacted; `main` reports it.
+                silence_logs=logging.CRITICAL,
+            )
     finally:
         signal.signal(signal.SIGINT, handler)

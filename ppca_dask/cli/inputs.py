@@ -12,6 +12,8 @@ import xarray as xr
 from ppca_dask import PPCA, FactorAnalysis, load, open_data
 from ppca_dask.cli.console import wants_progress
 from ppca_dask.cli.selection import subset
+from ppca_dask.preprocessing import Anomalies, Detrend, KeepFeatures, Log
+from ppca_dask.preprocessing.step import Step
 from ppca_dask.storage.locations import is_url
 
 Model: TypeAlias = PPCA | FactorAnalysis
@@ -24,7 +26,8 @@ def options_for(path: str, args: Namespace) -> dict[str, Any] | None:
 
 
 def saved_model(args: Namespace) -> Model:
-    return load(args.model, storage_options=options_for(args.model, args))
+    model = load(args.model, storage_options=options_for(args.model, args))
+    return model.set_params(memory_limit=getattr(args, "memory_limit", None) or model.memory_limit)
 
 
 def new_data(args: Namespace, model: Model) -> Data:
@@ -37,22 +40,18 @@ def new_data(args: Namespace, model: Model) -> Data:
 def model_and_data(args: Namespace) -> tuple[Model, Data]:
     """An unfitted model, and the data to fit it to."""
     data = _open(args, args.variable or ())
-    weights = args.weights
-    if weights not in (None, "coslat") and weights not in data.coords:
-        # As a coordinate, the weights are cut wherever the data is.
-        data = subset(
-            data.assign_coords({weights: _open(args, [weights])}), args.select, args.slice
-        )
-        data, weights = data.drop_vars(weights), data[weights].reset_coords(drop=True).compute()
-    else:
-        data = subset(data, args.select, args.slice)
-        if weights not in (None, "coslat"):
-            weights = data[weights].compute()
+    names = [name for name in (args.weights, args.mask) if name not in (None, "coslat")]
+    # As coordinates, the weights and the mask are cut wherever the data is.
+    beside = {name: _open(args, [name]) for name in names if name not in data.coords}
+    data = subset(data.assign_coords(beside), args.select, args.slice)
+    found = {name: data[name].drop_vars(list(beside), errors="ignore").compute() for name in names}
+    data = data.drop_vars(list(beside))
     model = {"ppca": PPCA, "fa": FactorAnalysis}[args.estimator](
         args.n_components,
         solver=args.solver,
         sample_dims=args.sample_dims and tuple(",".join(args.sample_dims).split(",")),
-        weights=weights,
+        weights=found.get(args.weights, args.weights),
+        preprocess=_steps(args, found.get(args.mask)) or None,
         scale=args.scale,
         rotation=args.rotation,
         prior=None if args.prior == "none" else args.prior,
@@ -64,6 +63,19 @@ def model_and_data(args: Namespace) -> tuple[Model, Data]:
         progress=wants_progress(args),
     )
     return model, data
+
+
+def _steps(args: Namespace, mask: xr.DataArray | None) -> list[Step]:
+    steps: list[Step] = []
+    if any(flag is not None for flag in (mask, args.max_missing, args.min_maf)):
+        steps.append(KeepFeatures(mask, args.max_missing, args.min_maf))
+    if args.log:
+        steps.append(Log())
+    if args.anomalies or args.base_period:
+        steps.append(Anomalies(args.anomalies or "month", args.base_period))
+    if args.detrend:
+        steps.append(Detrend())
+    return steps
 
 
 def _open_fitted(args: Namespace, names: Sequence[str]) -> Any:

@@ -73,6 +73,7 @@ def _fit(parser: ArgumentParser) -> None:
     _add_overwrite(parser)
     _add_quiet(parser)
     _add_model(parser)
+    _add_steps(parser)
     _add_input(parser)
     _add_cluster(parser)
 
@@ -84,6 +85,7 @@ def _transform(parser: ArgumentParser) -> None:
     _add_classical(parser)
     _add_overwrite(parser)
     _add_quiet(parser)
+    _add_memory_limit(parser, "the model's")
     _add_input(parser)
     _add_cluster(parser)
 
@@ -96,6 +98,7 @@ def _impute(parser: ArgumentParser) -> None:
     )
     _add_overwrite(parser)
     _add_quiet(parser)
+    _add_memory_limit(parser, "the model's")
     _add_input(parser)
     _add_cluster(parser)
 
@@ -103,6 +106,7 @@ def _impute(parser: ArgumentParser) -> None:
 def _plan(parser: ArgumentParser) -> None:
     parser.add_argument("store", metavar="STORE", help=_STORE)
     _add_model(parser)
+    _add_steps(parser)
     _add_input(parser)
     _add_cluster(parser)
 
@@ -128,7 +132,8 @@ def _demo(parser: ArgumentParser) -> None:
 
 
 def _add_model(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("model").add_argument
+    group = parser.add_argument_group("model")
+    add = group.add_argument
     add(
         "--model",
         dest="estimator",
@@ -145,9 +150,9 @@ def _add_model(parser: ArgumentParser) -> None:
     )
     add(
         "--solver",
-        choices=["auto", "covariance", "gram", "krylov", "em"],
+        help="covariance, gram, krylov or em: all give the same model (default: auto, the "
+        "cheapest that fits in memory)",
         default="auto",
-        help="all give the same model (default: auto, the cheapest that fits in memory)",
     )
     add(
         "--sample-dims",
@@ -175,16 +180,45 @@ def _add_model(parser: ArgumentParser) -> None:
         help="with gaps, auto guards rarely seen features; none is exact maximum likelihood "
         "(default: auto)",
     )
-    add(
-        "--memory-limit",
-        type=values.size,
-        metavar="SIZE",
-        help="all that the fit may hold in one process, such as 2GB (default: from the machine)",
-    )
+    _add_memory_limit(group, "from the machine")
     add("--tol", type=float, help="the residual at which an iterative solver stops")
     add("--max-iter", type=values.count, metavar="N", help="the most iterations")
     add("--random-state", type=int, default=0, metavar="SEED", help="(default: 0)")
     add("--checkpoint", metavar="FILE", help="save an iterative fit here, and resume from here")
+
+
+def _add_memory_limit(parser: Any, default: str) -> None:
+    parser.add_argument(
+        "--memory-limit",
+        type=values.size,
+        metavar="SIZE",
+        help=f"all that one process may hold, such as 2GB (default: {default})",
+    )
+
+
+def _add_steps(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "preprocessing (in this order; saved with the model)"
+    ).add_argument
+    add("--mask", metavar="VARIABLE", help="keep the features where this variable is 1")
+    add("--max-missing", type=float, metavar="SHARE", help="drop features that are missing more")
+    add("--min-maf", type=float, metavar="FREQUENCY", help="drop variants that are rarer")
+    add("--log", action="store_true", help="take the natural logarithm")
+    add(
+        "--anomalies",
+        nargs="?",
+        const="month",
+        choices=["month", "season", "dayofyear", "hour"],
+        type=str.lower,
+        help="remove each feature's mean by this (default: month)",
+    )
+    add(
+        "--base-period",
+        type=values.period,
+        metavar="START:STOP",
+        help="the period for those means, such as 1991:2020; it implies --anomalies",
+    )
+    add("--detrend", action="store_true", help="remove each feature's least-squares line")
 
 
 def _add_input(parser: ArgumentParser) -> None:

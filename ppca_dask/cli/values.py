@@ -67,6 +67,12 @@ def label_selection(text: str) -> tuple[str, slice | list[str]]:
     )
 
 
+def period(text: str) -> tuple[str | None, str | None]:
+    if not (ends := re.fullmatch(f"({_LABEL}):({_LABEL})", text)):
+        raise ArgumentTypeError(f"expected START:STOP, such as 1991:2020, got {text!r}")
+    return ends[1] or None, ends[2] or None
+
+
 def _label_file(path: str) -> LabelFile:
     try:
         labels = LabelFile(path)

@@ -1,20 +1,18 @@
-"""An exact fingerprint of a matrix: `Σ hash(xᵢⱼ) rᵢ cⱼ` modulo 2⁶⁴, which strips can share out."""
-
-from typing import Any
+"""An exact fingerprint of a matrix: `Σ hash(xᵢⱼ) rᵢ cⱼ` modulo 2⁶⁴, which tiles can share out."""
 
 import numpy as np
 from scipy import sparse
 
-from ppca_dask.engine.loading import Place
-from ppca_dask.engine.matrix import COLUMNS, ROWS
+from ppca_dask.engine.tile import Tile
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio
 
 
-def checksum(values: Any, place: Place) -> int:
-    """One strip's part of the sum. Zero adds nothing, so sparse and dense data agree."""
-    rows = _scrambled(2 * place.numbers(ROWS).astype(np.uint64) + 1) | 1
-    columns = _scrambled(2 * place.numbers(COLUMNS).astype(np.uint64) + 2) | 1
+def checksum(tile: Tile, _: None) -> int:
+    """One tile's part of the sum. Zero adds nothing, so sparse and dense data agree."""
+    values = tile.values
+    rows = _scrambled(2 * tile.rows.astype(np.uint64) + 1) | 1
+    columns = _scrambled(2 * tile.columns.astype(np.uint64) + 2) | 1
     if sparse.issparse(values):
         entries = values.tocoo()
         return int((_hashed(entries.data) * rows[entries.row]) @ columns[entries.col])

@@ -6,29 +6,25 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
 from math import isqrt
 from typing import Any
 from uuid import uuid4
 
-import numpy as np
-from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 from distributed import Client, Future, as_completed
 
-from ppca_dask.blocks.block import Block
-from ppca_dask.engine.graphs import Graph, add_tree
-from ppca_dask.engine.job import Job, Schedule, load_block, merge
-from ppca_dask.engine.loading import Place, gather
+from ppca_dask.engine.dask_internals import reading_task
+from ppca_dask.engine.graphs import Graph, Shared, add_tree
+from ppca_dask.engine.job import EVENNESS, Job, Schedule, merge
+from ppca_dask.engine.loading import Load
 from ppca_dask.engine.progress import Progress
 from ppca_dask.engine.resources import running_workers, waiting_on_cluster
-from ppca_dask.engine.threads import as_task, one_of
+from ppca_dask.engine.threads import as_task
 
 _INLINE_BYTES = 2e4  # parameters this small cost less to copy into each task than to fetch
 _SCATTER_BYTES = 4e6  # smaller parameters go in the graph, where no worker's death loses them
-_STRIPS_PER_GRAPH = 10_000  # bounds the size of a message, and the scheduler's memory
-_EVENNESS = 0.8  # blocks do not spread quite evenly over the workers
+_REGIONS_PER_GRAPH = 10_000  # bounds the size of a message, and the scheduler's memory
 _ATTEMPTS = 4
 _TICKS = 50
 
@@ -72,22 +68,20 @@ class ClusterExecutor:
         if not self._cache:
             self._block_bytes = 0
 
-    def compute(
-        self, graph: Graph | HighLevelGraph, keys: list[Key], in_flight: int = 0
-    ) -> Sequence[Future]:
+    def compute(self, graph: Any, keys: list[Key], in_flight: int = 0) -> Sequence[Future]:
         """The workers decide how many of the user's own tasks run at once, and can spill."""
         return self._client.get(graph, keys, sync=False)
 
-    def run(self, job: Job, schedule: Schedule) -> Any:
-        parameters = _Parcel.of(job.parameters)
+    def run(self, job: Job) -> Any:
+        parcels = _Parcel.of(job.parameters), _Parcel.of(job.prepare)
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
                 with waiting_on_cluster():
-                    total = self._attempt(job, schedule, parameters)
+                    total = self._attempt(job, parcels)
                 break
             except (CancelledError, _ScatterFailed) as error:
                 # Scattered data dies with its worker, and takes its tasks with it.
-                scattered = parameters.nbytes >= _SCATTER_BYTES
+                scattered = any(parcel.nbytes >= _SCATTER_BYTES for parcel in parcels)
                 if not (scattered and attempts_left and self._client.status == "running"):
                     raise RuntimeError(
                         f"The cluster dropped the fit's {job.label!r} tasks: it was closed or "
@@ -95,21 +89,23 @@ class ClusterExecutor:
                         "worker that has left. See the workers' logs, and then fit again."
                     ) from error
                 self._cache = {i: f for i, f in self._cache.items() if not f.cancelled()}
-        if self._cache:
-            self._review_cache(schedule)
+        if self._cache and job.schedule:
+            self._review_cache(job.schedule)
         return total
 
-    def _attempt(self, job: Job, schedule: Schedule, parameters: _Parcel) -> Any:
+    def _attempt(self, job: Job, parcels: tuple[_Parcel, _Parcel]) -> Any:
         with ExitStack() as held:
-            shared: Any = parameters
-            if parameters.nbytes >= _SCATTER_BYTES:
-                future = self._scatter(parameters)
-                held.callback(future.release)
-                shared = TaskRef(future.key)
+            cached = job.schedule and all(self.holds(index) for index, _ in job.regions)
+            sent: list[Any] = list(parcels[: 1 if cached else 2])
+            for at, parcel in enumerate(sent):
+                if parcel.nbytes >= _SCATTER_BYTES:
+                    future = self._scatter(parcel)
+                    held.callback(future.release)
+                    sent[at] = TaskRef(future.key)
             total = None
-            for start in range(0, len(job.strips), _STRIPS_PER_GRAPH):
-                part = replace(job, strips=job.strips[start : start + _STRIPS_PER_GRAPH])
-                result = self._run_graph(part, schedule, shared)
+            for start in range(0, len(job.regions), _REGIONS_PER_GRAPH):
+                part = replace(job, regions=job.regions[start : start + _REGIONS_PER_GRAPH])
+                result = self._run_graph(part, list(sent))
                 total = result if total is None else merge(total, result)
             return total
 
@@ -124,17 +120,20 @@ class ClusterExecutor:
         except (OSError, KeyError) as error:  # The scheduler looks up a worker that has left.
             raise _ScatterFailed(error) from error
 
-    def _run_graph(self, job: Job, schedule: Schedule, shared: Any) -> Any:
+    def _run_graph(self, job: Job, sent: list[Any]) -> Any:
         token = uuid4().hex
         graph: Graph = {}
-        if isinstance(shared, _Parcel) and shared.nbytes > _INLINE_BYTES:
-            key = f"parameters-{token}"
-            graph[key], shared = DataNode(key, shared), TaskRef(key)
-        leaves, blocks = self._map(job, schedule, graph, shared, token)
+        for at, parcel in enumerate(sent):
+            if isinstance(parcel, _Parcel) and parcel.nbytes > _INLINE_BYTES:
+                key = (f"parameters-{token}", at)
+                graph[key], sent[at] = DataNode(key, parcel), TaskRef(key)
+        leaves, blocks, shared = self._map(job, graph, sent, token)
         ticks = _ticks(graph, leaves, token) if self._progress.shown else {}
-        fan_in = 2 if schedule.large_results else 8
-        root = add_tree(graph, leaves, _merge_parcels, fan_in, (f"merge-{token}",))
-        futures = self.compute(self._dealt(graph, blocks), [root, *ticks, *blocks.values()])
+        root = add_tree(
+            graph, leaves, _merge_parcels, 2 if job.large_results else 8, (f"merge-{token}",)
+        )
+        self._deal(graph, blocks, shared)
+        futures = self.compute(shared.under(graph), [root, *ticks, *blocks.values()])
         awaited = futures[: 1 + len(ticks)]
         try:
             self._cache.update(zip(blocks, futures[len(awaited) :], strict=True))
@@ -151,53 +150,46 @@ class ClusterExecutor:
                 future.release()
 
     def _map(
-        self, job: Job, schedule: Schedule, graph: Graph, shared: Any, token: str
-    ) -> tuple[list[Key], dict[int, Key]]:
-        """Add a task for each strip. Return their keys, and those of the blocks to keep."""
-        each = _EVENNESS * schedule.cache_bytes / (self._block_bytes or schedule.block_bytes)
-        room = int(each + 1e-6) * self._workers  # A plan may allow for just so many.
+        self, job: Job, graph: Graph, sent: list[Any], token: str
+    ) -> tuple[list[Key], dict[int, Key], Shared]:
+        """Add a task for each region. Return their keys, and those of the blocks to keep."""
+        schedule, room = job.schedule, 0
+        if schedule and not schedule.single_pass:
+            each = EVENNESS * schedule.cache_bytes / (self._block_bytes or schedule.block_bytes)
+            room = int(each + 1e-6) * self._workers  # A plan may allow for just so many.
+        unread = {i: region for i, region in job.regions if not (schedule and self.holds(i))}
+        found, shared = job.loader.loads(list(unread.values()))
+        loads, (parameters, *prepare) = dict(zip(unread, found, strict=True)), sent
         leaves: list[Key] = []
         blocks: dict[int, Key] = {}
-        for index, strip in job.strips:
-            key = (f"{job.label}-{token}", index)
-            leaves.append(key)
-            work = _Work(job.function, job.loader.place(strip), schedule.dtype, schedule.in_flight)
-            if self.holds(index) and not job.raw:
-                graph[key] = Task(key, work.apply, shared, TaskRef(self._cache[index].key))
+        for index, _ in job.regions:
+            leaves.append(key := (f"{job.label}-{token}", index))
+            work = _Work(job.function, loads.get(index), job.in_flight)
+            if work.read is None:
+                graph[key] = Task(key, work.apply, parameters, TaskRef(self._cache[index].key))
                 continue
-            source = job.loader.arguments(strip, graph, token)
-            # A task that reads for itself must wait for any free worker. Unmarked, it would
-            # go to the one that holds the parameters.
-            read = partial(Task, _data_producer=not any(isinstance(a, TaskRef) for a in source))
-            if job.raw:
-                graph[key] = read(key, work.apply_raw, *source)
-            elif not schedule.single_pass and len(self._cache) + len(blocks) < room:
+            source = [*prepare, *map(TaskRef, work.read.needs.values())]
+            task = Task if work.read.needs else reading_task
+            if len(self._cache) + len(blocks) < room:
                 blocks[index] = block = (f"cached-block-{token}", index)
-                graph[block] = read(block, work.load, *source)
-                graph[key] = Task(key, work.apply, shared, TaskRef(block))
+                graph[block] = task(block, work.load, *source)
+                graph[key] = Task(key, replace(work, read=None).apply, parameters, TaskRef(block))
             else:
-                graph[key] = read(key, work.load_and_apply, shared, *source)
-        return leaves, blocks
+                graph[key] = task(key, work.load_and_apply, parameters, *source)
+        return leaves, blocks, shared or Shared()
 
-    def _dealt(self, graph: Graph, blocks: dict[int, Key]) -> Graph | HighLevelGraph:
+    def _deal(self, graph: Graph, blocks: dict[int, Key], shared: Shared) -> None:
         """Deal new blocks out evenly: every later pass waits for whoever holds the most.
 
         A block that is made from other tasks' results is best left beside them.
         """
-        free = [(i, key) for i, key in blocks.items() if not graph[key].dependencies]
-        if not free:
-            return graph
-        threads = self._client.nthreads()
+        threads = self._client.nthreads() if blocks and not shared.tasks else {}
         seats = [
             a for n in range(max(threads.values(), default=0)) for a in threads if n < threads[a]
         ]
-        homes = {key: seats[index % len(seats)] for index, key in free if seats}
-        wishes = {"workers": homes.get, "allow_other_workers": True}
-        layers = {
-            "blocks": MaterializedLayer({key: graph.pop(key) for key in homes}, annotations=wishes),
-            "pass": MaterializedLayer(graph),
-        }
-        return HighLevelGraph(layers, {"blocks": set(), "pass": {"blocks"}})
+        for number, seat in enumerate(seats):
+            for key in (key for index, key in blocks.items() if index % len(seats) == number):
+                shared.add(key, graph.pop(key), {"workers": [seat], "allow_other_workers": True})
 
     def _review_cache(self, schedule: Schedule) -> None:
         """Follow the workers as they come and go, and relieve any that holds too much."""
@@ -219,29 +211,26 @@ class ClusterExecutor:
 
 @dataclass(frozen=True)
 class _Work:
-    """What a worker does with one strip."""
+    """What a worker does with one region."""
 
     function: Callable[..., Any]
-    place: Place
-    dtype: np.dtype
+    read: Load | None
     in_flight: int
 
-    def load(self, *source: Any) -> Block:
-        with one_of(self.in_flight), as_task():
-            return load_block(self.place, self.dtype, *source)
+    def load(self, prepare: _Parcel, *given: Any) -> Any:
+        assert self.read
+        with as_task(self.in_flight):
+            return prepare.value(self.read(*given))
 
-    def apply(self, parameters: _Parcel, block: Block) -> _Parcel:
-        with one_of(self.in_flight), as_task():
+    def apply(self, parameters: _Parcel, block: Any) -> _Parcel:
+        with as_task(self.in_flight):
             return _Parcel.of(self.function(block, parameters.value))
 
-    def load_and_apply(self, parameters: _Parcel, *source: Any) -> _Parcel:
-        with one_of(self.in_flight), as_task():
-            block = load_block(self.place, self.dtype, *source)
+    def load_and_apply(self, parameters: _Parcel, prepare: _Parcel, *given: Any) -> _Parcel:
+        assert self.read
+        with as_task(self.in_flight):
+            block = prepare.value(self.read(*given))
             return _Parcel.of(self.function(block, parameters.value))
-
-    def apply_raw(self, *source: Any) -> _Parcel:
-        with one_of(self.in_flight):
-            return _Parcel.of(self.function(gather(*source), self.place))
 
 
 def _merge_parcels(*parcels: _Parcel) -> _Parcel:

@@ -8,10 +8,9 @@ from uuid import uuid4
 
 import numpy as np
 
-from ppca_dask.engine import dask_arrays as da
-from ppca_dask.engine.local import in_order
-from ppca_dask.engine.resources import local_threads
-from ppca_dask.engine.threads import as_task
+from ppca_dask.engine.matrix import is_dask
+from ppca_dask.engine.resources import Resources
+from ppca_dask.engine.threads import as_task, in_order
 from ppca_dask.storage.chunk_grid import TARGET_CHUNK_BYTES
 
 _SLAB = 2**18
@@ -20,19 +19,27 @@ Expand = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From (rows, k) numbers and a table of (columns, m), to (rows, columns)."""
 
 
-def expand(function: Expand, rows: Any, table: np.ndarray, feature_chunks: Any = "auto") -> Any:
+def expand(
+    function: Expand,
+    rows: Any,
+    table: np.ndarray,
+    resources: Resources,
+    feature_chunks: Any = "auto",
+) -> Any:
     """From `rows` (samples..., k) and `table` (features..., m), to (samples..., features...).
 
     The result is lazy if `rows` is.
     """
-    if not isinstance(rows, da.Array):
-        return _expand_tile(function, rows, table, local_threads())
-    rows = rows.rechunk({rows.ndim - 1: -1})
+    if not is_dask(rows):
+        return _expand_tile(function, rows, table, resources.threads)
+    from ppca_dask.engine import dask_internals as da
+
+    rows = da.classic(rows).rechunk({rows.ndim - 1: -1})
     height = np.nan_to_num(prod(rows.chunksize[:-1]), nan=1)
     chunks = da.normalize_chunks(
         feature_chunks,
         table.shape[:-1],
-        limit=int(max(4 * TARGET_CHUNK_BYTES // max(height, 1), 8)),
+        limit=int(max(_chunk_bytes(resources, 4) // max(height, 1), 8)),
         dtype=np.float64,
     )
     lazy_table = da.from_array(table, (*chunks, -1), name=f"parameters-{uuid4().hex}")
@@ -52,13 +59,25 @@ def expand(function: Expand, rows: Any, table: np.ndarray, feature_chunks: Any =
 
 
 def lazy_normal(
-    rng: np.random.Generator, n_rows: int, width: int, chunks: int | str, row_bytes: int
-) -> da.Array:
+    rng: np.random.Generator,
+    n_rows: int,
+    width: int,
+    chunks: int | str,
+    row_bytes: int,
+    resources: Resources,
+) -> Any:
     """Standard normal numbers (n_rows, width), in blocks of rows."""
+    from ppca_dask.engine import dask_internals as da
+
     if chunks == "auto":
-        chunks = max(1, TARGET_CHUNK_BYTES // row_bytes)
+        chunks = max(1, _chunk_bytes(resources, 1) // row_bytes)
     generator = da.default_rng(int(rng.integers(2**63)))
     return generator.standard_normal((n_rows, width), chunks=(chunks, -1))
+
+
+def _chunk_bytes(resources: Resources, targets: int) -> int:
+    """Each thread holds its chunk, and what the next step makes of it."""
+    return int(min(targets * TARGET_CHUNK_BYTES, resources.memory / (4 * resources.threads)))
 
 
 def _expand_tile(function: Expand, rows: np.ndarray, table: np.ndarray, threads: int) -> np.ndarray:

@@ -2,141 +2,180 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
-from itertools import chain
-from math import inf
+from math import ceil, inf, prod
 from typing import Any
 from uuid import uuid4
 
-from dask._task_spec import convert_legacy_graph
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
-from dask.task_spec import Alias, DataNode, GraphNode, Task, TaskRef
+from dask.task_spec import Alias, DataNode, Task, TaskRef
 from dask.typing import Key
-from distributed.system import MEMORY_LIMIT
 
-from ppca_dask.engine import dask_arrays as da
+from ppca_dask.engine import dask_internals as da
 from ppca_dask.engine.adapters import with_our_reader
-from ppca_dask.engine.allocator import return_memory
-from ppca_dask.engine.reductions import (
-    ancestors,
-    chunk_keys,
-    find_reductions,
-    in_batches,
-    largest_chunk,
-)
+from ppca_dask.engine.derived import Derived
+from ppca_dask.engine.recipes import Recipe, ancestors
+from ppca_dask.engine.reductions import ROOM, chunk_keys, find_reductions, in_batches
+from ppca_dask.engine.resources import return_memory
+from ppca_dask.storage.reader import Box
 
-Graph = dict[Key, GraphNode]
+Graph = dict[Key, Any]
 
-_DEEPEST, _WIDEST = 4, 8  # beyond these a chunk's steps are worth running side by side
-_LAZY_ROOM = MEMORY_LIMIT / 8  # a lazy result has no memory_limit
+_MOST_REPEATS = 64
+_INHERITED = ("retries", "priority")  # annotations that pass to the task which does the step
 
 
 class SourceGraph:
-    """The tasks that produce some arrays' chunks."""
+    """The tasks that produce some arrays' chunks.
 
-    def __init__(self, arrays: Sequence[da.Array], largest: float, room: float) -> None:
-        """The reductions may come to `largest` bytes, and computing them may hold about `room`."""
-        graphs = [array.__dask_graph__() for array in arrays]
-        self.held: list[Any] = []
-        self._batches: list[list[Key]] = []
-        if not all(isinstance(graph, HighLevelGraph) for graph in graphs):
-            self._tasks = convert_legacy_graph({k: v for g in graphs for k, v in g.items()})
-            return
-        graph = _with_our_readers(HighLevelGraph.merge(*graphs))
-        layers = find_reductions(graph, max(array.nbytes for array in arrays), largest)
-        small = [key for name in layers for key in chunk_keys(graph, name)]
+    A task that loads a box runs the steps behind it itself, so that nothing is read before its
+    turn. Steps that too many boxes need are shared, and left to the scheduler.
+    """
+
+    def __init__(self, sources: Sequence[Derived], memory: float) -> None:
+        arrays = [source.array for source in sources]
+        graph = HighLevelGraph.merge(*(array.dask for array in arrays))
+        self._graph = graph = da.with_sources(graph, with_our_reader)
+        names = dict.fromkeys(name for array in arrays for name in find_reductions(array, memory))
+        small = [key for name in names for key in chunk_keys(graph, name)]
         keys = [key for array in arrays for key in flatten(array.__dask_keys__())]
-        self._tasks = convert_legacy_graph(dict(da.optimize(graph, keys + small)))
-        if small:
-            nbytes = sum(array.nbytes for array in arrays)
-            self._batches = in_batches(self._tasks, small, nbytes, largest_chunk(graph), room)
+        layers = graph.layers
+        notes = [note for layer in layers.values() for note in (layer.annotations or {}).items()]
+        inherited = [note for note in notes if note[0] in _INHERITED and not callable(note[1])]
+        self.annotations = dict(sorted(inherited))
+        # Tasks that must run in certain places can be neither fused nor run by ours.
+        placed = len(inherited) < len(notes)
+        self._layer_of = {key: name for name in layers for key in layers[name]} if placed else {}
+        written = dict(graph if placed else da.optimize(graph, keys + small))
+        self._tasks = da.as_tasks(written)
+        self._known = {key: node for key, node in written.items() if key not in self._tasks}
+        """Values and futures: those that the user persisted, and the reductions once pinned."""
 
-    def pin(self, compute: Callable[[Graph, list[Key]], Sequence[Any]]) -> int:
-        """Compute the reductions, and keep them as values or futures. Return the reads taken."""
-        leaves: Counter[Key] = Counter()
+        nbytes = sum(max(prod(s.shape) * s.dtype.itemsize, s.origin.nbytes, 1) for s in sources)
+        chunk = max(max(s.origin.chunk_bytes, s.chunk_entries * s.dtype.itemsize) for s in sources)
+        # The further the data is from fitting in memory, the more it is worth reading again.
+        self._repeats = 0 if placed else min(ceil(nbytes / (ROOM * memory)), _MOST_REPEATS)
+        self._room = inf if self._repeats <= 1 else 2.01 * chunk
+        self._batches = (
+            in_batches(self._tasks, small, nbytes, chunk, ROOM * memory) if small else []
+        )
+
+    def pin(self, compute: Callable[[HighLevelGraph, list[Key]], Sequence[Any]]) -> int:
+        """Compute the reductions, and keep them. Return how many times that read the source."""
+        reads: Counter[Key] = Counter()
         for keys in self._batches:
-            graph: Graph = {}
-            self.add_tasks(graph, keys, token := uuid4().hex)
-            leaves.update(key for key in ancestors(self._tasks, keys) if self._is_read(key))
-            values = list(compute(graph, [self.renamed(key, token) for key in keys]))
-            self.held += values
-            for key, value in zip(keys, values, strict=True):
-                is_future = isinstance(value, TaskRef)
-                self._tasks[key] = Alias(key, value.key) if is_future else DataNode(key, value)
+            shared = Shared(self.annotations)
+            names = self._share(shared, keys, {})
+            reads.update(filter(self._is_read, ancestors(self._tasks, keys, self._known)))
+            values = compute(shared.under({}), [names[key] for key in keys])
+            self._known.update(zip(keys, values, strict=True))
             return_memory()
-        return round(leaves.total() / len(leaves)) if leaves else min(len(self._batches), 1)
+        passes = round(reads.total() / len(reads)) if reads else min(len(self._batches), 1)
+        self._batches = []
+        return passes
+
+    def release(self) -> None:
+        self._known.clear()
+
+    def recipes(
+        self, boxes: Sequence[tuple[Derived, Box]]
+    ) -> tuple[list[tuple[Recipe, dict[Key, Key]]], "Shared"]:
+        """For each box: how to compute it, and the shared key of each value that it needs."""
+        shared = Shared(self.annotations)
+        reductions: dict[Key, Key] = {}
+        for batch in self._batches:
+            # Each batch reads for itself, or Dask would hold every chunk for those that follow.
+            names = self._share(shared, batch, reductions)
+            reductions |= {key: names[key] for key in batch}
+        tasks, grids = self._tasks, [source.chunks_in(box) for source, box in boxes]
+        outside = {*reductions, *self._known}
+        uses: Counter[Key] = Counter()
+        for _, chunks in grids:
+            for key in ancestors(tasks, (key for key, _ in chunks), outside):
+                uses[key] += 1
+                if uses[key] > self._repeats or isinstance(tasks[key], DataNode):
+                    outside.add(key)
+        recipes = []
+        for counts, chunks in grids:
+            keys = {key for key, _ in chunks}
+            own = {key: tasks[key] for key in ancestors(tasks, keys, outside)}
+            needs = keys.union(*(task.dependencies for task in own.values())) - own.keys()
+            recipes.append((Recipe(own, counts, chunks, self._room), needs))
+        names = self._share(shared, set().union(*(needs for _, needs in recipes)), reductions)
+        return [(recipe, {key: names[key] for key in needs}) for recipe, needs in recipes], shared
+
+    def _share(self, shared: "Shared", keys: Iterable[Key], had: dict[Key, Key]) -> dict[Key, Key]:
+        """Add what computes the keys, under new names: a cluster must serve no stale chunk."""
+        token, names = uuid4().hex, dict(had)
+        steps = ancestors(self._tasks, keys, had.keys() | self._known.keys())
+        for key in {*keys, *steps}.union(
+            *(self._tasks[k].dependencies for k in steps)
+        ) - had.keys():
+            if isinstance(value := self._known.get(key), TaskRef):
+                names[key] = value.key
+                shared.add(value.key, value)
+            else:
+                stem, *index = key if isinstance(key, tuple) else (key,)
+                names[key] = (f"{stem}-{token}", *index) if index else f"{stem}-{token}"
+                if key in self._known:
+                    shared.add(names[key], DataNode(names[key], value))
+        for key in steps:
+            task, name = self._tasks[key], names[key]
+            if isinstance(task, Alias):
+                task = Alias(name, names[task.target])
+            else:
+                task = task.substitute({other: names[other] for other in task.dependencies}, name)
+            notes = self._graph.layers[self._layer_of[key]].annotations if self._layer_of else None
+            shared.add(
+                name, task, {k: v(key) if callable(v) else v for k, v in (notes or {}).items()}
+            )
+        return names
 
     def _is_read(self, key: Key) -> bool:
         """Whether this is a task that waits for no other."""
         task, *inputs = (self._tasks.get(k) for k in (key, *self._tasks[key].dependencies))
         return isinstance(task, Task) and all(isinstance(node, DataNode | None) for node in inputs)
 
-    def in_two_passes(self, array: da.Array) -> da.Array:
-        """The array, with its chunks read once for the reductions and again after them."""
-        graph: Graph = {}
-        for keys in self._batches:
-            self.add_tasks(graph, keys, first := uuid4().hex)
-            for key in keys:
-                self._tasks[key] = Alias(key, self.renamed(key, first))
-        second = uuid4().hex
-        later: Graph = {}
-        self.add_tasks(later, flatten(array.__dask_keys__()), second)
-        # Whatever could start early waits at one gate: a scheduler would run it all, and hold it.
-        gate = f"reductions-{second}"
-        results = {self.renamed(key, second) for key in chain(*self._batches)} & later.keys()
-        graph[gate] = Task(gate, _nothing, *map(TaskRef, results))
-        at_hand = results | {key for key, task in later.items() if isinstance(task, DataNode)}
-        for key, task in later.items():
-            early = key not in at_hand and task.dependencies <= at_hand
-            graph[key] = Task(key, _after, TaskRef(gate), task) if early else task
-        return da.Array(graph, f"{array.name}-{second}", array.chunks, meta=array._meta)
 
-    def renamed(self, key: Key, token: str) -> Key:
-        """A key of its own for each run, so that a cluster never serves a stale chunk."""
-        if key not in self._tasks:
-            return key  # A future, which the user has persisted.
-        return (f"{key[0]}-{token}", *key[1:]) if isinstance(key, tuple) else f"{key}-{token}"
+class Shared:
+    """The tasks that a job leaves to the scheduler, in an order that has inputs first."""
 
-    def node(self, graph: Graph, key: Key, token: str, depth: int = 0) -> GraphNode | TaskRef:
-        """What computes a chunk, to be nested in the task that uses it.
+    def __init__(self, annotations: dict[str, Any] | None = None) -> None:
+        self.annotations = annotations or {}
+        self.tasks: Graph = {}
+        self._runs: list[tuple[Graph, dict[str, Any]]] = []
 
-        Steps that serve this chunk alone are nested too, so a strip is one task however many
-        chunks it has, and nothing is read before its turn. All else is added to the graph.
-        """
-        task = self._tasks.get(key)
-        if (
-            task is None
-            or self._uses[key] > min(depth, 1)
-            or depth > _DEEPEST
-            or len(task.dependencies) > _WIDEST
-        ):
-            self.add_tasks(graph, [key], token)
-            return TaskRef(self.renamed(key, token))
-        inputs = {other: self.node(graph, other, token, depth + 1) for other in task.dependencies}
-        if isinstance(task, Alias):
-            return inputs[task.target]
-        return task.substitute(
-            {k: v.key if isinstance(v, TaskRef) else v for k, v in inputs.items()}
-        )
+    def add(self, key: Key, task: Any, annotations: dict[str, Any] | None = None) -> None:
+        annotations = self.annotations | (annotations or {})
+        if not self._runs or self._runs[-1][1] != annotations:
+            self._runs.append(({}, annotations))
+        self.tasks[key] = self._runs[-1][0][key] = task
 
-    @cached_property
-    def _uses(self) -> Counter[Key]:
-        return Counter(key for task in self._tasks.values() for key in task.dependencies)
+    def constants(self) -> Graph | None:
+        """The values, if none needs computing."""
+        if all(isinstance(node, DataNode) for node in self.tasks.values()):
+            return {key: node(()) for key, node in self.tasks.items()}
+        return None
 
-    def add_tasks(self, graph: Graph, keys: Iterable[Key], token: str) -> None:
-        """Add the tasks behind these keys to the graph, renamed."""
-        waiting = list(keys)
-        while waiting:
-            key = waiting.pop()
-            if key in self._tasks and (name := self.renamed(key, token)) not in graph:
-                task = self._tasks[key]
-                names = {other: self.renamed(other, token) for other in task.dependencies}
-                if isinstance(task, Alias):
-                    graph[name] = Alias(name, names[task.target])
-                else:
-                    graph[name] = task.substitute(names, key=name)
-                waiting.extend(names)
+    def chained(
+        self, label: str, calls: Sequence[tuple[Any, Iterable[Key]]], combine: Callable[..., Any]
+    ) -> tuple[HighLevelGraph, Key]:
+        """Calls on the shared keys, combined in a chain: a tree would hold several totals."""
+        tasks: Graph = {}
+        for number, (call, keys) in enumerate(calls):
+            key, total = (label, number), ("merge", number)
+            tasks[key] = Task(key, call, *map(TaskRef, keys))
+            earlier = [TaskRef(("merge", number - 1))] if number else []
+            tasks[total] = Task(total, combine, *earlier, TaskRef(key))
+        return self.under(tasks), total
+
+    def under(self, tasks: Graph, name: str = "job") -> HighLevelGraph:
+        """One graph of these and the job's own tasks, whose layer has the name."""
+        runs = [*self._runs, (tasks, self.annotations)]
+        names = [*(f"{name}-source-{number}" for number in range(len(self._runs))), name]
+        layers = [MaterializedLayer(run, notes or None) for run, notes in runs]
+        needs = {name: set(names[max(at - 1, 0) : at]) for at, name in enumerate(names)}
+        return HighLevelGraph(dict(zip(names, layers, strict=True)), needs)
 
 
 def add_tree(
@@ -151,34 +190,3 @@ def add_tree(
             graph[key] = Task(key, combine, *map(TaskRef, group))
         level += 1
     return keys[0]
-
-
-def streaming(array: da.Array, least_bytes: int) -> da.Array:
-    """The same array, still lazy, fit to be consumed a few chunks at a time.
-
-    One of fewer than `least_bytes` may as well be held whole.
-    """
-    graph = array.__dask_graph__()
-    if not isinstance(graph, HighLevelGraph):
-        return array
-    if array.nbytes > least_bytes and find_reductions(graph, array.nbytes, inf):
-        return SourceGraph([array], inf, _LAZY_ROOM).in_two_passes(array)
-    return da.Array(_with_our_readers(graph), array.name, array.chunks, meta=array._meta)
-
-
-def _nothing(*_: Any) -> None:
-    return None
-
-
-def _after(_: None, value: Any) -> Any:
-    return value
-
-
-def _with_our_readers(graph: HighLevelGraph) -> HighLevelGraph:
-    layers = {
-        name: MaterializedLayer({name: with_our_reader(layer[name])})
-        if name.startswith("original-") and name in layer
-        else layer
-        for name, layer in graph.layers.items()
-    }
-    return HighLevelGraph(layers, graph.dependencies)

@@ -1,4 +1,4 @@
-"""What an executor is asked to do: a map over strips, and a merge of the results."""
+"""What an executor is asked to do: a map over regions, and a merge of the results."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ppca_dask.blocks.block import Block
-from ppca_dask.blocks.prepare import prepare
-from ppca_dask.engine.loading import Loader, Place, gather
-from ppca_dask.engine.matrix import COLUMNS, ROWS
-from ppca_dask.engine.strips import Cut, Strip
+from ppca_dask.blocks.rounding import sum_type
+from ppca_dask.engine.loading import Loader
+from ppca_dask.engine.strips import Cut, Region
+from ppca_dask.engine.tile import Tile
+
+EVENNESS = 0.8  # cached blocks do not spread quite evenly over a cluster's workers
 
 
 @dataclass(frozen=True)
@@ -38,23 +39,18 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Job:
-    """Apply `function(block, parameters)` to some strips, which share no chunk."""
+    """Apply `function(prepare(tile), parameters)` to numbered regions that share no chunk."""
 
     label: str
     function: Callable[..., Any]
     parameters: Any
-    strips: list[tuple[int, Strip]]
+    regions: list[tuple[int, Region]]
     loader: Loader
-    raw: bool = False
-    """Call `function(values, place)` on the values as they are stored, instead."""
-
-
-def load_block(place: Place, dtype: np.dtype, *arguments: Any) -> Block:
-    values, rows, weights = gather(*arguments), place.numbers(ROWS), place.weights
-    if weights is not None and not weights.all():
-        kept = np.flatnonzero(weights)
-        values, rows, weights = values[kept], rows[kept], weights[kept]
-    return prepare(values, rows, place.numbers(COLUMNS), dtype, weights=weights)
+    prepare: Callable[[Tile], Any]
+    in_flight: int
+    large_results: bool
+    schedule: Schedule | None = None
+    """If there is one, `prepare` makes blocks, which are cached as it allows."""
 
 
 def merge(*results: Any, in_place: bool = False) -> Any:
@@ -71,7 +67,6 @@ def merge(*results: Any, in_place: bool = False) -> Any:
 
 
 def _add(in_place: bool, left: Any, right: Any) -> Any:
-    # Small sums are kept in float64. Large ones are few, and memory matters more.
-    if isinstance(left, np.ndarray) and left.dtype == np.float32 and left.size < 2**22:
+    if isinstance(left, np.ndarray) and left.dtype == np.float32 != sum_type(left.size, left.dtype):
         return np.add(left, right, dtype=np.float64)
     return iadd(left, right) if in_place else left + right

@@ -1,151 +1,141 @@
-"""The task that gathers one strip's values, wherever they are."""
+"""The one way in which values are read: from a region of the matrix to a tile."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import accumulate, product
-from typing import Any
+from functools import cached_property, partial
+from itertools import accumulate
+from math import prod
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from dask.task_spec import Task, TaskRef
-from dask.typing import Key
 from scipy import sparse
 
-from ppca_dask.engine.adapters import read_only
-from ppca_dask.engine.graphs import Graph, SourceGraph
-from ppca_dask.engine.matrix import COLUMNS, ROWS, Field, TiledMatrix, flatten, positions
-from ppca_dask.engine.strips import Strip
-from ppca_dask.storage.reader import Box
+from ppca_dask.engine.matrix import TiledMatrix
+from ppca_dask.engine.strips import Region
+from ppca_dask.engine.tile import Tile
+from ppca_dask.storage.reader import Box, read_only, unmasked
+
+if TYPE_CHECKING:
+    from ppca_dask.engine.graphs import Shared
 
 
 @dataclass(frozen=True)
-class Place:
-    """Where a strip lies in the matrix."""
+class _Part:
+    """A box of one field."""
 
-    side: int
-    part: Box
+    read: Callable[[dict[Any, Any]], Any]
+    box: Box
     shape: tuple[int, ...]
-    start: int
-    across: int
-    weights: np.ndarray | None
+    sample_axes: tuple[int, ...]
+    first_column: int
 
-    def numbers(self, side: int) -> np.ndarray:
-        """Its rows' or its columns' numbers."""
-        if side != self.side:
-            return np.arange(self.across)
-        return self.start + positions(self.part, self.shape)
+    def numbers(self, axes: Sequence[int], sizes: tuple[int, ...]) -> np.ndarray:
+        """In C order over these axes. The `sizes` are as read: Dask may not know them."""
+        numbers = np.zeros(1, np.int64)
+        for axis in axes:
+            taken = self.box[axis].start + np.arange(sizes[axis])
+            numbers = (numbers[:, None] * self.shape[axis] + taken).ravel()
+        return numbers
+
+
+@dataclass(frozen=True)
+class Load:
+    """Reads one region, in whichever process it is called."""
+
+    parts: list[_Part]
+    needs: dict[Any, Any]
+    """For each value that it must be given, the key of the shared task that makes it."""
+
+    def __call__(self, *given: Any) -> Tile:
+        return self.tile(self.read(*given))
+
+    def read(self, *given: Any) -> list[Any]:
+        """Each field's values, in the field's own shape."""
+        values = dict(zip(self.needs, given, strict=True))
+        return [part.read(values) for part in self.parts]
+
+    def tile(self, arrays: list[Any]) -> Tile:
+        values, columns = [], []
+        for part, array in zip(self.parts, arrays, strict=True):
+            features = [axis for axis in range(array.ndim) if axis not in part.sample_axes]
+            values.append(_flatten(array, part.sample_axes))
+            columns.append(part.first_column + part.numbers(features, array.shape))
+        rows = part.numbers(part.sample_axes, array.shape)
+        if len(values) == 1:
+            return Tile(values[0], rows, columns[0])
+        dense = [x.toarray() if sparse.issparse(x) else x for x in values]
+        return Tile(np.hstack(dense), rows, np.concatenate(columns))
 
 
 class Loader:
-    """Builds, for each strip, a call that returns its values as rows × columns."""
+    """Makes the loads of a matrix's regions."""
 
-    def __init__(self, matrix: TiledMatrix, side: int, source: SourceGraph | None) -> None:
-        self._matrix, self._side, self._source = matrix, side, source
-        self._starts = matrix.starts
-        self._data = [_sliceable(field, side) for field in matrix.fields]
-        self._edges = [
-            [[0, *accumulate(sizes)] for sizes in field.data.chunks] if field.in_graph else []
-            for field in matrix.fields
-        ]
+    def __init__(self, matrix: TiledMatrix, memory: float) -> None:
+        self._fields, self._memory = matrix.fields, memory
+        self._starts = [0, *accumulate(field.width for field in matrix.fields)]
+        self._compressed: dict[tuple[int, bool], Any] = {}
 
-    def place(self, strip: Strip) -> Place:
-        field = strip.field or 0
-        start = self._starts[field] if self._side == COLUMNS else 0
-        shape = self._matrix.fields[field].shape(self._side)
-        weights = self._matrix.weights
-        if weights is not None and self._side == ROWS:
-            weights = weights.reshape(shape)[strip.part].ravel()
-        across = self._matrix.shape[1 - self._side]
-        return Place(self._side, strip.part, shape, start, across, weights)
+    @cached_property
+    def source(self) -> Any:
+        """The SourceGraph of any derived fields."""
+        if not (derived := [field.data for field in self._fields if field.in_graph]):
+            return None
+        from ppca_dask.engine.graphs import SourceGraph
 
-    def arguments(self, strip: Strip, graph: Graph, token: str) -> list[Any]:
-        """The arguments of `gather`. Any tasks that they refer to are added to the graph."""
-        readers = []
-        chunks: list[Any] = []
-        for index, field in enumerate(self._matrix.fields):
-            if strip.field not in (None, index):
-                continue
-            box, data = field.box(self._side, strip.part), self._data[index]
-            read: Callable[..., Any]
-            nodes: list[Any] = []
-            if field.in_graph:
-                counts, nodes = self._chunks(index, box, graph, token)
-                read = partial(_stitch, counts)
-            elif field.lazy:
-                read = partial(data.read, box)
-            else:
-                read = (
-                    partial(read_only, data[box])
-                    if field.density is None
-                    else partial(_take, data, box)
-                )
-            readers.append((read, len(nodes), field.sample_axes))
-            chunks += nodes
-        return [readers, *chunks]
+        return SourceGraph(derived, self._memory)
 
-    def _chunks(
-        self, index: int, box: Box, graph: Graph, token: str
-    ) -> tuple[list[int], list[Any]]:
-        assert self._source is not None
-        name, edges = self._matrix.fields[index].data.name, self._edges[index]
-        spans = [
-            range(bisect_right(axis, taken.start) - 1, bisect_left(axis, taken.stop))
-            for axis, taken in zip(edges, box, strict=True)
-        ]
-        nodes = []
-        for at in product(*spans):
-            node = self._source.node(graph, (name, *at), token)
-            bounds = [axis[i : i + 2] for axis, i in zip(edges, at, strict=True)]
-            inside = tuple(
-                slice(max(taken.start, low) - low, min(taken.stop, high) - low)
-                for taken, (low, high) in zip(box, bounds, strict=True)
-            )
-            if inside != tuple(slice(0, high - low) for low, high in bounds):
-                key: Key = (f"trim-chunk-{token}", index, *at)
-                shared, node = isinstance(node, TaskRef), Task(key, _trim, node, inside)
-                if shared:
-                    # In a task of its own, so that the rest of the chunk is freed at once.
-                    graph[key], node = node, TaskRef(key)
-            nodes.append(node)
-        return [len(span) for span in spans], nodes
+    def close(self) -> None:
+        if source := vars(self).get("source"):
+            source.release()
+
+    def loads(self, regions: Sequence[Region]) -> tuple[list[Load], "Shared | None"]:
+        """A load for each region, and any tasks that they share."""
+        fields, shared = self._fields, None
+        boxes = [[(i, fields[i].box(r.rows, part)) for i, part in r.columns] for r in regions]
+        if self.source:
+            wanted = [(fields[i].data, b) for row in boxes for i, b in row if fields[i].in_graph]
+            found, shared = self.source.recipes(wanted)
+            recipes = iter(found)
+        loads = []
+        for row in boxes:
+            parts = []
+            needs: dict[Any, Any] = {}
+            for index, box in row:
+                field = fields[index]
+                read, more = next(recipes) if field.in_graph else (self._read(index, box), {})
+                shape, start = field.data.shape, self._starts[index]
+                parts.append(_Part(read, box, shape, field.sample_axes, start))
+                needs |= more
+            loads.append(Load(parts, needs))
+        return loads, shared
+
+    def _read(self, index: int, box: Box) -> Callable[[Any], Any]:
+        field = self._fields[index]
+        if field.lazy:
+            return partial(_call, field.data.read, box)
+        if field.density is None:
+            return partial(_call, read_only, field.data[box])
+        # A sparse matrix is cheap to cut only along the axis that it is compressed by.
+        key = index, box[1].stop - box[1].start == field.data.shape[1]
+        if key not in self._compressed:
+            self._compressed[key] = field.data.tocsr() if key[1] else field.data.tocsc()
+        return partial(_call, self._compressed[key].__getitem__, box)
 
 
-def gather(readers: list[tuple[Callable[..., Any], int, tuple[int, ...]]], *chunks: Any) -> Any:
-    """A strip's values. They are writeable only if they belong to nobody else."""
-    parts, start = [], 0
-    for read, count, sample_axes in readers:
-        parts.append(flatten(read(*chunks[start : start + count]), sample_axes))
-        start += count
-    if len(parts) == 1:
-        return parts[0]
-    return np.hstack([part.toarray() if sparse.issparse(part) else part for part in parts])
+def _call(function: Callable[[Any], Any], argument: Any, _: Any) -> Any:
+    return function(argument)
 
 
-def _sliceable(field: Field, side: int) -> Any:
-    if not sparse.issparse(field.data):
-        return field.data
-    by_first_axis = (field.sample_axes == (0,)) == (side == ROWS)
-    return field.data.tocsr() if by_first_axis else field.data.tocsc()
+def _flatten(values: Any, sample_axes: tuple[int, ...]) -> Any:
+    if sparse.issparse(values):
+        return values if sample_axes == (0,) else values.T
+    values = np.moveaxis(unmasked(values), sample_axes, range(len(sample_axes)))
+    return values.reshape(
+        prod(values.shape[: len(sample_axes)]), prod(values.shape[len(sample_axes) :])
+    )
 
 
-def _take(values: Any, box: Box) -> Any:
-    return values[box]
-
-
-def _trim(chunk: Any, inside: Box) -> Any:
-    return chunk.tocsr()[inside] if sparse.issparse(chunk) else chunk[inside].copy()
-
-
-def _stitch(counts: list[int], *chunks: Any) -> Any:
-    """Join a grid of chunks, listed in C order."""
-    if len(chunks) == 1:
-        return read_only(chunks[0])
-    nested: list[Any] = list(chunks)
-    if any(map(np.ma.isMaskedArray, chunks)):
-        nested = [flatten(chunk, (0,)).reshape(chunk.shape) for chunk in chunks]
-    for count in reversed(counts[1:]):
-        nested = [nested[start : start + count] for start in range(0, len(nested), count)]
-    if sparse.issparse(chunks[0]):
-        return sparse.block_array(nested, format="csr")
-    return np.block(nested)
+def unflatten(matrix: np.ndarray, shape: tuple[int, ...], sample_axes: tuple[int, ...]) -> Any:
+    """From samples × features back to a box of a field."""
+    order = [*sample_axes, *(axis for axis in range(len(shape)) if axis not in sample_axes)]
+    return matrix.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))

@@ -6,27 +6,22 @@ from math import prod
 from typing import Any
 
 import numpy as np
-import zarr
-from dask.highlevelgraph import HighLevelGraph
 from scipy import sparse
 
-from ppca_dask.engine import dask_arrays as da
-from ppca_dask.engine.adapters import direct_reader
-from ppca_dask.engine.reductions import ROOM, find_reductions, largest_chunk
+from ppca_dask.blocks.prepare import entry_bytes
+from ppca_dask.engine.tile import Steps
 from ppca_dask.storage.limits import MAX_FEATURES, check_geometry
 from ppca_dask.storage.reader import Box, Chunks, Reader
-from ppca_dask.storage.zarr.reader import ZarrReader
 
 ROWS, COLUMNS = 0, 1
-_UNKNOWN_DENSITY = 0.1  # Dask does not record how full its sparse blocks are
 
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """One array: in memory, behind a Reader or in a Dask graph.
+    """One array: in memory, behind a Reader, or Derived in a Dask graph.
 
     Its samples, and its features, are numbered in C order over their axes, however it is
-    chunked. Only blocks are ever flattened, each inside its own task.
+    chunked. Only tiles are ever flattened, each inside its own task.
     """
 
     data: Any
@@ -34,10 +29,10 @@ class Field:
 
     @classmethod
     def of(cls, data: Any, sample_axes: tuple[int, ...] = (0,)) -> "Field":
-        if isinstance(data, zarr.Array):
-            data = ZarrReader(data)
-        elif isinstance(data, da.Array):
-            data = direct_reader(data) or data
+        if is_dask(data):
+            from ppca_dask.engine.derived import chunk_source
+
+            data = chunk_source(data)
         return cls(data, sample_axes)
 
     @property
@@ -55,75 +50,62 @@ class Field:
         return prod(self.shape(COLUMNS))
 
     @property
-    def in_graph(self) -> bool:
-        return isinstance(self.data, da.Array)
+    def lazy(self) -> bool:
+        return not (isinstance(self.data, np.ndarray) or sparse.issparse(self.data))
 
     @property
-    def lazy(self) -> bool:
-        return isinstance(self.data, da.Array | Reader)
+    def in_graph(self) -> bool:
+        return self.lazy and not isinstance(self.data, Reader)
 
     def chunks(self, side: int) -> Chunks:
         return tuple(self.data.chunks[axis] for axis in self.axes(side))
 
-    @cached_property
-    def chunk_bytes(self) -> int:
-        if not self.lazy:
-            return 0
-        entries = prod(self.data.chunksize) if self.in_graph else self.data.chunk_entries
-        return int(entries * (12 * self.density if self.density else self.data.dtype.itemsize))
-
-    @cached_property
-    def upstream_chunk_bytes(self) -> float:
-        return largest_chunk(self.data.dask) if self.in_graph else 0
-
-    def loading_bytes(self, strip: float, memory: float) -> float:
-        """The strip as read, or a chunk being decoded."""
-        if not self.in_graph:
-            return max(strip, 2 * self.chunk_bytes)
-        # A chunk that others are cut from is held as stored and as decoded, beside the one before,
-        # which Zarr's own thread may not have let go. A very large one is the user's own array.
-        upstream = 3 * min(self.upstream_chunk_bytes, memory / 8)
-        if strip <= self.chunk_bytes:
-            return max(3 * self.chunk_bytes, upstream)
-        return 2 * strip + upstream
-
-    def reduction_bytes(self, memory: float) -> int:
-        """What is computed first from its Dask graph, and then held through every pass."""
-        if not (self.in_graph and isinstance(self.data.dask, HighLevelGraph)):
-            return 0
-        return sum(find_reductions(self.data.dask, self.data.nbytes, ROOM * memory).values())
-
     @property
     def density(self) -> float | None:
-        """The fraction of entries stored, if the blocks are sparse."""
+        """The fraction of entries stored, if the values are sparse."""
         if sparse.issparse(self.data):
-            return max(self.data.nnz, 1) / prod(self.data.shape)
-        if self.in_graph:
-            return _UNKNOWN_DENSITY if sparse.issparse(self.data._meta) else None
+            return max(self.data.nnz, 1) / max(prod(self.data.shape), 1)
         return self.data.density if self.lazy else None
 
-    def box(self, side: int, part: Box) -> Box:
-        """The box that takes `part` of one side's axes, and all of the other's."""
-        chosen = dict(zip(self.axes(side), part, strict=True))
-        return tuple(chosen.get(axis, slice(0, size)) for axis, size in enumerate(self.data.shape))
+    @cached_property
+    def chunk_bytes(self) -> float:
+        """Of the largest chunk that is held on the way to a tile."""
+        if not self.lazy:
+            return 0
+        own = self.data.chunk_entries * entry_bytes(self.data.dtype, self.density)
+        return max(own, self.data.origin.chunk_bytes) if self.in_graph else own
+
+    def loading_bytes(self, tile: float) -> float:
+        """The tile as it is read, or a chunk as it is stored and decoded."""
+        if not self.in_graph:
+            return max(tile, 2 * self.chunk_bytes)
+        # Also a chunk that is kept for the next to be cut from, and the parts before they join.
+        return 3 * self.chunk_bytes + 2 * tile * (tile > self.data.chunk_entries * self.item)
+
+    @property
+    def item(self) -> float:
+        return entry_bytes(self.data.dtype, self.density)
+
+    def box(self, rows: Box, columns: Box) -> Box:
+        """The box of the array that takes these parts of the samples' and features' axes."""
+        parts = dict(zip((*self.sample_axes, *self.feature_axes), (*rows, *columns), strict=True))
+        return tuple(parts[axis] for axis in range(self.data.ndim))
 
 
 @dataclass(frozen=True, eq=False)
 class TiledMatrix:
-    """Fields that share their samples."""
+    """Fields that share their samples, and what is done to their values."""
 
     fields: tuple[Field, ...]
-    weights: np.ndarray | None = None
-    """How many times each sample counts. Those that count for nothing reach no block."""
+    steps: Steps = Steps()  # noqa: RUF009
 
     @cached_property
     def shape(self) -> tuple[int, int]:
         return prod(self.fields[0].shape(ROWS)), sum(field.width for field in self.fields)
 
     @property
-    def starts(self) -> list[int]:
-        """The first column of each field."""
-        return np.cumsum([0] + [field.width for field in self.fields])[:-1].tolist()
+    def weights(self) -> np.ndarray | None:
+        return self.steps.weights
 
     @cached_property
     def lazy(self) -> bool:
@@ -136,7 +118,7 @@ class TiledMatrix:
 
     @cached_property
     def density(self) -> float | None:
-        return self.fields[0].density if len(self.fields) == 1 else None
+        return self.fields[0].density if len(self.fields) == 1 and self.steps.keep_sparse else None
 
     @property
     def sizes_known(self) -> bool:
@@ -144,72 +126,59 @@ class TiledMatrix:
 
     def with_known_sizes(self) -> "TiledMatrix":
         """With the chunk sizes that a boolean filter left unknown, at the cost of a pass."""
-        return replace(
-            self,
-            fields=tuple(
-                replace(field, data=field.data.copy().compute_chunk_sizes())
-                if np.isnan(field.data.shape).any()
-                else field
-                for field in self.fields
-            ),
+        fields = tuple(
+            replace(field, data=field.data.measured())
+            if np.isnan(field.data.shape).any()
+            else field
+            for field in self.fields
         )
+        return replace(self, fields=fields)
 
     @property
     def source_bytes(self) -> float:
-        """The most that is read, or made on the way, to give the matrix."""
-        return 0
+        """What is read to derive the matrix, where that is not the matrix itself."""
+        return sum(field.data.origin.nbytes for field in self.fields if field.in_graph)
 
     def pinned_bytes(self, memory: float) -> float:
         """What is held through every pass, besides the cache."""
-        return sum(field.reduction_bytes(memory) for field in self.fields)
+        derived = (field.data for field in self.fields if field.in_graph)
+        return self.steps.nbytes + sum(data.reduction_bytes(memory) for data in derived)
 
-    def loading_bytes(self, strip: float, memory: float) -> float:
-        """What a task holds besides its block, while it loads a strip of so many bytes."""
-        return max(field.loading_bytes(strip, memory) for field in self.fields)
+    def loading_bytes(self, tile: float) -> float:
+        """What a task holds besides its block, while it loads a tile of so many bytes."""
+        return max(field.loading_bytes(tile) for field in self.fields)
 
-    def check(self) -> None:
-        """Refuse an array that is empty, or beyond the limits."""
+    def check_limits(self) -> None:
         if (width := sum(field.width for field in self.fields)) > MAX_FEATURES:
             raise ValueError(
                 f"The data has {width:,} features, but the limit is {MAX_FEATURES:,}: the model "
                 "holds several numbers for each. Check sample_dims, or select fewer features."
             )
+        for data in (field.data for field in self.fields if field.lazy and self.sizes_known):
+            chunk = [max(sizes) for sizes in data.chunks]
+            check_geometry(
+                data.shape, chunk, 0 if data.density else data.dtype.itemsize, "The data"
+            )
+
+    def check(self) -> None:
+        """Refuse to fit an array that is empty, or beyond the limits."""
+        self.check_limits()
         for field in self.fields:
-            shape = field.data.shape
-            if not all(shape):
+            if not all(field.data.shape):
                 raise ValueError(
-                    f"The data has shape {shape}, and so holds nothing to fit. "
+                    f"The data has shape {field.data.shape}, and so holds nothing to fit. "
                     "Check any selection that was made from it."
                 )
-            if field.in_graph and not field.density and self.sizes_known:
-                check_geometry(shape, field.data.chunksize, field.data.dtype.itemsize, "The data")
+
+
+def is_dask(data: Any) -> bool:
+    return hasattr(data, "__dask_graph__")
 
 
 def fits_float32(dtype: np.dtype) -> bool:
     return np.can_cast(dtype, np.float32)
 
 
-def flatten(values: Any, sample_axes: tuple[int, ...]) -> Any:
-    """A block as samples × features, with NaN for whatever is masked."""
-    if sparse.issparse(values):
-        return values if sample_axes == (0,) else values.T
-    if np.ma.isMaskedArray(values):
-        values = np.ma.filled(values.astype(np.result_type(values.dtype, np.float32)), np.nan)
-    values = np.moveaxis(np.asarray(values), sample_axes, range(len(sample_axes)))
-    return values.reshape(
-        prod(values.shape[: len(sample_axes)]), prod(values.shape[len(sample_axes) :])
-    )
-
-
-def unflatten(matrix: np.ndarray, shape: tuple[int, ...], sample_axes: tuple[int, ...]) -> Any:
-    """The inverse of `flatten`, for a block of the given shape."""
-    order = [*sample_axes, *(axis for axis in range(len(shape)) if axis not in sample_axes)]
-    return matrix.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
-
-
-def positions(part: Box, shape: tuple[int, ...]) -> np.ndarray:
-    """The numbers, in C order, of the entries of an array that a box takes."""
-    numbers = np.zeros(1, np.int64)
-    for taken, size in zip(part, shape, strict=True):
-        numbers = (numbers[:, None] * size + np.arange(taken.start, taken.stop)).ravel()
-    return numbers
+def float_type(dtype: np.dtype) -> np.dtype:
+    """The narrowest type of result that holds such values exactly."""
+    return np.dtype(np.float32 if fits_float32(dtype) else np.float64)

@@ -4,29 +4,27 @@ Left in the graph, they would hold every chunk in memory until they were complet
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from math import prod
-from typing import Any
+from collections.abc import Mapping
 
-import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import GraphNode
 from dask.typing import Key
+
+from ppca_dask.engine import dask_internals as da
+from ppca_dask.engine.recipes import ancestors
 
 ROOM = 1 / 4  # of the memory limit
 _FEW_GROUPS = 4  # so that a mean and a deviation always share a read
 _MOST_OVERLAP = 50  # beyond this, most of them need most of the graph, and batches gain nothing
 
 
-def find_reductions(graph: HighLevelGraph, nbytes: float, room: float) -> dict[str, int]:
+def find_reductions(array: da.Array, memory: float) -> dict[str, float]:
     """The small layers that come after a large layer and feed another, with their bytes.
 
-    Together they fit in the room, and in a quarter of the data's `nbytes`.
+    Together they take at most a quarter of the memory, and of the array's own bytes.
     """
-    budget, sizes = min(room, nbytes / 4), {}
-    for name, layer in graph.layers.items():
-        if (about := layer.collection_annotations) and "shape" in about:
-            sizes[name] = prod(about["shape"]) * np.dtype(about["dtype"]).itemsize
+    graph, budget = array.dask, ROOM * min(memory, array.nbytes)
+    sizes = {name: size.nbytes for name, size in da.layer_sizes(graph).items()}
     large = {name for name, size in sizes.items() if not size <= budget}
     after_large: set[str] = set()
     waiting = list(large)
@@ -75,21 +73,3 @@ def in_batches(
             else:
                 batches.append(run)
     return batches
-
-
-def largest_chunk(graph: Mapping[Key, Any]) -> float:
-    """The bytes in the largest chunk of any step."""
-    steps = [layer.collection_annotations or {} for layer in getattr(graph, "layers", {}).values()]
-    sizes = [prod(s["chunksize"]) * np.dtype(s["dtype"]).itemsize for s in steps if "dtype" in s]
-    return float(np.nanmax([0, *sizes]))
-
-
-def ancestors(tasks: Mapping[Key, GraphNode], keys: Iterable[Key]) -> set[Key]:
-    """These keys and all that they depend on, as far as they are among the tasks."""
-    found: set[Key] = set()
-    waiting = list(keys)
-    while waiting:
-        if (key := waiting.pop()) not in found and key in tasks:
-            found.add(key)
-            waiting.extend(tasks[key].dependencies)
-    return found

@@ -5,8 +5,10 @@ from uuid import uuid4
 
 import numpy as np
 
-from ppca_dask.engine import dask_arrays as da
+from ppca_dask.engine import dask_internals as da
 from ppca_dask.storage.reader import Positions, Reader, Selection
+
+_MOST_CHUNKS_ALONG = 10**6
 
 
 class StoredArray(da.Array):
@@ -37,13 +39,28 @@ def lazy(reader: Reader) -> StoredArray:
     """The reader as a Dask array of dense blocks."""
     # A new name each time: a cluster must never serve chunks of a store since rewritten.
     name, meta = f"read-chunk-{uuid4().hex}", np.empty((0,) * reader.ndim, reader.dtype)
-    array = da.from_array(reader, reader.chunks, name, asarray=False, fancy=False, meta=meta)
+    array = da.from_array(
+        reader, tuple(map(_few, reader.chunks)), name, asarray=False, fancy=False, meta=meta
+    )
     return _stored(array, reader)
 
 
 def reader_of(array: Any) -> Reader | None:
     """The reader behind an array that `lazy` made, if nothing but selecting was done to it."""
-    return array.reader if isinstance(array, StoredArray) and array.read_as == array.name else None
+    as_read = isinstance(array, StoredArray) and array.read_as == array.name
+    return array.reader if as_read and not is_annotated(array) else None
+
+
+def is_annotated(array: da.Array) -> bool:
+    """Whether `dask.annotate` has said how its tasks must run, which a reader would not know."""
+    return any(layer.annotations for layer in array.dask.layers.values())
+
+
+def _few(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    """Dask takes a hundred bytes for each chunk along an axis, so very many are joined."""
+    step = len(sizes) // _MOST_CHUNKS_ALONG + 1
+    starts = range(0, len(sizes), step)
+    return sizes if step == 1 else tuple(sum(sizes[start : start + step]) for start in starts)
 
 
 def _stored(array: da.Array, reader: Reader) -> StoredArray:

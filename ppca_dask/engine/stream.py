@@ -1,29 +1,31 @@
-"""Passes over a matrix: the one way in which solvers see the data."""
+"""Passes over a matrix: the one way in which a fit sees the data."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import Any
 
+import numpy as np
+
 from ppca_dask.blocks.block import Block
-from ppca_dask.engine.allocator import return_memory
 from ppca_dask.engine.checksum import checksum
-from ppca_dask.engine.cluster import ClusterExecutor
-from ppca_dask.engine.graphs import SourceGraph
 from ppca_dask.engine.job import Job, Schedule, merge
 from ppca_dask.engine.loading import Loader
 from ppca_dask.engine.local import LocalExecutor
 from ppca_dask.engine.matrix import TiledMatrix
 from ppca_dask.engine.progress import Progress
-from ppca_dask.engine.reductions import ROOM
-from ppca_dask.engine.resources import Resources
-from ppca_dask.engine.strips import Strip
+from ppca_dask.engine.resources import InsufficientMemory, Resources, return_memory
+from ppca_dask.engine.strips import Region
 from ppca_dask.engine.threads import blas_threads
+from ppca_dask.engine.tile import Steps, Tile
+from ppca_dask.engine.tiles import Tiling
+from ppca_dask.text import format_size
 
 
 class Stream:
-    """Maps functions over a matrix's strips. Leaving its `with` block frees the cache."""
+    """Maps functions over a matrix. Leaving its `with` block frees the cache."""
 
     schedule: Schedule
 
@@ -32,23 +34,22 @@ class Stream:
         self.progress = Progress(progress)
         self.passes = 0
         """How many times the source has been read."""
-        self._strips: list[tuple[int, Strip]] = []
-        self._source: SourceGraph | None = None
+        self._strips: list[tuple[int, Region]] = []
+        self._loader = Loader(matrix, resources.memory)
         self._blas = ExitStack()
-        self._executor = (
-            LocalExecutor(resources.threads, self.progress)
-            if resources.client is None
-            else ClusterExecutor(resources.client, resources.workers, self.progress)
-        )
+        self._executor: Any = LocalExecutor(resources.threads, self.progress)
+        if resources.client is not None:
+            from ppca_dask.engine.cluster import ClusterExecutor
+
+            self._executor = ClusterExecutor(resources.client, resources.workers, self.progress)
 
     def __enter__(self) -> "Stream":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.release()
-        if self._source is not None:
-            # A traceback can keep this object, and with it the futures, alive.
-            self._source.held.clear()
+        # A traceback can keep this object, and with it any futures, alive.
+        self._loader.close()
         self._blas.close()
         self.progress.close()
 
@@ -64,17 +65,19 @@ class Stream:
     def width(self) -> int:
         return self.matrix.shape[1]
 
+    def take(self, steps: Steps) -> None:
+        """Put every tile through these steps from now on."""
+        self.release()
+        self.matrix = replace(self.matrix, steps=steps)
+
     def follow(self, schedule: Schedule) -> None:
         """Run by this schedule from now on, keeping the cached blocks that it can use."""
-        if self._source is None:
-            self._open_graph(schedule.in_flight)
         old = self.schedule if self._strips else None
         if old and (old.cut, old.dtype) == (schedule.cut, schedule.dtype):
             self._executor.trim(schedule.cache_bytes)
         else:
             self.release()
-            self._strips = list(enumerate(schedule.cut.strips()))
-            self._loader = Loader(self.matrix, schedule.cut.side, self._source)
+            self._strips = list(enumerate(schedule.cut.regions(self.matrix)))
         self.schedule = schedule
         self._blas.close()
         if schedule.light_between and schedule.cut.count > 1:
@@ -88,37 +91,62 @@ class Stream:
         if not all(self._executor.holds(index) for index, _ in self._strips):
             self.passes += self.schedule.cut.rereads
         self.progress.start(label, len(self._strips))
-        return self._run(label, function, parameters, raw=False)
+        return self._run(self._job(label, function, parameters, self._strips), self.schedule.scarce)
 
     def peek(self, label: str, function: Callable[[Block, Any], Any], parameters: Any) -> Any:
         """`function(block, parameters)` for the first strip alone."""
-        job = Job(label, function, parameters, self._strips[:1], self._loader)
-        result = self._executor.run(job, self.schedule)
+        result = self._run(self._job(label, function, parameters, self._strips[:1]), False)
         if len(self._strips) == 1 and self._executor.holds(0):
             self.passes += 1
         return result
 
+    def scan(
+        self,
+        label: str,
+        function: Callable[[Tile, Any], Any],
+        parameters: Any,
+        total_bytes: float = 0,
+        steps: Steps | None = None,
+    ) -> Any:
+        """Merge `function(tile, parameters)` over tiles of any shape, after the steps."""
+        # Here totals are added in place. A worker also holds those that it merges.
+        held, memory = total_bytes * (4 if self.resources.client else 1), self.resources.memory
+        if held > memory:
+            raise InsufficientMemory(
+                f"The sums for the pass {label!r} need {format_size(held)}, but the memory limit "
+                f"is {format_size(memory)}. Raise memory_limit, or select fewer features."
+            )
+        tiling = Tiling.of(self.matrix, self.resources, held, outputs=2)
+        self.passes += tiling.rereads
+        self.progress.start(label, len(tiling.regions))
+        regions = sorted(enumerate(tiling.regions), key=lambda item: item[1].phase)
+        prepare = partial((steps or self.matrix.steps).apply, dtype=np.dtype(np.float64))
+        job = Job(
+            label, function, parameters, regions, self._loader, prepare, tiling.in_flight, True
+        )
+        return self._run(job, scarce=True)
+
     def checksum(self) -> int:
         """A fingerprint of every value and its place, which does not depend on the chunks."""
-        self.passes += self.schedule.cut.rereads
-        self.progress.start("checksum", len(self._strips))
-        return self._run("checksum", checksum, None, raw=True) % 2**64
+        values = self.scan("checksum", checksum, None, steps=Steps())
+        return (values + self.matrix.steps.fingerprint) % 2**64
 
-    def _run(self, label: str, function: Callable[..., Any], parameters: Any, raw: bool) -> Any:
+    def _job(self, label: str, function: Any, parameters: Any, strips: Any) -> Job:
+        schedule = self.schedule
+        prepare = partial(self.matrix.steps.block, dtype=schedule.dtype)
+        pace = schedule.in_flight, schedule.large_results
+        return Job(label, function, parameters, strips, self._loader, prepare, *pace, schedule)
+
+    def _run(self, job: Job, scarce: bool) -> Any:
+        if source := self._loader.source:
+            self.passes += source.pin(partial(self._executor.compute, in_flight=job.in_flight))
         total = None
-        # Within one graph Dask reads a chunk once, and would hold it for all its strips.
-        for _, strips in groupby(self._strips, lambda item: self._source and item[1].phase):
-            job = Job(label, function, parameters, list(strips), self._loader, raw)
-            if self.schedule.scarce:
+        # Within one graph Dask may read a chunk once, and hold it for all its regions.
+        for _, regions in groupby(job.regions, lambda item: source and item[1].phase):
+            if scarce:
                 return_memory()
-            result = self._executor.run(job, self.schedule)
-            total = result if total is None else merge(total, result)
-        if self.schedule.scarce:
+            result = self._executor.run(replace(job, regions=list(regions)))
+            total = result if total is None else merge(total, result, in_place=True)
+        if scarce:
             return_memory()
         return total
-
-    def _open_graph(self, in_flight: int) -> None:
-        if arrays := [field.data for field in self.matrix.fields if field.in_graph]:
-            room = ROOM * self.resources.memory
-            self._source = SourceGraph(arrays, room, room)
-            self.passes += self._source.pin(partial(self._executor.compute, in_flight=in_flight))

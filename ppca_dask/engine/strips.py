@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, pairwise, product
 from math import ceil, prod
+from typing import Any, NamedTuple
 
-from ppca_dask.engine.matrix import ROWS, Field, TiledMatrix
+from ppca_dask.engine.matrix import COLUMNS, ROWS, Field, TiledMatrix
+from ppca_dask.storage.chunk_grid import whole
 from ppca_dask.storage.reader import Box
 
 Edges = tuple[int, ...]
@@ -23,6 +25,14 @@ class Strip:
     part: Box
     phase: int
     """Strips in the same phase share no chunk."""
+
+
+class Region(NamedTuple):
+    """What a task loads: part of the samples' axes, and of some fields' features."""
+
+    rows: Box
+    columns: tuple[tuple[int, Box], ...]
+    phase: Any
 
 
 @dataclass(frozen=True)
@@ -80,16 +90,23 @@ class Cut:
             for strip in grid.strips(None if self.side == ROWS else field)
         ]
 
+    def regions(self, matrix: TiledMatrix) -> list[Region]:
+        if self.side == ROWS:
+            columns = tuple(enumerate(whole(field.shape(COLUMNS)) for field in matrix.fields))
+            return [Region(strip.part, columns, strip.phase) for strip in self.strips()]
+        rows = whole(matrix.fields[0].shape(ROWS))
+        return [Region(rows, ((s.field or 0, s.part),), s.phase) for s in self.strips()]
+
 
 def _grid(fields: tuple[Field, ...], side: int, wanted: int, most: int) -> _Grid:
     shape = fields[0].shape(side)
     stored = [field.chunks(side) for field in fields if field.lazy]
     if not stored:
         # Memory can be cut anywhere, at no cost.
-        whole = tuple((0, size) for size in shape)
+        ends = tuple((0, size) for size in shape)
         edges = [
             tuple(sorted({size * nth // pieces for nth in range(pieces + 1)}))
-            for size, pieces in zip(shape, _pieces(whole, wanted), strict=True)
+            for size, pieces in zip(shape, _pieces(ends, wanted), strict=True)
         ]
         return _Grid(tuple(edges), (1,) * len(shape))
     edges = [_shared_edges(sizes) for sizes in zip(*stored, strict=True)]

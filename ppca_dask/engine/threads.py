@@ -1,14 +1,15 @@
 """Share the cores between tasks and BLAS, and hold back tasks that memory has no room for."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from math import inf
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
-
-from ppca_dask.engine.allocator import reuse_memory
 
 
 @cache
@@ -40,7 +41,7 @@ def blas_threads(count: int) -> Iterator[None]:
             _limited.original = [library.num_threads for library in _blas()]
             _limited.limit = min([count, *_limited.original])
         _limited.count += 1
-        share_limit()
+        _share_limit()
     try:
         yield
     finally:
@@ -50,7 +51,7 @@ def blas_threads(count: int) -> Iterator[None]:
                 _set_threads(_limited.original)
 
 
-def share_limit() -> None:
+def _share_limit() -> None:
     """Apply the limit to this thread too. Some builds of BLAS keep one for each thread."""
     with _limited.changed:
         if _limited.count:
@@ -68,22 +69,37 @@ def _set_threads(counts: Sequence[int]) -> None:
 
 
 @contextmanager
-def as_task() -> Iterator[None]:
-    """The setting for numerical work in one of Dask's threads, which has one core."""
-    reuse_memory()
-    with blas_threads(1):
-        yield
-
-
-@contextmanager
-def one_of(in_flight: int) -> Iterator[None]:
-    """Wait until fewer than `in_flight` tasks are running in this process."""
+def as_task(in_flight: float = inf) -> Iterator[None]:
+    """Work on one core, in one of Dask's threads, once fewer than `in_flight` others do."""
     with _running.changed:
         _running.changed.wait_for(lambda: _running.count < in_flight)
         _running.count += 1
     try:
-        yield
+        with blas_threads(1):
+            yield
     finally:
         with _running.changed:
             _running.count -= 1
             _running.changed.notify_all()
+
+
+def in_order(calls: Iterable[Callable[[], Any]], threads: int, ahead: int) -> Iterator[Any]:
+    """Run calls on threads and yield their results in order, holding at most `ahead` of them."""
+    if threads == 1:
+        yield from (call() for call in calls)
+        return
+    pool = thread_pool(threads)
+    pending: deque[Future[Any]] = deque()
+    try:
+        for call in calls:
+            pending.append(pool.submit(call))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def thread_pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "ppca-dask", initializer=_share_limit)

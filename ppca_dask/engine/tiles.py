@@ -1,97 +1,81 @@
-"""Cut a matrix into the Dask chunks that a lazy result is computed from."""
+"""Cut a matrix into tiles that fit in memory, for work that needs no whole rows or columns."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from math import ceil, prod
-from typing import Any
+from dataclasses import dataclass
+from math import inf
 
 import numpy as np
 
-from ppca_dask.engine import dask_arrays as da
-from ppca_dask.engine.graphs import streaming
-from ppca_dask.engine.matrix import ROWS, Field, TiledMatrix
+from ppca_dask.engine.matrix import COLUMNS, ROWS, TiledMatrix, float_type
+from ppca_dask.engine.resources import InsufficientMemory, Resources
+from ppca_dask.engine.strips import Cut, Region
 from ppca_dask.storage.chunk_grid import TARGET_CHUNK_BYTES
-from ppca_dask.storage.reader import Chunks, Reader
+from ppca_dask.text import format_size
 
-_SMALL_BYTES = 2**20  # Dask chunks smaller than this are joined
-_SUMS_BYTES = 2**26  # the most that one stored tile's sums may take
-_HELD_BYTES = 2**27  # a row of tiles larger than this is read again, not held
-
-
-def tiled(matrix: TiledMatrix, sums_bytes: int, join: bool) -> list[da.Array]:
-    """The fields as Dask arrays that are cut at the same samples.
-
-    Each sample's sums take `sums_bytes`. With `join`, small chunks are made into larger tiles.
-    """
-    fields = matrix.fields
-    most_rows = max(1024, _SUMS_BYTES // sums_bytes)
-    arrays = [_as_dask(field, join, most_rows) for field in fields]
-    if len(fields) == 1:
-        return arrays
-    leader = next(i for i, field in enumerate(fields) if field.lazy)
-    rows = replace(fields[leader], data=arrays[leader]).chunks(ROWS)
-    return [
-        array.rechunk(dict(zip(field.sample_axes, rows, strict=True)))
-        for array, field in zip(arrays, fields, strict=True)
-    ]
+SLAB = 2**21  # entries that are worked on at a time
+LEAST_ROWS = 256  # make a slab's fixed costs small
 
 
-def too_wide_to_hold(matrix: TiledMatrix, arrays: list[da.Array]) -> bool:
-    """Whether a row of tiles had better be read again than held until its sums are complete."""
-    rows = prod(arrays[0].chunksize[axis] for axis in matrix.fields[0].sample_axes)
-    pairs = zip(arrays, matrix.fields, strict=True)
-    tiles = sum(prod(x.numblocks[axis] for axis in f.feature_axes) for x, f in pairs)
-    return tiles > 1 and 4 * rows * matrix.shape[1] > _HELD_BYTES
+@dataclass(frozen=True)
+class Tiling:
+    regions: list[Region]
+    whole_rows: bool
+    rereads: int
+    in_flight: int
+    room: float
+    """The bytes that a task may use besides its tile and its results."""
 
+    @classmethod
+    def of(
+        cls,
+        matrix: TiledMatrix,
+        resources: Resources,
+        held: float,
+        outputs: int = 0,
+        row_bytes: float = 0,
+        join: bool = True,
+    ) -> "Tiling":
+        """Tiles for tasks that each make `outputs` arrays like their own, beside `held` bytes.
 
-def _as_dask(field: Field, join: bool, most_rows: int) -> da.Array:
-    if isinstance(field.data, Reader):
-        chunks = _joined_chunks(field, most_rows) if join else field.data.chunks
-        return da.from_array(
-            field.data,
-            _shortened(chunks, field, most_rows),
-            name=False,
-            asarray=False,
-            fancy=False,
-            getitem=_read,
-            meta=np.empty((0,) * field.data.ndim, field.data.dtype),
-        )
-    if not field.in_graph:
-        return da.from_array(field.data, chunks=-1, name=False)
-    array = streaming(field.data, _HELD_BYTES)
-    # xarray's groupby leaves one sample in each chunk. Larger ones are not worth moving.
-    if join and not field.density and array.size > 0 and field.chunk_bytes < _SMALL_BYTES:
-        return array.rechunk(_joined_chunks(field, most_rows), method="tasks")
-    return array
+        Where rows are cut, each of their parts yields `row_bytes`. Small chunks may `join`.
+        """
+        memory, (n, d) = resources.memory, matrix.shape
+        loading = matrix.loading_bytes(0)
+        if loading > memory:
+            chunk = max(field.chunk_bytes for field in matrix.fields)
+            raise InsufficientMemory(
+                f"Reading chunks of {format_size(chunk)} needs {format_size(loading)}, but the "
+                f"memory limit is {format_size(memory)}. Raise memory_limit, or store the data in "
+                "smaller chunks."
+            )
+        dense = max(float_type(field.data.dtype).itemsize for field in matrix.fields)
+        item = matrix.fields[0].item if matrix.density and not outputs else dense
+        entry = 2 * (1 + outputs) * item
+        chunk_rows = Cut.of(matrix, ROWS, 1, max(n, 1)).lines
+        chunk_columns = Cut.of(matrix, COLUMNS, 1, d).lines if matrix.lazy else d
+        free = memory - held - matrix.pinned_bytes(memory)
+        fitting = free // (loading + 2 * entry * chunk_rows * chunk_columns or 1)
+        in_flight = int(np.clip(fitting, 1, resources.threads))
+        room = max(free / in_flight - loading, memory / 8) / 2
 
-
-def _read(reader: Reader, box: Any) -> Any:
-    return reader.read(box)
-
-
-def _joined_chunks(field: Field, most_rows: int) -> Chunks:
-    """A reader's chunks, with small ones joined: each tile has a fixed cost."""
-    chunks = list(field.data.chunks)
-    room = TARGET_CHUNK_BYTES // max(field.chunk_bytes, 1)
-    for axis in (*reversed(field.feature_axes), *reversed(field.sample_axes)):
-        if axis in field.sample_axes:
-            room = min(room, most_rows // max(_tallest(chunks, field), 1))
-        sizes = chunks[axis]
-        step = max(1, min(room, len(sizes)))
-        chunks[axis] = tuple(sum(sizes[i : i + step]) for i in range(0, len(sizes), step))
-        room //= step
-    return tuple(chunks)
-
-
-def _shortened(chunks: Chunks, field: Field, most_rows: int) -> Chunks:
-    """With very tall chunks cut, and so read once for each piece: their sums would dwarf them."""
-    axis = max(field.sample_axes, key=lambda axis: max(chunks[axis]))
-    if (pieces := ceil(_tallest(chunks, field) / most_rows)) <= 1:
-        return chunks
-    step = ceil(max(chunks[axis]) / pieces)
-    sizes = tuple(min(step, size - top) for size in chunks[axis] for top in range(0, size, step))
-    return (*chunks[:axis], sizes, *chunks[axis + 1 :])
-
-
-def _tallest(chunks: Sequence[tuple[int, ...]], field: Field) -> int:
-    return prod(max(chunks[axis]) for axis in field.sample_axes)
+        most = max(1, int(room / entry))
+        if matrix.lazy:
+            even = n * d / (2 * resources.threads * resources.workers)
+            wanted = int(min(max(even, SLAB / 8), TARGET_CHUNK_BYTES / item, most)) if join else 1
+        else:
+            wanted = min(max(int(SLAB * dense / item), LEAST_ROWS * d), most)
+        # Results for each entry need their rows' sums, so rows that are cut are read twice.
+        widest = min(max(wanted * (4 if outputs else 1), chunk_rows * chunk_columns), most)
+        tallest = min(room / row_bytes if row_bytes else inf, n)
+        if not matrix.lazy or chunk_rows * d <= widest or (chunk_columns == d and d <= most):
+            rows = Cut.of(matrix, ROWS, max(1, int(min(wanted // d, tallest))), max(1, most // d))
+            return cls(rows.regions(matrix), True, rows.rereads, in_flight, room)
+        tallest = max(1, int(min(tallest, most // min(chunk_columns, most))))
+        rows = Cut.of(matrix, ROWS, max(1, wanted // d), tallest)
+        lines = max(rows.lines, 1)
+        columns = Cut.of(matrix, COLUMNS, max(1, wanted // lines), max(1, most // lines))
+        regions = [
+            Region(row.part, ((column.field or 0, column.part),), (row.phase, column.phase))
+            for row in rows.strips()
+            for column in columns.strips()
+        ]
+        return cls(regions, False, rows.rereads * columns.rereads, in_flight, room)

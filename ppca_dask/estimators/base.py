@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any, ClassVar, Self
 
@@ -11,17 +12,19 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
-from ppca_dask.engine.matrix import TiledMatrix
 from ppca_dask.engine.resources import Resources, find_resources
 from ppca_dask.engine.stream import Stream
 from ppca_dask.estimators.methods import Methods
 from ppca_dask.estimators.parameters import make_request
+from ppca_dask.inputs.sample_weights import sample_weights
 from ppca_dask.inputs.samples import Samples
 from ppca_dask.labels.layout import Layout
 from ppca_dask.labels.weights import feature_weights
 from ppca_dask.maths.noise import Noise
 from ppca_dask.outputs import model_store
-from ppca_dask.outputs.stores import write_store
+from ppca_dask.preprocessing.data import Data
+from ppca_dask.preprocessing.pipeline import Lesson, Pipeline
+from ppca_dask.preprocessing.step import Step
 from ppca_dask.solvers import fit as fitting
 from ppca_dask.solvers.fit import Fit
 from ppca_dask.solvers.planning.plan import Plan
@@ -37,6 +40,7 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
         self,
         n_components: int | float | str | None = None,
         *,
+        preprocess: Sequence[Step] | None = None,
         solver: str = "auto",
         sample_dims: Any = None,
         weights: Any = None,
@@ -51,6 +55,7 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
         progress: bool = False,
     ) -> None:
         self.n_components = n_components
+        self.preprocess = preprocess
         self.solver = solver
         self.sample_dims = sample_dims
         self.weights = weights
@@ -71,22 +76,37 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
     def plan(self, X: Any) -> Plan:
         """The solver, passes and memory that `fit` would use, from metadata alone."""
-        samples = Samples.to_fit(X, self.sample_dims)
-        samples.matrix.check()
+        samples = measured(Samples.to_fit(X, self.sample_dims))
         request = self._request(samples, feature_weights(self.weights, samples.layout))
-        return fitting.plan(_measured(samples.matrix), request, self._resources(samples))
+        lesson = Lesson.of(self.preprocess, Data(samples, X))
+        matrix = replace(samples.matrix, steps=lesson.foreseen())
+        plan = fitting.plan(matrix, request, self._resources(samples))
+        return replace(plan, passes=plan.passes + lesson.passes)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the model to X, in which NaN means missing. `y` is ignored."""
-        samples = Samples.to_fit(X, self.sample_dims)
-        samples.matrix.check()
+        """Fit the model to X, in which NaN means missing. `y` is ignored.
+
+        Parameters
+        ----------
+        sample_weight : array, optional
+            How many times each sample counts. Labelled weights are matched by label.
+        """
+        given = Samples.to_fit(X, self.sample_dims)
+        samples = measured(given)
         weights = feature_weights(self.weights, samples.layout)
         request = self._request(samples, weights)
-        counts = None if sample_weight is None else np.asarray(sample_weight, np.float64).ravel()
-        with self._stream(samples, counts) as stream:
+        counts = sample_weights(sample_weight, samples, X)
+        lesson = Lesson.of(self.preprocess, Data(samples, X), counts)
+        with Stream(samples.matrix, self._resources(samples), self.progress) as stream:
+            stream.passes += not given.matrix.sizes_known
+            if lesson.passes:
+                # What cannot be fitted is refused before anything is read.
+                foreseen = replace(samples.matrix, steps=lesson.foreseen())
+                fitting.plan(foreseen, request, stream.resources)
+            pipeline = lesson.learn(stream)
             fit = fitting.fit(stream, request, self.checkpoint)
         self._finish(fit, weights)
-        self._remember(samples.layout, samples.sources)
+        self._remember(samples.layout, pipeline, samples.sources)
         if not fit.report.converged:
             warnings.warn(
                 f"The {fit.report.solver} solver did not converge in {self.n_iter_} iterations: "
@@ -103,6 +123,10 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
     def to_dataset(self) -> xr.Dataset:
         """The whole model as the Dataset that `save` writes."""
+        # A copy, so that editing the Dataset cannot change the model.
+        return self._as_dataset().copy(deep=True)
+
+    def _as_dataset(self) -> xr.Dataset:
         model, parameters = self._model, dict(self._parameters)
         weights = None
         if isinstance(parameters["weights"], np.ndarray):
@@ -110,9 +134,11 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
         if not isinstance(parameters["random_state"], int | np.integer):
             parameters["random_state"] = None
         del parameters["checkpoint"]  # It belongs to the run, and to that machine.
+        del parameters["preprocess"]
         saved = model_store.SavedModel(
             model=model,
-            layout=self._layout,
+            layout=self._input_layout,
+            pipeline=self._pipeline,
             estimator=type(self).__name__,
             parameters=parameters,
             report=asdict(self.report_),
@@ -131,8 +157,10 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
         `overwrite` replaces only another saved model, and a failed write leaves that whole.
         """
+        from ppca_dask.outputs.stores import write_store
+
         write_store(
-            self.to_dataset(),
+            self._as_dataset(),
             path,
             "model",
             overwrite=overwrite,
@@ -145,12 +173,6 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
     def _resources(self, samples: Samples) -> Resources:
         return find_resources(self.memory_limit, samples.matrix.lazy)
-
-    def _stream(self, samples: Samples, counts: np.ndarray | None = None) -> Stream:
-        matrix = replace(_measured(samples.matrix), weights=counts)
-        stream = Stream(matrix, self._resources(samples), self.progress)
-        stream.passes += not samples.matrix.sizes_known
-        return stream
 
     def _finish(self, fit: Fit, weights: np.ndarray) -> None:
         if unweighted := int(np.sum(np.isnan(weights) & ~np.isnan(fit.model.mean))):
@@ -165,8 +187,9 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
         if not isinstance(self.weights, str | None):
             self._parameters["weights"] = weights
 
-    def _remember(self, layout: Layout, sources: list[str]) -> None:
-        self._layout, self._sources = layout, sources
+    def _remember(self, layout: Layout, pipeline: Pipeline, sources: list[str]) -> None:
+        self._input_layout, self._pipeline, self._sources = layout, pipeline, sources
+        self._layout = pipeline.describe(layout)
         self.n_features_in_ = layout.width
         self.__dict__.pop("feature_names_in_", None)
         if layout.names is not None:
@@ -182,7 +205,10 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
         return {"text/plain": repr(self), "text/html": self._summary().html()}
 
 
-def _measured(matrix: TiledMatrix) -> TiledMatrix:
-    matrix = matrix if matrix.sizes_known else matrix.with_known_sizes()
-    matrix.check()
-    return matrix
+def measured(samples: Samples) -> Samples:
+    """With every size known, and within the limits."""
+    samples.matrix.check()
+    if not samples.matrix.sizes_known:
+        samples = replace(samples, matrix=samples.matrix.with_known_sizes())
+        samples.matrix.check()
+    return samples

@@ -34,8 +34,9 @@ def load(path: str | os.PathLike[str], storage_options: dict[str, Any] | None = 
         raise ValueError(
             f"{redact(path)} describes an estimator that is not known ({error}). Save it again."
         ) from error
+    estimator.preprocess = list(saved.pipeline.steps) or None
     if saved.weights is not None:
         estimator.weights = saved.layout.per_feature(saved.weights.copy(), "weights")
     estimator._keep(Fit(saved.model, report, saved.moments), saved.weights)
-    estimator._remember(saved.layout, [])
+    estimator._remember(saved.layout, saved.pipeline, [])
     return estimator

@@ -1,7 +1,7 @@
 """What a fitted estimator says about data, and the data that it makes."""
 
-import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,33 +10,53 @@ from sklearn import get_config
 from sklearn.utils.validation import validate_data
 
 from ppca_dask.engine.expanding import expand, lazy_normal
+from ppca_dask.engine.matrix import is_dask
+from ppca_dask.engine.resources import Resources, find_resources
 from ppca_dask.estimators.fitted import FittedAttributes
 from ppca_dask.estimators.parameters import is_count, seed_of
 from ppca_dask.inference import entries
 from ppca_dask.inference import samples as per_sample
+from ppca_dask.inference.evidence import RefuseGaps
 from ppca_dask.inference.features import Match, Matched
 from ppca_dask.inputs.samples import Samples
 from ppca_dask.inputs.scores import Scores
-from ppca_dask.labels.layout import COMPONENT, SAMPLE, SECOND_COMPONENT
+from ppca_dask.labels.layout import COMPONENT, SAMPLE, SECOND_COMPONENT, Layout
 from ppca_dask.labels.matching import match
+from ppca_dask.labels.rows import name_rows
+from ppca_dask.preprocessing.data import Data
+from ppca_dask.preprocessing.pipeline import Pipeline
 
 
 class Methods(FittedAttributes):
     """Each uses a sample's observed entries alone, and is lazy if its input is."""
 
+    memory_limit: Any
+    _pipeline: Pipeline
+    _input_layout: Layout
+    """Of the data as it is given. `_layout` describes it after the steps."""
+
+    def _room(self, lazy: bool) -> Resources:
+        return find_resources(self.memory_limit, lazy, wait=False)
+
     def _match(self, x: Any) -> tuple[Samples, Match | None]:
-        samples = Samples.like(x, self._layout)
+        samples = Samples.like(x, self._input_layout)
         named = isinstance(x, pd.DataFrame) and x.columns.inferred_type == "string"
         if named and self._layout.names not in (None, samples.layout.names):
             validate_data(self, x, reset=False, skip_check_array=True)
-        return samples, match(self._layout, samples.layout, type(self).__name__)
+        return samples, match(self._input_layout, samples.layout, type(self).__name__)
 
     def _open(self, x: Any) -> tuple[Samples, Matched]:
         model = self._model
         samples, found = self._match(x)
+        steps = self._pipeline.on(Data(samples, x, found.index if found else None))
         if objection := samples.gaps_objection:
-            warnings.warn(objection, stacklevel=3)
-        return samples, Matched(model, found)
+            used = model.fitted if found is None else found.take(model.fitted, False)
+            steps = replace(steps, changes=(RefuseGaps(used, objection), *steps.changes))
+        matrix = replace(samples.matrix, steps=steps)
+        return samples, Matched(model, found, matrix, self._room(matrix.lazy))
+
+    def _scores(self, values: Any, samples: Samples, x: Any) -> Any:
+        return name_rows(samples.per_sample(values, "scores"), x, samples.layout.sample_dims[0])
 
     def _framed(self, result: Any, x: Any, like_input: bool) -> Any:
         """A DataFrame for a DataFrame, if `set_output` has asked for pandas."""
@@ -49,7 +69,7 @@ class Methods(FittedAttributes):
 
     def _transform(self, x: Any) -> Any:
         samples, matched = self._open(x)
-        return samples.per_sample(per_sample.posterior_mean(samples.matrix, matched), "scores")
+        return self._latent(self._scores(per_sample.posterior_mean(matched), samples, x))
 
     def posterior(self, X: Any) -> tuple[Any, Any]:
         """The posterior of each sample's z.
@@ -60,47 +80,45 @@ class Methods(FittedAttributes):
         covariance : (samples..., component, component_2)
         """
         samples, matched = self._open(X)
-        mean, covariance = per_sample.posterior(samples.matrix, matched)
+        mean, covariance = per_sample.posterior(matched)
         covariance = samples.per_sample(covariance, "covariance", (COMPONENT, SECOND_COMPONENT))
-        return samples.per_sample(mean, "scores"), covariance
+        return self._latent(self._scores(mean, samples, X)), covariance
 
     def project(self, X: Any) -> Any:
         """Classical PC scores on `components_`, by least squares where there are gaps."""
         samples, matched = self._open(X)
-        scores = samples.per_sample(per_sample.projection(samples.matrix, matched), "scores")
+        scores = self._scores(per_sample.projection(matched), samples, X)
         return self._framed(scores, X, like_input=False)
 
     def score_samples(self, X: Any) -> Any:
         """The log-density of each sample's observed entries; NaN if it has none."""
         samples, matched = self._open(X)
-        return samples.per_sample(
-            per_sample.log_density(samples.matrix, matched), "log_density", ()
-        )
+        return samples.per_sample(per_sample.log_density(matched), "log_density", ())
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples` over the samples that hold data, computed at once."""
-        samples, matched = self._open(X)
-        densities = np.asarray(per_sample.log_density(samples.matrix, matched))
+        densities = np.asarray(per_sample.log_density(self._open(X)[1]))
         if np.isnan(densities).all():
             raise ValueError(
                 "Nothing is observed at the model's features, so X has no score. Check its mask."
             )
         return float(np.nanmean(densities))
 
-    def reconstruct(self, X: Any, components: int | Sequence[int] | None = None) -> Any:
+    def reconstruct(self, X: Any, components: int | Sequence[int] | slice | None = None) -> Any:
         """The classical reconstruction of X, in its own units.
 
         Parameters
         ----------
-        components : int or sequence of int, optional
+        components : int, sequence of int or slice, optional
             The components to use, counting from 0, as rotated. By default, all.
         """
         samples, matched = self._open(X)
         q = self.n_components_
-        chosen = np.arange(q) if components is None else np.unique(components)
+        wanted: Any = slice(None) if components is None else components
+        chosen = np.unique(np.arange(q)[wanted] if isinstance(wanted, slice) else wanted)
         if len(chosen) and (chosen.dtype.kind not in "iu" or chosen[0] < 0 or chosen[-1] >= q):
             raise ValueError(f"components={components!r} must be whole numbers from 0 to {q - 1}.")
-        arrays = entries.reconstruction(samples.matrix, matched, chosen.tolist())
+        arrays = entries.reconstruction(matched, chosen.tolist())
         return self._framed(samples.per_entry(arrays), X, like_input=True)
 
     def impute(self, X: Any, return_std: bool = False) -> Any:
@@ -112,7 +130,7 @@ class Methods(FittedAttributes):
             Also return the predictive standard deviation, which is 0 where X is observed.
         """
         samples, matched = self._open(X)
-        outputs = entries.imputation(samples.matrix, matched, return_std)
+        outputs = entries.imputation(matched, return_std)
         results = tuple(
             self._framed(samples.per_entry(arrays, deviation=index > 0), X, like_input=True)
             for index, arrays in enumerate(outputs)
@@ -124,7 +142,8 @@ class Methods(FittedAttributes):
         model = self._model
         scores = Scores.of(X, model.q, self._layout)
         table = entries.linear_table(model.mean, model.loadings[scores.components])
-        arrays = [expand(entries.predict, scores.values, t) for t in self._layout.tables(table)]
+        room, tables = self._room(is_dask(scores.values)), self._layout.tables(table)
+        arrays = [expand(entries.predict, scores.values, table, room) for table in tables]
         return self._layout.label(arrays, scores.dims, scores.coords)
 
     def sample(self, n_samples: int = 1, random_state: Any = None, chunks: Any = None) -> Any:
@@ -149,10 +168,13 @@ class Methods(FittedAttributes):
                 "and a size for each of the features' dimensions."
             )
         normal: Any
+        room = self._room(rows is not None)
         if rows is None:
             normal = rng.standard_normal((n_samples, model.q + 1))
         else:
-            normal = lazy_normal(rng, n_samples, model.q + 1, rows, 8 * self._layout.width)
+            normal = lazy_normal(rng, n_samples, model.q + 1, rows, 8 * self._layout.width, room)
         tables = self._layout.tables(entries.draw_table(model))
-        arrays = [expand(entries.draw, normal, table, tuple(features) or -1) for table in tables]
+        arrays = [
+            expand(entries.draw, normal, table, room, tuple(features) or -1) for table in tables
+        ]
         return self._layout.label(arrays, (self._layout.free_name(SAMPLE),), {})

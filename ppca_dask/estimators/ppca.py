@@ -6,12 +6,15 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from ppca_dask.estimators.base import LatentEstimator
+from ppca_dask.engine.stream import Stream
+from ppca_dask.estimators.base import LatentEstimator, measured
 from ppca_dask.inference.features import Match
 from ppca_dask.inputs.samples import Samples
 from ppca_dask.labels.weights import feature_weights
 from ppca_dask.maths.moments import Moments
 from ppca_dask.maths.noise import Isotropic
+from ppca_dask.preprocessing.data import Data
+from ppca_dask.preprocessing.pipeline import Lesson
 from ppca_dask.solvers import fit as fitting
 
 
@@ -32,6 +35,9 @@ class PPCA(LatentEstimator):
     n_components : int, float, "mle" or None
         A count, a fraction of the variance, or Minka's choice. By default 10, or as many
         as leave some noise.
+    preprocess : list of steps, optional
+        From `ppca_dask.preprocessing`. They are applied in order, before `weights` and `scale`,
+        and are fitted and saved with the model.
     solver : {"auto", "covariance", "gram", "krylov", "em"}
         All give the same model. "auto" takes the cheapest that fits in memory, and EM
         when there are gaps.
@@ -47,7 +53,7 @@ class PPCA(LatentEstimator):
         With gaps, "auto" keeps rarely seen features from being overfitted, and None is
         exact maximum likelihood.
     memory_limit : int or str, optional
-        All that a fit may hold in one process, such as "2GB". By default half of the
+        All that a fit or a method may hold in one process, such as "2GB". By default half of the
         machine or container, or what a worker can hold without spilling.
     tol : float, optional
         The residual at which an iterative solver stops.
@@ -82,10 +88,11 @@ class PPCA(LatentEstimator):
         return self._model.component_regressions
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the model to X, in which NaN means missing. `y` is ignored."""
         super().fit(X, y, sample_weight)
         self.__dict__.pop("_too_few", None)
         return self
+
+    fit.__doc__ = LatentEstimator.fit.__doc__
 
     @available_if(_can_keep_moments)
     def partial_fit(self, X: Any, y: Any = None) -> Self:
@@ -95,15 +102,24 @@ class PPCA(LatentEstimator):
         """
         earlier = self._kept_moments()
         if earlier is None:
-            samples = Samples.to_fit(X, self.sample_dims)
-            layout, order = samples.layout, None
+            samples = measured(Samples.to_fit(X, self.sample_dims))
+            layout, order, data = samples.layout, None, Data(samples, X)
         else:
-            (samples, found), layout = self._match(X), self._layout
-            order = _order(found, layout.width)
+            (samples, found), layout = self._match(X), self._input_layout
+            samples, order = measured(samples), _order(found, layout.width)
+            data = Data(samples, X, found.index if found else None)
+        lesson = Lesson.of(self.preprocess, data)
+        if lesson.passes:
+            raise ValueError(
+                "partial_fit takes no step that learns from the values, since later batches would "
+                "change it. Give all the batches to fit, as one lazy array."
+            )
         weights = feature_weights(self.weights, layout)
         objection = "partial_fit takes only complete samples: use fit, which models gaps."
         request = replace(self._request(samples, weights), gaps_objection=objection)
-        with self._stream(samples) as stream:
+        with Stream(samples.matrix, self._resources(samples), self.progress) as stream:
+            pipeline = lesson.learn(stream) if earlier is None else self._pipeline
+            stream.take(pipeline.on(data))
             moments = fitting.gather_moments(stream)
         moments = moments if order is None else moments.reordered(order)
         moments = moments if earlier is None else earlier + moments
@@ -112,7 +128,9 @@ class PPCA(LatentEstimator):
             self.__dict__.pop("_too_few", None)
         else:
             self._too_few = moments
-        self._remember(layout, samples.sources + ([] if earlier is None else self._sources))
+        self._remember(
+            layout, pipeline, samples.sources + ([] if earlier is None else self._sources)
+        )
         return self
 
     def _kept_moments(self) -> Moments | None:

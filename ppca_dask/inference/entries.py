@@ -1,19 +1,21 @@
 """Results with a number for each entry: reconstructions, filled gaps and draws."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from ppca_dask.blocks.slabs import keep_observed, keep_only
-from ppca_dask.engine.matrix import TiledMatrix, fits_float32
+from ppca_dask.engine.matrix import float_type
+from ppca_dask.engine.tile import Steps, Tile
 from ppca_dask.inference.evidence import Evidence
 from ppca_dask.inference.features import Matched
-from ppca_dask.inference.samples import classical_evidence, classical_solution, latent_evidence
+from ppca_dask.inference.samples import classical_solution, classical_weighing, latent_weighing
 from ppca_dask.maths import packed
-from ppca_dask.maths.model import LatentModel, reciprocal
+from ppca_dask.maths.model import LatentModel
+from ppca_dask.maths.subspace import reciprocal
 
 _SLAB = 2**17
 
@@ -45,7 +47,7 @@ def draw(normal: np.ndarray, table: np.ndarray) -> np.ndarray:
     return result
 
 
-def reconstruction(matrix: TiledMatrix, matched: Matched, chosen: Sequence[int]) -> list[Any]:
+def reconstruction(matched: Matched, chosen: Sequence[int]) -> list[Any]:
     """The classical reconstruction from the chosen components, as rotated."""
     model = matched.model
     root = np.sqrt(model.eigenvalues)
@@ -54,90 +56,97 @@ def reconstruction(matrix: TiledMatrix, matched: Matched, chosen: Sequence[int])
     keep = np.eye(model.q)
     if len(turn) < model.q:
         keep = reciprocal(root)[:, None] * (turn.T @ turn) * root
-    patterns = keep @ model.components * reciprocal(model.factor)
+    patterns = keep @ model.patterns
     table = linear_table(matched.mean, matched.signed(patterns))
-    evidence = classical_evidence(matrix, matched)
-    return evidence.per_entry(classical_solution, [(_reconstructed, table)], _dtypes(matrix))[0]
+    fill = partial(_reconstructed, table)
+    return matched.compute(classical_weighing(matched), classical_solution, fill=fill, outputs=1)
 
 
-def imputation(matrix: TiledMatrix, matched: Matched, with_std: bool) -> list[list[Any]]:
-    """The fields with their gaps filled and, if asked for, the standard deviations."""
+def imputation(matched: Matched, with_std: bool) -> list[list[Any]]:
+    """The fields with their gaps filled and, if asked for, their standard deviations."""
     table = linear_table(matched.mean, matched.signed(matched.model.loadings))
-    outputs = [(_filled, table)]
-    if with_std:
-        outputs.append((_deviation, _variance_table(matched)))
-    evidence = latent_evidence(matrix, matched)
-    return evidence.per_entry(partial(_posterior, with_std), outputs, _dtypes(matrix))
+    fill = partial(_filled, table, _Variance.of(matched) if with_std else None)
+    finish = partial(Evidence.solve, invert=with_std)
+    arrays = matched.compute(latent_weighing(matched), finish, fill=fill, outputs=1 + with_std)
+    count = len(matched.matrix.fields)
+    return [arrays[start : start + count] for start in range(0, len(arrays), count)]
 
 
-def _dtypes(matrix: TiledMatrix) -> list[np.dtype]:
-    return [_result_type(field.data.dtype) for field in matrix.fields]
+def _predicted(table: np.ndarray, tile: Tile, scores: np.ndarray) -> Tile:
+    return tile.holding(predict(scores, tile.pick(table), float_type(tile.values.dtype)))
 
 
-def _result_type(dtype: np.dtype) -> np.dtype:
-    return np.dtype(np.float32 if fits_float32(dtype) else np.float64)
+def _reconstructed(
+    table: np.ndarray, tile: Tile, scores: np.ndarray, steps: Steps, _: float
+) -> list[np.ndarray]:
+    return [steps.undo(_predicted(table, tile, scores))[0]]
 
 
-def _reconstructed(tile: Any, scores: np.ndarray, table: np.ndarray) -> np.ndarray:
-    return predict(scores, table, _result_type(tile.dtype))
+def _filled(
+    table: np.ndarray,
+    variance: "_Variance | None",
+    tile: Tile,
+    posterior: packed.Solution,
+    steps: Steps,
+    room: float,
+) -> list[np.ndarray]:
+    values = tile.dense()
+    deviation = variance.deviation(tile, posterior, room) if variance else None
+    filled, deviation = steps.undo(_predicted(table, tile, posterior.vectors.T), deviation)
+    keep_observed(filled, values)
+    if deviation is None:
+        return [filled]
+    keep_only(deviation, np.isnan(values))
+    return [filled, deviation]
 
 
-def _posterior(with_std: bool, evidence: Evidence) -> packed.Solution:
-    return evidence.solve(invert=with_std)
+@dataclass(frozen=True)
+class _Variance:
+    """A prediction's variance: `ψ + wᵀ Cov(z) w +` the spread of the coefficients themselves."""
 
+    table: np.ndarray
+    """For each feature: its column of `own` or −1, a constant, a shared spread, and w."""
+    own: np.ndarray
+    """For each rarely seen feature: its spread S, and `−2 S z̄`."""
 
-def _dense(tile: Any) -> np.ndarray:
-    return tile.toarray() if sparse.issparse(tile) else tile
-
-
-def _filled(tile: Any, posterior: packed.Solution, table: np.ndarray) -> np.ndarray:
-    tile = _dense(tile)
-    filled = _reconstructed(tile, posterior.vectors.T, table)
-    keep_observed(filled, tile)
-    return filled
-
-
-def _variance_table(matched: Matched) -> np.ndarray:
-    """For each feature: a constant, a shared spread, w and, if any are rare, S and S z̄."""
-    model, doubt = matched.model, matched.model.uncertainty
-    constant, shared = model.noise.copy(), np.zeros(len(model.noise))
-    own = np.zeros((0, len(constant)))
-    if doubt is not None:
-        constant += doubt.variance
-        shared = doubt.shared
-        if len(doubt.features):
-            own = np.zeros((packed.size(model.q) + model.q, len(constant)))
+    @classmethod
+    def of(cls, matched: Matched) -> "_Variance":
+        model, doubt = matched.model, matched.model.uncertainty
+        constant, (shared, number) = model.noise.copy(), np.zeros((2, len(model.noise)))
+        own = np.zeros((0, 0))
+        if doubt is not None:
+            constant += doubt.variance
+            shared = doubt.shared
             lever = packed.times(doubt.covariance, doubt.centre)
-            own[:, doubt.features] = np.concatenate([packed.doubled(doubt.covariance), -2 * lever])
+            own = np.concatenate([packed.doubled(doubt.covariance), -2 * lever])
+            number[doubt.features] = np.arange(own.shape[1]) + 1
             constant[doubt.features] += np.einsum("qr,qr->r", lever, doubt.centre)
-    constant = matched.unsigned(constant) + 0 * matched.mean
-    rest = matched.unsigned(np.concatenate([shared[None], model.loadings, own]))
-    return np.column_stack([constant, rest.T])
+        table = matched.unsigned(np.vstack([number, constant, shared, model.loadings]))
+        table[0] -= 1
+        table[1] += 0 * matched.mean
+        return cls(table.T, own)
 
-
-def _deviation(tile: Any, posterior: packed.Solution, table: np.ndarray) -> np.ndarray:
-    """`√(ψ + wᵀ Cov(z) w + the coefficients' own spread)` in the gaps, and 0 elsewhere."""
-    mean, covariance, _ = posterior
-    q = len(mean)
-    missing = np.isnan(_dense(tile))
-    result = np.empty(missing.shape, _result_type(tile.dtype))
-    second = packed.outer(mean) + covariance
-    per_sample = [np.broadcast_to(covariance, second.shape), np.ones((1, mean.shape[1]))]
-    per_sample.append(packed.pack(np.eye(q))[None] @ second)
-    if table.shape[1] > q + 2:
-        per_sample += [second, mean]
-    left = np.concatenate(per_sample).T
-    width = max(1, min(len(table), 4096))
-    for start in range(0, len(table), width):
-        columns = slice(start, start + width)
-        part = table[columns].T
-        right = np.concatenate(
-            [packed.doubled(packed.outer(part[2 : q + 2])), part[:2], part[q + 2 :]]
-        )
+    def deviation(self, tile: Tile, posterior: packed.Solution, room: float) -> np.ndarray:
+        mean, covariance, _ = posterior
+        table, q = tile.pick(self.table), len(mean)
+        result = np.empty(tile.values.shape, float_type(tile.values.dtype))
+        second = packed.outer(mean) + covariance
+        ones, trace = np.ones((1, mean.shape[1])), packed.pack(np.eye(q))[None] @ second
+        left = np.concatenate([np.broadcast_to(covariance, second.shape), ones, trace]).T
+        moments = np.concatenate([second, mean]).T if self.own.size else left[:, :0]
+        width = int(np.clip(room / (32 * len(second)), 1, min(len(table), 4096)))
         step = max(64, _SLAB // width)
-        for top in range(0, len(left), step):
-            rows = slice(top, top + step)
-            variance = left[rows] @ right
-            np.sqrt(np.abs(variance, out=variance), out=result[rows, columns], casting="same_kind")
-            keep_only(result[rows, columns], missing[rows, columns])
-    return result
+        for start in range(0, len(table), width):
+            columns = slice(start, start + width)
+            part = table[columns].T
+            right = np.concatenate([packed.doubled(packed.outer(part[3:])), part[1:3]])
+            rare = np.flatnonzero(part[0] >= 0)
+            own = self.own[:, part[0, rare].astype(np.intp)]
+            for top in range(0, len(left), step):
+                rows = slice(top, top + step)
+                variance = left[rows] @ right
+                if len(rare):
+                    variance[:, rare] += moments[rows] @ own
+                np.abs(variance, out=variance)
+                np.sqrt(variance, out=result[rows, columns], casting="same_kind")
+        return result

@@ -1,9 +1,16 @@
 """A model's parameters, put in the order of the data at hand."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from ppca_dask.engine.matrix import TiledMatrix
+from ppca_dask.engine.resources import Resources
+from ppca_dask.engine.rowmap import Formula, map_rows
+from ppca_dask.inference.evidence import Evidence, Weighing
+from ppca_dask.maths import packed
 from ppca_dask.maths.model import LatentModel
 
 
@@ -25,6 +32,15 @@ class Matched:
 
     model: LatentModel
     match: Match | None
+    matrix: TiledMatrix
+    resources: Resources
+
+    def compute(self, weigh: Weighing, finish: Callable[[Evidence], Any], **result: Any) -> Any:
+        """Finish each sample's evidence. `result` says what comes of it, as in a `Formula`."""
+        sums_bytes = 8 * (packed.size(self.model.q) + 2 * self.model.q)
+        held = weigh.table.nbytes * (1 + result.get("outputs", 0))
+        formula = Formula(weigh, finish, sums_bytes, held, **result)
+        return map_rows(self.matrix, self.resources, formula)
 
     def unsigned(self, per_feature: np.ndarray) -> np.ndarray:
         return per_feature if self.match is None else self.match.take(per_feature)

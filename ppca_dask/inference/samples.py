@@ -1,59 +1,57 @@
 """Results with a few numbers for each sample: scores, posteriors and densities."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ppca_dask.engine.lazy import RowMap
-from ppca_dask.engine.matrix import TiledMatrix
-from ppca_dask.inference.evidence import Evidence, evidence_table, weigh
+from ppca_dask.blocks.rounding import resolves_noise
+from ppca_dask.inference.evidence import Evidence, Weighing
 from ppca_dask.inference.features import Matched
 from ppca_dask.maths import packed
-from ppca_dask.maths.model import FLOAT32_NOISE, LatentModel, reciprocal
+from ppca_dask.maths.model import LatentModel
+from ppca_dask.maths.subspace import reciprocal
 
 _RIDGE = 1e-12  # picks the shortest least-squares solution when too few entries are observed
 
 
-def latent_evidence(matrix: TiledMatrix, matched: Matched) -> RowMap:
-    model = matched.model
-    precision = matched.unsigned(reciprocal(model.noise) * model.fitted)
-    table = evidence_table(matched.mean, precision, matched.signed(model.loadings))
-    exact = bool(np.any((model.noise < FLOAT32_NOISE * model.deviation**2) & model.fitted))
-    return RowMap(matrix, table, partial(weigh, exact=exact))
+def latent_weighing(matched: Matched) -> Weighing:
+    model, fitted = matched.model, matched.model.fitted
+    precision = matched.unsigned(reciprocal(model.noise) * fitted)
+    exact = not resolves_noise(model.noise[fitted], model.deviation[fitted] ** 2)
+    return Weighing.of(matched.mean, precision, matched.signed(model.loadings), exact=exact)
 
 
-def classical_evidence(matrix: TiledMatrix, matched: Matched) -> RowMap:
+def classical_weighing(matched: Matched) -> Weighing:
     """The limit σ → 0, in which the posterior mean is a least-squares projection."""
     model = matched.model
     patterns = matched.signed(model.components * reciprocal(model.factor))
-    table = evidence_table(matched.mean, matched.unsigned(model.factor**2), patterns)
-    return RowMap(matrix, table, partial(weigh, bare=True))
+    return Weighing.of(matched.mean, matched.unsigned(model.factor**2), patterns, bare=True)
 
 
 def classical_solution(evidence: Evidence) -> np.ndarray:
     return evidence.unless_masked(evidence.solve(_RIDGE).vectors)
 
 
-def posterior_mean(matrix: TiledMatrix, matched: Matched) -> Any:
-    return latent_evidence(matrix, matched).per_sample(_mean, (matched.model.q,))
+def posterior_mean(matched: Matched) -> Any:
+    return matched.compute(latent_weighing(matched), _mean, shape=(matched.model.q,))[0]
 
 
-def posterior(matrix: TiledMatrix, matched: Matched) -> tuple[Any, Any]:
+def posterior(matched: Matched) -> tuple[Any, Any]:
     q = matched.model.q
-    both = latent_evidence(matrix, matched).per_sample(_mean_and_covariance, (q + 1, q))
+    (both,) = matched.compute(latent_weighing(matched), _mean_and_covariance, shape=(q + 1, q))
     return both[..., 0, :], both[..., 1:, :]
 
 
-def projection(matrix: TiledMatrix, matched: Matched) -> Any:
-    return classical_evidence(matrix, matched).per_sample(classical_solution, (matched.model.q,))
+def projection(matched: Matched) -> Any:
+    shape = (matched.model.q,)
+    return matched.compute(classical_weighing(matched), classical_solution, shape=shape)[0]
 
 
-def log_density(matrix: TiledMatrix, matched: Matched) -> Any:
+def log_density(matched: Matched) -> Any:
     loadings, noise = _well_conditioned(matched.model)
     precision = matched.unsigned(reciprocal(noise) * matched.model.fitted)
-    table = evidence_table(matched.mean, precision, matched.signed(loadings))
-    return RowMap(matrix, table, partial(weigh, misfit=True)).per_sample(_log_density, ())
+    weighing = Weighing.of(matched.mean, precision, matched.signed(loadings), misfit=True)
+    return matched.compute(weighing, _log_density)[0]
 
 
 def _well_conditioned(model: LatentModel) -> tuple[np.ndarray, np.ndarray]:
@@ -61,7 +59,7 @@ def _well_conditioned(model: LatentModel) -> tuple[np.ndarray, np.ndarray]:
     fitted = model.fitted
     if model.q < fitted.sum():
         return model.loadings, model.noise
-    deviation = model.deviation[fitted]
+    deviation = np.maximum(model.deviation, np.sqrt(model.noise))[fitted]
     scaled = model.loadings[:, fitted] / deviation
     values, axes = np.linalg.eigh(scaled.T @ scaled + np.diag(model.noise[fitted] / deviation**2))
     if values[0] <= 0:
@@ -86,5 +84,5 @@ def _mean_and_covariance(evidence: Evidence) -> np.ndarray:
 def _log_density(evidence: Evidence) -> np.ndarray:
     """By Woodbury's identity, without forming C."""
     mean, _, log_det = evidence.solve()
-    explained = np.einsum("qb,qb->b", mean, evidence.sums.linear)
+    explained = np.einsum("qb,qb->b", mean, evidence.linear)
     return evidence.unless_masked((explained - evidence.misfit - log_det) / 2)

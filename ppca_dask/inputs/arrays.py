@@ -1,19 +1,17 @@
 """Check one array of any accepted type, without reading it if it is lazy."""
 
 import os
+import sys
 from typing import Any
 
-import dask
 import numpy as np
 import xarray as xr
-import zarr
 from scipy import sparse
 from sklearn.utils import check_array
 
-from ppca_dask.engine import dask_arrays as da
+from ppca_dask.engine.matrix import is_dask
 from ppca_dask.inputs.suspicions import unapplied
 from ppca_dask.labels.frames import frame_values, is_frame
-from ppca_dask.sources.zarr import unpacked_reader
 from ppca_dask.storage.limits import require_real
 
 _LOAD_BYTES = 2**26  # a variable that xarray has not yet read is loaded if it is this small
@@ -21,7 +19,7 @@ _LOAD_BYTES = 2**26  # a variable that xarray has not yet read is loaded if it i
 
 def unlabelled(x: Any) -> Any:
     """A NumPy, SciPy sparse or Dask array, or a Reader, of real numbers, with NaN for missing."""
-    if isinstance(x, str | os.PathLike | zarr.Group):
+    if isinstance(x, str | os.PathLike) or _is_zarr(x, "Group"):
         raise TypeError(
             f"Expected an array, but received a {type(x).__name__}. Open a store with "
             "ppca_dask.open_data(path, variable) first."
@@ -31,36 +29,59 @@ def unlabelled(x: Any) -> Any:
             "Expected an array, but received an AnnData object. Pass its X or one of its layers, "
             "or open its store with ppca_dask.open_data(path)."
         )
+    if isinstance(x, list | tuple) and x and all(getattr(part, "ndim", 0) > 1 for part in x):
+        if any(isinstance(part, xr.DataArray) for part in x):
+            raise TypeError(
+                f"Expected one array, but received a {type(x).__name__} of {len(x)} labelled ones. "
+                "To fit variables jointly, pass xarray.Dataset({'a': a, 'b': b}); to join samples, "
+                "pass xarray.concat(arrays, 'time')."
+            )
+        if len({part.shape for part in x}) > 1 or any(map(is_dask, x)):
+            raise TypeError(
+                f"Expected one array, but received a {type(x).__name__} of {len(x)}. "
+                "Concatenate them: along the features to fit them jointly, or along the samples."
+            )
     if is_frame(x):
         x = frame_values(x)
-    x = da.classic(x)
-    foreign = (
-        hasattr(x, "chunks") and hasattr(x, "dtype") and not isinstance(x, da.Array | zarr.Array)
-    )
+    lazy = is_dask(x) or _is_zarr(x, "Array")
+    foreign = not lazy and hasattr(x, "chunks") and hasattr(x, "dtype")
     if hasattr(type(x), "ncattrs") or (foreign and unapplied(getattr(x, "attrs", {}))):
         raise TypeError(
             f"Received a {type(x).__name__} of an open file, whose missing values would be lost. "
             "Open the file with ppca_dask.open_data(path, variable) instead."
         )
-    if foreign:
-        x = da.from_array(x, name=False)  # HDF5 and the like, which must not be read whole.
-    if isinstance(x, da.Array | zarr.Array):
-        if x.ndim < 2:
-            raise ValueError(
-                f"Expected samples × features, but received an array of shape {x.shape}. "
-                "Reshape your data with x[:, None] if it is a single feature."
-            )
-    else:
+    if not (lazy or foreign):
         x = _in_memory(x)
+    elif x.ndim < 2:
+        raise ValueError(
+            f"Expected samples × features, but received an array of shape {x.shape}. "
+            "Reshape your data with x[:, None] if it is a single feature."
+        )
     require_real(x.dtype, "The data")
-    return unpacked_reader(x) if isinstance(x, zarr.Array) else x
+    if foreign:
+        import dask.array
+
+        return dask.array.from_array(x, name=False)  # HDF5 and the like are not read whole.
+    if _is_zarr(x, "Array"):
+        from ppca_dask.sources.zarr import unpacked_reader
+
+        return unpacked_reader(x)
+    return x
+
+
+def _is_zarr(x: Any, kind: str) -> bool:
+    return "zarr" in sys.modules and isinstance(x, getattr(sys.modules["zarr"], kind))
 
 
 def values_of(array: xr.DataArray) -> Any:
     """A DataArray's values, in chunks if they are large and still in their file."""
+    from ppca_dask.engine.xarray_internals import is_loaded
+
     what = "The data" if array.name is None else f"The variable {array.name!r}"
     require_real(array.dtype, what)
-    if array.chunks is None and not array.variable._in_memory and array.nbytes > _LOAD_BYTES:
+    if array.chunks is None and not is_loaded(array.variable) and array.nbytes > _LOAD_BYTES:
+        import dask
+
         stored = array.encoding.get("preferred_chunks") or {}
         chunks = {
             dim: stored.get(dim, "auto" if dim == array.dims[0] else -1) for dim in array.dims
@@ -69,7 +90,7 @@ def values_of(array: xr.DataArray) -> Any:
             array = array.chunk(chunks)
     if not isinstance(array.dtype, np.dtype):
         return array.data.to_numpy(np.float64, na_value=np.nan)  # One of pandas' nullable types.
-    return da.classic(array.data) if array.chunks is not None else array.to_numpy()
+    return array.data if array.chunks is not None else array.to_numpy()
 
 
 def _in_memory(x: Any) -> Any:

@@ -9,7 +9,6 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from ppca_dask.engine.stored import lazy
 from ppca_dask.inputs.arrays import unlabelled, values_of
 from ppca_dask.labels.frames import is_frame, named_components, to_pandas
 from ppca_dask.labels.layout import COMPONENT, SAMPLE, Layout, coords_over
@@ -46,7 +45,10 @@ class Scores:
             values, named = unlabelled(z), named_components(z)
             components = components if named is None else named[0]
             values = values.toarray() if sparse.issparse(values) else values
-            values = lazy(values) if isinstance(values, Reader) else values
+            if isinstance(values, Reader):
+                from ppca_dask.engine.stored import lazy
+
+                values = lazy(values)
             dims = layout.sample_dims
             if len(dims) != values.ndim - 1:
                 names = (*(f"{SAMPLE}_{axis}" for axis in range(values.ndim - 2)), SAMPLE)

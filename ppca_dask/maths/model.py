@@ -12,9 +12,6 @@ from ppca_dask.maths.subspace import narrow, reciprocal, singular_pairs, widen
 NOISE_FLOOR = 1e-13
 """The least noise variance, as a fraction of the mean variance: about rounding level."""
 
-FLOAT32_NOISE = 1e-4
-"""The least share of noise that float32 products resolve. Below it, rounding passes for signal."""
-
 
 @dataclass(frozen=True)
 class Uncertainty:

@@ -117,8 +117,7 @@ def _stored_coords(grid: Grid, names: Mapping[Hashable, str]) -> dict[str, xr.Va
         names[name]: xr.Variable(
             [names[dim] for dim in coord.dims],
             plain_labels(np.asarray(coord.to_index() if coord.ndim == 1 else coord.values)),
-            # The bounds themselves are not kept.
-            {key: value for key, value in coord.attrs.items() if key != "bounds"},
+            coord.attrs,
         )
         for name, coord in grid.coords.items()
         if name not in stacked

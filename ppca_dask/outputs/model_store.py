@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ppca_dask.labels.attributes import truthful
 from ppca_dask.labels.layout import COMPONENT, Grid, Layout
 from ppca_dask.maths import packed
 from ppca_dask.maths.model import LatentModel, Uncertainty
 from ppca_dask.maths.moments import ColumnStats, Moments
 from ppca_dask.outputs.layout_store import StoredLayout
+from ppca_dask.outputs.step_store import describe_steps, restored_steps, step_tables
+from ppca_dask.preprocessing.pipeline import Pipeline
 
-FORMAT = 1
+FORMAT = 2
 _VERSION = "ppca_dask_format"
 
 # Each array's name and long name. Those of a feature have its dimensions last.
@@ -38,6 +41,7 @@ _WHOLE_MODEL = {
     "total_variance": ((), "total variance of the analysed data"),
     "log_likelihood": ((), "log-likelihood of the observed training entries"),
     "n_samples": ((), "number of samples that held any data"),
+    "sample_size": ((), "how many samples the weighted ones count as"),
     "rotation": ((COMPONENT, "unrotated_component"), "loadings = rotation @ unrotated loadings"),
     "objective": (("iteration",), "log-likelihood, or its bound, after each iteration"),
     "uncertainty_features": (("rare_feature",), "position of a rarely seen feature"),
@@ -58,6 +62,7 @@ class SavedModel:
 
     model: LatentModel
     layout: Layout
+    pipeline: Pipeline
     estimator: str
     parameters: dict[str, Any]
     report: dict[str, Any]
@@ -67,15 +72,15 @@ class SavedModel:
 
 
 def to_dataset(saved: SavedModel) -> xr.Dataset:
-    layout = saved.layout
-    stored = StoredLayout.of(layout, _RESERVED)
+    layout, tables = saved.pipeline.describe(saved.layout), step_tables(saved.pipeline)
+    stored = StoredLayout.of(layout, {*_RESERVED, *tables, *(f"{name}_row" for name in tables)})
     variables = {}
-    for name, values in _arrays(saved).items():
+    for name, values in {**_arrays(saved), **tables}.items():
         if name in _WHOLE_MODEL:
             dims, long_name = _WHOLE_MODEL[name]
             variables[name] = xr.Variable(dims, values, {"long_name": long_name})
             continue
-        leading = (COMPONENT,) * (values.ndim - 1)
+        leading = (f"{name}_row" if name in tables else COMPONENT,) * (values.ndim - 1)
         parts = zip(stored.places, layout.grids, layout.split(values), strict=True)
         for (prefix, dims), grid, part in parts:
             variables[prefix + name] = xr.Variable((*leading, *dims), part, _attrs(name, grid))
@@ -85,10 +90,11 @@ def to_dataset(saved: SavedModel) -> xr.Dataset:
         "parameters": _json(saved.parameters),
         "report": _json({key: value for key, value in saved.report.items() if key != "objective"}),
         "layout": _json(stored.description),
+        "preprocess": _json(describe_steps(saved.pipeline)),
+        "input_attrs": _json([dict(grid.attrs) for grid in saved.layout.grids]),
     }
     coords = {COMPONENT: np.arange(saved.model.q), **stored.coords}
-    # A copy, so that editing the Dataset cannot change the model.
-    return xr.Dataset(variables, coords, attrs).copy(deep=True)
+    return truthful(xr.Dataset(variables, coords, attrs))
 
 
 def from_dataset(dataset: xr.Dataset) -> SavedModel:
@@ -99,9 +105,9 @@ def from_dataset(dataset: xr.Dataset) -> SavedModel:
             f"({FORMAT}). Upgrade ppca-dask."
         )
     try:
-        if version != FORMAT:
+        if version not in range(1, FORMAT + 1):
             raise KeyError(_VERSION)
-        return _from_format_1(dataset)
+        return _restored(dataset)
     except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
         raise ValueError(
             f"{name} is not a whole model: {type(error).__name__}: {error}. Copy or save it again."
@@ -124,6 +130,8 @@ def _arrays(saved: SavedModel) -> dict[str, Any]:
         rotation=model.rotation,
         objective=np.array(saved.report["objective"], np.float64),
     )
+    if model.sample_size is not None:
+        arrays["sample_size"] = model.sample_size
     if saved.weights is not None:
         arrays["weights"] = saved.weights
     if doubt := model.uncertainty:
@@ -138,6 +146,8 @@ def _arrays(saved: SavedModel) -> dict[str, Any]:
 def _attrs(name: str, grid: Grid) -> Mapping[str, Any]:
     if name == "mean":
         return grid.attrs
+    if name not in _PER_FEATURE:
+        return {"long_name": "{1}, of preprocessing {0}".format(*name.split("_", 1))}
     in_units = name in _IN_UNITS and "units" in grid.attrs
     return {"long_name": _PER_FEATURE[name], **({"units": grid.attrs["units"]} if in_units else {})}
 
@@ -148,10 +158,13 @@ def _json(value: Any) -> str:
     )
 
 
-def _from_format_1(dataset: xr.Dataset) -> SavedModel:
+def _restored(dataset: xr.Dataset) -> SavedModel:
+    """Format 1 is format 2 without steps."""
     coords = {str(name): variable for name, variable in dataset.variables.items()}
     stored = StoredLayout(coords, json.loads(dataset.attrs["layout"]))
-    attrs = [dataset[f"{prefix}mean"].attrs for prefix, _ in stored.places]
+    steps, attrs = [], [dataset[f"{prefix}mean"].attrs for prefix, _ in stored.places]
+    if dataset.attrs[_VERSION] > 1:
+        steps, attrs = (json.loads(dataset.attrs[key]) for key in ("preprocess", "input_attrs"))
     layout = stored.restored(dataset.sizes, attrs)
     arrays = _read_arrays(dataset, stored)
     model = LatentModel(
@@ -162,6 +175,7 @@ def _from_format_1(dataset: xr.Dataset) -> SavedModel:
         total_variance=float(arrays["total_variance"]),
         n_samples=int(arrays["n_samples"]),
         log_likelihood=float(arrays["log_likelihood"]),
+        sample_size=float(arrays["sample_size"]) if "sample_size" in arrays else None,
         uncertainty=_uncertainty(arrays),
         **{name: np.nan_to_num(arrays[name], copy=False) for name in _MASKED},
     )
@@ -172,6 +186,7 @@ def _from_format_1(dataset: xr.Dataset) -> SavedModel:
     return SavedModel(
         model=model,
         layout=layout,
+        pipeline=restored_steps(steps, arrays, layout),
         estimator=dataset.attrs["estimator"],
         parameters=json.loads(dataset.attrs["parameters"]),
         report={**json.loads(dataset.attrs["report"]), "objective": arrays["objective"].tolist()},
@@ -192,10 +207,11 @@ def _read_arrays(dataset: xr.Dataset, stored: StoredLayout) -> dict[str, np.ndar
         for name, (dims, _) in _WHOLE_MODEL.items()
         if name in dataset
     }
-    for name in _PER_FEATURE:
-        if stored.places[0][0] + name in dataset:
+    first = stored.places[0][0]
+    for name in (str(key).removeprefix(first) for key in dataset.data_vars):
+        if name not in _WHOLE_MODEL and first + name in dataset:
             parts = [flat(prefix + name, dims) for prefix, dims in stored.places]
-            arrays[name] = np.concatenate(parts, axis=-1)
+            arrays[name] = np.concatenate(parts, axis=-1) if len(parts) > 1 else parts[0]
     return arrays
 
 

@@ -106,15 +106,34 @@ def stitch(counts: Sequence[int], parts: Sequence[Any]) -> Any:
     return np.block(nested)
 
 
+def read_only(values: Any) -> Any:
+    """A view that tells later steps to copy before they write."""
+    if isinstance(values, np.ndarray):
+        values = values.view()
+        values.flags.writeable = False
+    return values
+
+
+def unmasked(values: Any) -> np.ndarray:
+    """A plain array, with NaN for whatever is masked."""
+    if np.ma.isMaskedArray(values):
+        return np.ma.filled(values.astype(np.result_type(values.dtype, np.float32)), np.nan)
+    return np.asarray(values)
+
+
 def _is_run(positions: Positions) -> bool:
     return positions[-1] - positions[0] == len(positions) - 1
 
 
 def _by_chunk(positions: Positions, sizes: Sequence[int]) -> list[Positions]:
     """The positions in each chunk that holds any."""
-    edges = np.cumsum([0, *sizes])
+    if not len(positions):
+        return []
+    ends = np.cumsum(np.fromiter(sizes, np.int64))
+    ends = ends[slice(*np.searchsorted(ends, [positions[0], positions[-1]], "right"))]
     if isinstance(positions, range):
-        cuts = np.clip(-((positions.start - edges) // positions.step), 0, len(positions))
+        cuts = -((positions.start - ends) // positions.step)
     else:
-        cuts = np.searchsorted(positions, edges)
-    return [positions[start:stop] for start, stop in pairwise(np.unique(cuts).tolist())]
+        cuts = np.searchsorted(positions, ends)
+    bounds = [0, *np.unique(cuts).tolist(), len(positions)]
+    return [positions[start:stop] for start, stop in pairwise(bounds)]

@@ -110,7 +110,7 @@ def test_split_strips(client, tmp_path, derive):
 
 
 def test_a_pass_in_several_graphs(client, tmp_path, monkeypatch):
-    monkeypatch.setattr(cluster, "_STRIPS_PER_GRAPH", 1)
+    monkeypatch.setattr(cluster, "_REGIONS_PER_GRAPH", 1)
     check(client, PPCA(3), stored(tmp_path / "x", low_rank(60, 3000, 0.1), (60, 250)))
 
 

@@ -3,7 +3,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ppca_dask.engine.matrix import COLUMNS, Field, TiledMatrix, positions
+from ppca_dask.engine.matrix import COLUMNS, Field, TiledMatrix
 from ppca_dask.engine.strips import Cut
 
 axis = st.lists(st.integers(1, 6), min_size=1, max_size=4).map(tuple)
@@ -17,7 +17,7 @@ def test_strips_cover_each_line_once_and_stay_within_the_bound(chunks, wanted, m
     shape = tuple(map(sum, chunks))
     data = da.zeros((2, *shape), chunks=((2,), *chunks)) if lazy else np.zeros((2, *shape))
     cut = Cut.of(TiledMatrix((Field.of(data),)), COLUMNS, wanted, most)
-    taken = [positions(strip.part, shape) for strip in cut.strips()]
+    taken = [np.arange(np.prod(shape)).reshape(shape)[strip.part].ravel() for strip in cut.strips()]
     np.testing.assert_array_equal(np.sort(np.concatenate(taken)), np.arange(np.prod(shape)))
     assert max(map(len, taken)) <= cut.lines <= most
     if not lazy or np.prod(list(map(max, chunks))) <= most:

@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from ppca_dask import PPCA, FactorAnalysis, load, open_data
 from tests.inference.dense import counting, draw
-from tests.inference.stores import CountingStore, peak_bytes
+from tests.inference.stores import CountingStore
+from tests.memory import peak_growth
 
 LAT = np.array([90, 60.1, 20.2, -30.3, -90], "f4")
 ROOT_COSINE = np.sqrt(np.cos(np.deg2rad(LAT.astype(float)))) * (abs(LAT) < 90)
@@ -107,8 +108,6 @@ def test_ensemble_members_are_samples():
 
 @pytest.mark.parametrize("grouped", [True, False])
 def test_lazy_anomalies_stream(tmp_path, monkeypatch, grouped):
-    monkeypatch.setattr("ppca_dask.engine.tiles._HELD_BYTES", 2**23)
-    monkeypatch.setattr("ppca_dask.engine.tiles.TARGET_CHUNK_BYTES", 2**20)
     x = draw(96, 50) + np.arange(96)[:, None] % 2 * 10
     values = np.tile(x.astype("f4")[:, None], (2500, 1))
     coords = {"season": ("time", np.arange(96) % 2)}
@@ -122,13 +121,13 @@ def test_lazy_anomalies_stream(tmp_path, monkeypatch, grouped):
         anomalies = sst - sst.mean("time")
     model = PPCA(3, memory_limit="24MB", sample_dims=("time", "member"))
     expected = eigenvalues(x)
-    peak, _ = peak_bytes(lambda: model.fit(anomalies))
+    peak, _ = peak_growth(lambda: model.fit(anomalies))
     assert_allclose(model.explained_variance_, expected, 1e-5)
     assert peak < 24e6 == values.nbytes / 2
     with counting() as calls:
         lazy = model.project(anomalies)
     assert not calls
-    peak, scores = peak_bytes(lazy.compute)
+    peak, scores = peak_growth(lazy.compute)
     assert_allclose(scores.var(["time", "member"]), expected, 1e-5)
     assert peak < values.nbytes / 2
 
@@ -287,8 +286,8 @@ def test_zeros_are_never_taken_for_gaps(tmp_path):
     theirs = xr.open_zarr(tmp_path, consolidated=False)["sst"]
     with pytest.raises(ValueError, match="made NaN of every zero"):
         PPCA(3).fit(theirs)
-    with pytest.warns(UserWarning, match="made NaN of every zero"):
-        model.impute(theirs)
+    with pytest.raises(ValueError, match="made NaN of every zero"):
+        model.impute(theirs).compute()
 
 
 def test_xarrays_stores_are_not_read_as_fill_values_once_gone(tmp_path):
@@ -313,7 +312,7 @@ def test_a_climatology_of_many_groups_is_not_held_whole(tmp_path, chunk):
     grouped = open_data(tmp_path).groupby("step")
     model = PPCA(3, memory_limit="50MB", solver="em")
     anomalies = grouped - grouped.mean()
-    peak, _ = peak_bytes(lambda: model.fit(anomalies))
+    peak, _ = peak_growth(lambda: model.fit(anomalies))
     expected = eigenvalues(x - x.reshape(12, 48, -1).mean(axis=0)[step])
     assert_allclose(model.explained_variance_, 800 * expected, 1e-4)
     assert peak < 50e6 < 0.6 * values.nbytes

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from ppca_dask import PPCA, load, open_data
-from tests.inference.stores import peak_bytes
+from tests.memory import peak_growth
 
 N, D = 120, 600
 
@@ -154,7 +154,7 @@ def test_sparse_data_is_never_dense_as_a_whole(tmp_path):
     anndata.AnnData(x).write_zarr(tmp_path / "a")
     for data in (x, open_data(tmp_path / "a")):
         model = PPCA(2, memory_limit="100MB")
-        peak, scores = peak_bytes(lambda: np.asarray(model.fit(data).project(data)))  # noqa: B023
+        peak, scores = peak_growth(lambda: np.asarray(model.fit(data).project(data)))  # noqa: B023
         assert_allclose(scores.var(0), 27, 1e-3)
         assert peak < 8 * n * d / 20
 

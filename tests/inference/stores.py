@@ -1,9 +1,7 @@
-"""Stores that count their reads, and a measure of memory."""
+"""Stores that count their reads."""
 
-import tracemalloc
 from collections import Counter
 
-import dask
 from zarr.storage import MemoryStore, WrapperStore
 
 
@@ -21,14 +19,3 @@ class CountingStore(WrapperStore):
         if key.startswith(f"{self.name}/c/"):
             self.reads[key] += 1
         return await super().get(key, prototype, byte_range)
-
-
-def peak_bytes(work):
-    """The most memory that `work` holds, on two threads, and its result."""
-    tracemalloc.start()
-    try:
-        with dask.config.set(scheduler="threads", num_workers=2):
-            result = work()
-        return tracemalloc.get_traced_memory()[1], result
-    finally:
-        tracemalloc.stop()

@@ -8,9 +8,9 @@ import zarr
 from numpy.testing import assert_allclose
 
 from ppca_dask import PPCA, open_data
-from ppca_dask.engine import tiles
 from tests.inference.dense import draw
-from tests.inference.stores import CountingStore, peak_bytes
+from tests.inference.stores import CountingStore
+from tests.memory import peak_growth
 
 
 @pytest.fixture(scope="module")
@@ -29,8 +29,7 @@ def computed(path):
 )
 def test_results_stream(wide, chunks, opener, tmp_path, monkeypatch):
     x, model = wide
-    monkeypatch.setattr(tiles, "_HELD_BYTES", x.nbytes // 8)
-    monkeypatch.setattr(tiles, "TARGET_CHUNK_BYTES", 2**19)
+    model.set_params(memory_limit=x.nbytes // 2)
     zarr.create_array(tmp_path, data=x, chunks=chunks, compressors=None)
     data = opener(tmp_path)
     lazy_results = *model.impute(data, True), model.reconstruct(data), model.transform(data)
@@ -38,16 +37,17 @@ def test_results_stream(wide, chunks, opener, tmp_path, monkeypatch):
     eager = *model.impute(x[:2], True), model.reconstruct(x[:2]), model.transform(x[:2])
     for corner, expected in zip(dask.compute(*corners), eager, strict=True):
         assert_allclose(corner, expected[:, :200], 1e-4, 1e-4)
-    peak, _ = peak_bytes(lambda: dask.compute(*(result.sum() for result in lazy_results)))
+    peak, _ = peak_growth(
+        lambda: dask.compute(*(dask.array.asarray(result).sum() for result in lazy_results))
+    )
     assert peak < x.nbytes / 2
 
 
 def test_sums_of_very_tall_chunks_are_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr(tiles, "_SUMS_BYTES", 2**22)
     x = draw(n=100_000, d=16, holes="gappy").astype("f4")
-    model = PPCA(12, tol=0.1).fit(x[:500])
+    model = PPCA(12, tol=0.1, memory_limit="40MB").fit(x[:500])
     stored = zarr.create_array(tmp_path, data=x, chunks=(len(x), 4))
-    peak, total = peak_bytes(lambda: np.nansum(model.transform(stored)).compute())
+    peak, total = peak_growth(lambda: np.nansum(model.transform(stored)).compute())
     assert total == pytest.approx(np.nansum(model.transform(x)), rel=1e-4)
     assert peak < 8 * len(x) * (12 * 13 // 2)  # One tile's sums, were it left whole.
 

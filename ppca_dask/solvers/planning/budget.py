@@ -7,9 +7,9 @@ from math import ceil
 
 from ppca_dask.blocks.prepare import entry_bytes, footprint
 from ppca_dask.blocks.rounding import FLOAT64
-from ppca_dask.engine.job import Schedule
+from ppca_dask.engine.job import EVENNESS, Schedule
 from ppca_dask.engine.matrix import ROWS, TiledMatrix
-from ppca_dask.engine.resources import Resources
+from ppca_dask.engine.resources import InsufficientMemory, Resources
 from ppca_dask.engine.stream import Stream
 from ppca_dask.engine.strips import Cut
 from ppca_dask.solvers.planning.costs import Cost, Size
@@ -76,7 +76,7 @@ class Budget:
     def _held(self, cost: Cost, in_flight: int, lines: int) -> float:
         """The bytes that a process with tasks holds during a pass, without the cache."""
         strip = lines * self._line_bytes(cost.side)
-        reading = self.matrix.loading_bytes(strip, self.resources.memory)
+        reading = self.matrix.loading_bytes(strip)
         task = cost.task + lines * cost.line + self._block_bytes(cost.side, lines) + reading
         waiting = in_flight * (1 if cost.result > _LARGE_RESULT else 2)
         tasks = in_flight * task + self._pinned_bytes
@@ -110,7 +110,9 @@ class Budget:
         if not resources.client:
             held = max(held, self._client_bytes(cost))
         block = self._block_bytes(cost.side, cut.lines)
-        everything = block * ceil(cut.count / resources.workers) * (1.25 if resources.client else 1)
+        everything = (
+            block * ceil(cut.count / resources.workers) / (EVENNESS if resources.client else 1)
+        )
         cache = min(resources.memory - held, everything)
         uncached = max(0, 1 - cache / (0.8 * everything))
 
@@ -166,7 +168,3 @@ def make_room(stream: Stream, q: int) -> None:
     if stream.resources.client is None:
         cache = min(stream.schedule.cache_bytes, limit - needed)
         stream.follow(replace(stream.schedule, cache_bytes=cache))
-
-
-class InsufficientMemory(MemoryError, ValueError):
-    """The request cannot be met within the memory limit."""

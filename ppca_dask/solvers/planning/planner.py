@@ -8,11 +8,11 @@ import numpy as np
 
 from ppca_dask.blocks.rounding import FLOAT32, FLOAT64
 from ppca_dask.engine.matrix import COLUMNS, ROWS, TiledMatrix
-from ppca_dask.engine.resources import Resources
+from ppca_dask.engine.resources import InsufficientMemory, Resources
 from ppca_dask.engine.strips import Cut
 from ppca_dask.maths import rank
 from ppca_dask.solvers.planning import costs
-from ppca_dask.solvers.planning.budget import Budget, InsufficientMemory
+from ppca_dask.solvers.planning.budget import Budget
 from ppca_dask.solvers.planning.costs import Cost, Size
 from ppca_dask.solvers.planning.plan import Plan
 from ppca_dask.solvers.request import Request

@@ -1,0 +1,53 @@
+"""What a step may know of the data besides its values."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppca_dask.engine.matrix import ROWS
+from ppca_dask.inputs.samples import Samples
+from ppca_dask.labels.times import Times
+from ppca_dask.labels.weights import over_features
+
+
+@dataclass(frozen=True)
+class Data:
+    samples: Samples
+    x: Any
+    """As the user gave it."""
+    features: np.ndarray | None = None
+    """Each column's place in a learnt table, if the data has its features in another order."""
+
+    @property
+    def n_rows(self) -> int:
+        return self.samples.matrix.shape[0]
+
+    @property
+    def ploidy(self) -> float:
+        return float(self.samples.layout.grids[0].attrs.get("ploidy", 2))
+
+    def per_feature(self, values: Any, what: str) -> np.ndarray:
+        return over_features(values, self.samples.layout, what)
+
+    def times(self, step: object) -> Times:
+        samples, found = self.samples, None
+        dims = samples.layout.sample_dims
+        if samples.arrays:
+            sizes = dict(zip(dims, samples.matrix.fields[0].shape(ROWS), strict=True))
+            found = Times.of(samples.arrays[0], sizes)
+        elif isinstance(self.x, pd.DataFrame):
+            found = Times.of_index(self.x.axes[samples.layout.sample_axes[0]])
+        if found is None:
+            raise ValueError(
+                f"{type(step).__name__} needs each sample's time, but the data has no time axis: "
+                f"its samples lie along {dims}, with no dates. Pass a DataArray with a time "
+                "coordinate, or a DataFrame with a DatetimeIndex."
+            )
+        if found.values.isna().any():
+            raise ValueError(
+                f"{type(step).__name__} needs each sample's time, but {found.name!r} is missing "
+                f"for {found.values.isna().sum()} of them. Drop those samples."
+            )
+        return found
