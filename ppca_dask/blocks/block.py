@@ -1,12 +1,14 @@
 """What every kind of block offers: products with part of the data, which do not cancel."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
-from ppca_dask.blocks.masks import Mask
+from ppca_dask.blocks.masks import Mask, hide
 
 COLUMN_BYTES = 40  # a column's number and statistics
 
@@ -61,6 +63,14 @@ class Block(ABC):
         """`B Bᵀ`, for B with A's columns multiplied by any factor."""
 
     @abstractmethod
+    def _rows(self, rows: slice | np.ndarray) -> np.ndarray:
+        """These rows of A, as an array that must not be changed."""
+
+    @abstractmethod
+    def _zeroed(self, hidden: Any, mask: Mask) -> Self:
+        """With this mask, and a copy of A that is zero at the hidden entries."""
+
+    @abstractmethod
     def _value_bytes(self) -> int: ...
 
     def __sizeof__(self) -> int:
@@ -110,6 +120,26 @@ class Block(ABC):
         centred = squares - self.count * self.offset**2
         # What is left of a constant column is rounding, which `scale` must not blow up.
         return np.where(centred > 1e-11 * squares, centred, 0)
+
+    def observed(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
+        """Which entries of these rows are observed. It must not be changed."""
+        return self.mask.rows(rows, (self.n_rows, len(self.columns)))
+
+    def dense(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
+        """The values x of these rows, with NaN in the gaps."""
+        roots = 1 if self.weights is None else np.sqrt(self.weights[rows, None])
+        return np.where(self.observed(rows), self._rows(rows) / roots + self.origin, np.nan)
+
+    def without(self, hidden: np.ndarray | sparse.sparray | None) -> Self:
+        """With gaps at the entries that are true. Rows and columns stay, even if left empty."""
+        if hidden is None:
+            return self
+        block = self._zeroed(hidden, hide(self.mask, hidden))
+        ones = self.ones[None].astype(self.dtype if self.weights is None else np.float64)
+        count = np.zeros(len(self.columns)) + block.mask.t_times(ones**2)[0]
+        count *= count > 1e-12 * self.count
+        offset = block.t_times(ones)[0] / np.where(count > 0, count, 1)
+        return replace(block, count=count, offset=offset)
 
     def unweighted(self, per_row: np.ndarray) -> np.ndarray:
         """Without the `√weight` that a product with A brings."""

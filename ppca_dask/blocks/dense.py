@@ -1,6 +1,7 @@
 """A block held as an array, shifted to near its own mean."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -39,6 +40,14 @@ class DenseBlock(Block):
     def _row_products(self, factor: np.ndarray | None) -> np.ndarray:
         scaled = self.values if factor is None else self.values * factor
         return scaled @ scaled.T
+
+    def _rows(self, rows: slice | np.ndarray) -> np.ndarray:
+        return self.values[rows]
+
+    def _zeroed(self, hidden: Any, mask: Mask) -> Self:
+        values = self.values.copy(order="K")
+        mask.clear(values)
+        return replace(self, mask=mask, values=values)
 
     def _value_bytes(self) -> int:
         return self.values.nbytes

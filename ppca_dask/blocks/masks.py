@@ -40,6 +40,12 @@ class FewGaps:
         """The share of each row that is missing, roughly."""
         return np.zeros(1)
 
+    def rows(self, rows: slice | np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+        live = (np.ones(shape[0], bool) if self.live is None else self.live)[rows, None]
+        if self.gaps is None:
+            return np.broadcast_to(live, (len(live), shape[1]))
+        return ~self.gaps[rows].astype(bool).toarray() & live
+
     def clear(self, values: np.ndarray) -> None:
         """Zero what is not observed."""
         if self.gaps is not None:
@@ -80,6 +86,9 @@ class ManyGaps:
     def gap_shares(self) -> np.ndarray:
         return 1 - self.observed.mean(axis=1)
 
+    def rows(self, rows: slice | np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+        return self.observed[rows]
+
     def clear(self, values: np.ndarray) -> None:
         keep_only(values, self.observed)
 
@@ -91,6 +100,23 @@ class ManyGaps:
 
 
 Mask = FewGaps | ManyGaps
+
+
+def hide(mask: Mask, hidden: np.ndarray | sparse.sparray) -> Mask:
+    """With more gaps. Rows that were live stay so."""
+    n_rows, width = hidden.shape
+    live = np.ones(n_rows, bool) if mask.live is None else mask.live
+    if isinstance(hidden, np.ndarray):
+        observed = mask.rows(slice(None), (n_rows, width)) > hidden
+    elif isinstance(mask, ManyGaps):
+        observed = mask.observed.copy(order="K")
+        observed[hidden.nonzero()] = False
+    else:
+        gaps = hidden.astype(bool).multiply(live[:, None])
+        gaps = gaps if mask.gaps is None else gaps + mask.gaps
+        gaps = sparse.csr_array(gaps != 0, dtype=np.float32)
+        return FewGaps(mask.live, gaps if gaps.nnz else None)
+    return ManyGaps(mask.live, observed, int(live.sum()) * width - np.count_nonzero(observed))
 
 
 def zero_gaps(values: np.ndarray, weights: np.ndarray | None) -> tuple[Mask, np.ndarray]:

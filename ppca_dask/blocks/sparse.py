@@ -1,13 +1,13 @@
 """A block held as a sparse matrix. Most of its columns cannot be shifted, so it is float64."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
 from ppca_dask.blocks.block import Block, refuse_infinity
-from ppca_dask.blocks.masks import FewGaps, sparse_bytes
+from ppca_dask.blocks.masks import FewGaps, Mask, sparse_bytes
 
 _SLAB = 2**22
 # Above this density, BLAS on dense slabs beats a sparse-by-sparse product.
@@ -40,6 +40,13 @@ class SparseBlock(Block):
 
     def _row_products(self, factor: np.ndarray | None) -> np.ndarray:
         return _inner_products((self.values if factor is None else self.values * factor).T)
+
+    def _rows(self, rows: slice | np.ndarray) -> np.ndarray:
+        return self.values[rows].toarray()
+
+    def _zeroed(self, hidden: Any, mask: Mask) -> Self:
+        gone = type(self.values)(self.values.multiply(hidden.astype(bool)))
+        return replace(self, mask=mask, values=self.values - gone)
 
     def _value_bytes(self) -> int:
         return sparse_bytes(self.values)

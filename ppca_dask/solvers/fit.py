@@ -14,6 +14,7 @@ from ppca_dask.solvers.checkpoint import Checkpoint
 from ppca_dask.solvers.em import starts
 from ppca_dask.solvers.em.climb import Climb, Maximum
 from ppca_dask.solvers.em.iteration import EMIterate
+from ppca_dask.solvers.gaps import GapFitter, Rehearsal
 from ppca_dask.solvers.planning.plan import Plan
 from ppca_dask.solvers.planning.planner import Planner
 from ppca_dask.solvers.request import Report, Request, Spectrum, Status
@@ -28,13 +29,42 @@ class Fit:
     report: Report
     moments: Moments | None = None
     """Kept if the fit formed them from complete data, so that more samples can be added."""
+    gap_model: LatentModel | None = None
+    """What fills the gaps, where that is not `model`."""
 
 
 def plan(matrix: TiledMatrix, request: Request, resources: Resources) -> Plan:
     return Planner.of(matrix, resources, request).first(request)
 
 
-def fit(stream: Stream, request: Request, checkpoint_path: str | os.PathLike[str] | None) -> Fit:
+def fit(
+    stream: Stream,
+    request: Request,
+    checkpoint_path: str | os.PathLike[str] | None,
+    rehearse: Rehearsal | None = None,
+) -> Fit:
+    gap_model = None
+    if rehearse:
+        first = replace(request, rank=None) if request.rank == "cv" else request
+        planner = Planner.of(stream.matrix, stream.resources, first)
+        assignment = Assignment(stream, first, planner.first(first), Checkpoint(None, first))
+        stream.follow(assignment.plan.schedule)
+        rough = find_spectrum(assignment, planner)
+        if (
+            request.rank != "cv"
+            and not rough.census.n_gaps
+            and first.noise.isotropic
+            and _resolved(rough)
+        ):
+            return _finished(rough, request, stream.passes)
+        if rough.census.n_gaps or request.rank == "cv":
+            stream.follow(planner.em(stream.schedule.cut).schedule)
+            start = from_spectrum(rough.values, rough.vectors, rough.correlations, rough.census)
+            fitter = GapFitter(stream, request, rough.census, start.q, start)
+            choice = rehearse(fitter)
+            request = replace(request, rank=choice.rank or first.rank)
+            if request.prior and rough.census.n_gaps:
+                gap_model = fitter.fit(fitter.components(choice.rank or start.q), choice.start)
     checkpoint = Checkpoint(checkpoint_path, request)
     planner = Planner.of(stream.matrix, stream.resources, request)
     found = _solve(stream, planner, request, checkpoint)
@@ -42,7 +72,7 @@ def fit(stream: Stream, request: Request, checkpoint_path: str | os.PathLike[str
         found = _solve(stream, replace(planner, dtype=FLOAT64), request, checkpoint)
     assert not isinstance(found, Status)
     stream.release()
-    return _finished(found, request, stream.passes)
+    return replace(_finished(found, request, stream.passes), gap_model=gap_model)
 
 
 def gather_moments(stream: Stream) -> Moments:

@@ -97,7 +97,6 @@ class Climb:
         factor, doubt = problem.factor, self._measure() if problem.has_prior else None
         if census.passive.any():
             factor, doubt = self._add_passive(doubt)
-        self.stream.release()
 
         state = self.now.state
         standard, inverse = state.standardised(), reciprocal(factor)
