@@ -46,10 +46,9 @@ class SourceGraph:
         # Tasks that must run in certain places can be neither fused nor run by ours.
         placed = len(inherited) < len(notes)
         self._layer_of = {key: name for name in layers for key in layers[name]} if placed else {}
-        written = dict(graph if placed else da.optimize(graph, keys + small))
-        self._tasks = da.as_tasks(written)
-        self._known = {key: node for key, node in written.items() if key not in self._tasks}
-        """Values and futures: those that the user persisted, and the reductions once pinned."""
+        self._tasks = da.as_tasks(graph if placed else da.optimize(graph, keys + small))
+        self._known: Graph = {}
+        """The reductions, as values or futures, once they are pinned."""
 
         nbytes = sum(max(prod(s.shape) * s.dtype.itemsize, s.origin.nbytes, 1) for s in sources)
         chunk = max(max(s.origin.chunk_bytes, s.chunk_entries * s.dtype.itemsize) for s in sources)
@@ -111,7 +110,11 @@ class SourceGraph:
         for key in {*keys, *steps}.union(
             *(self._tasks[k].dependencies for k in steps)
         ) - had.keys():
-            if isinstance(value := self._known.get(key), TaskRef):
+            if key not in self._tasks:
+                names[key] = key  # A future that the user has persisted, which a result must hold.
+                if key in self._graph:
+                    shared.add(key, self._graph[key])
+            elif isinstance(value := self._known.get(key), TaskRef):
                 names[key] = value.key
                 shared.add(value.key, value)
             else:
