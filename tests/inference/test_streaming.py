@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 import zarr
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 from ppca_dask import PPCA, open_data
 from tests.inference.dense import draw
@@ -62,3 +63,33 @@ def test_nothing_is_read_until_asked_and_then_once():
     assert not store.reads
     dask.compute(both)
     assert list(store.reads.values()) == [1] * 9
+
+
+@pytest.fixture(scope="module")
+def many_components():
+    x = np.random.default_rng(0).normal(size=(130, 10_000))
+    return PPCA(120).fit(x).set_params(memory_limit="120MB"), x[:5]
+
+
+@pytest.mark.parametrize("method", ["transform", "project", "score", "reconstruct", "impute"])
+@pytest.mark.parametrize("holes", [False, True])
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
+def test_many_components_keep_to_the_limit(many_components, method, holes, container):
+    """A table of every pair of loadings would take 580 MB."""
+    model, x = many_components
+    given = np.where(holes & (x > 1), np.nan, x)
+    options = {"return_std": True} if method == "impute" else {}
+    peak, found = peak_growth(lambda: getattr(model, method)(container(given), **options))
+    assert peak < 120e6
+    if method == "transform":
+        seen = ~np.isnan(given[0])
+        w = model.loadings_[:, seen]
+        precision = w @ w.T + model.noise_variance_ * np.eye(120)
+        expected = np.linalg.solve(precision, w @ (given[0] - model.mean_)[seen])
+        assert_allclose(found[0], expected, atol=1e-9)
+
+
+def test_chunks_that_cannot_fit_are_refused_before_they_are_read():
+    model = PPCA(2, memory_limit="50MB").fit(draw())
+    with pytest.raises(MemoryError, match="chunks of 96 MB needs 192 MB"):
+        model.transform(zarr.create_array({}, shape=(10**6, 12), chunks=(10**6, 12), dtype="f8"))

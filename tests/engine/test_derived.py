@@ -1,0 +1,74 @@
+"""Arrays that users derive from a store are read no more than they must be, and stay bounded."""
+
+import dask.array as da
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from ppca_dask import PPCA, open_data
+from ppca_dask.engine.stored import reader_of
+from tests.inference.stores import CountingStore
+from tests.memory import peak_growth
+from tests.preprocessing.fields import eigenvalues, field
+
+REDUCTIONS = {
+    "monthly": lambda x: x.resample(time="MS").mean(),
+    "yearly": lambda x: x.resample(time="YS").mean(),
+    "coarsened": lambda x: x.coarsen(time=20, boundary="trim").mean(),
+    "grouped": lambda x: x.groupby("time.month").mean().rename(month="time"),
+}
+
+
+@pytest.fixture(scope="module")
+def daily(tmp_path_factory):
+    """A store of 175 MB, and the few columns that it repeats."""
+    small = field(2190, "D").astype("f4").stack(cell=["lat", "lon"]).reset_index("cell", drop=True)
+    path = tmp_path_factory.mktemp("daily")
+    tiled = da.tile(da.from_array(small.values, (40, -1)), (1, 1000)).rechunk((40, -1))
+    large = xr.DataArray(tiled, small.coords, small.dims, "sst")
+    large.to_zarr(path, encoding={"sst": {"compressors": None}})
+    return path, small
+
+
+@pytest.mark.parametrize("name", REDUCTIONS)
+def test_means_along_time_keep_to_the_limit(daily, name):
+    path, small = daily
+    means, model = REDUCTIONS[name](open_data(path)), PPCA(2, memory_limit="50MB")
+    expected = 1000 * eigenvalues(REDUCTIONS[name](small.astype("f8")), 2)
+    peak, scores = peak_growth(lambda: model.fit(means).project(means).compute())
+    assert peak < 50e6
+    assert_allclose(model.explained_variance_, expected, 1e-3)
+    assert_allclose(scores.var("time"), expected, 1e-3)
+
+
+@pytest.mark.parametrize("opener", [lambda s: xr.open_zarr(s, chunks=None)["sst"], open_data])
+def test_a_strided_selection_reads_only_its_chunks(opener):
+    store, x = CountingStore(), field(480, "h")
+    x.to_zarr(store, encoding={"sst": {"chunks": (1, 4, 5)}})
+    model = PPCA(2).fit(opener(store)[::24].chunk(time=10))
+    assert list(store.reads.values()) == [1] * 20
+    assert_allclose(model.explained_variance_, eigenvalues(x[::24], 2), 1e-10)
+
+
+@pytest.fixture(scope="module")
+def opened():
+    store, x = CountingStore(), field(12)
+    x.chunk(time=5, lat=3, lon=2).to_zarr(store)
+    return open_data(store), x
+
+
+@given(st.slices(12), st.lists(st.integers(0, 3), min_size=1), st.slices(5))
+def test_any_selection_of_an_opened_array_is_numpys(opened, time, lat, lon):
+    data, x = opened
+    assert_array_equal(data[time][:, lat][..., lon], x[time][:, lat][..., lon])
+
+
+def test_an_opened_array_keeps_its_reader_until_it_is_changed(opened):
+    data, x = opened
+    assert reader_of(data[2:9:2, [0, 3]].copy().data)
+    changed = data.copy()
+    changed[:, 2] = 0
+    assert_allclose(PPCA(2).fit(changed).mean_[2], 0)
+    assert_array_equal(data, x)
