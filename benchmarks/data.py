@@ -74,24 +74,29 @@ def _array(path, scale, shape, gaps=0.0):
     return {"shape": x.shape, **answer}
 
 
-def _climate(path, scale):
+def _climate(path, scale, days=None):
+    """Write a field. One of many `days` has a cycle and a trend, and no answer of its own."""
     import scipy.ndimage
     import xarray as xr
 
-    n, lat, lon = _scaled(2000, scale), np.arange(-89.5, 90), np.arange(0.5, 360)
+    n, lat, lon = _scaled(days or 2000, scale), np.arange(-89.5, 90), np.arange(0.5, 360)
     relief = np.random.default_rng(2).standard_normal((180, 360))
     relief = scipy.ndimage.gaussian_filter(relief, 12, mode="wrap")
     sea = relief < np.quantile(relief, 0.7)
     field = spiked(n, sea.size).reshape(n, *sea.shape)
     field[:, ~sea] = np.nan
+    for day in range(n if days else 0):
+        field[day] += 5 * np.cos(2 * np.pi * day / 365.25) * lat[:, None] / 90 + day / n
     coords = {
         "time": xr.date_range("2000-01-01", periods=n),
         "lat": ("lat", lat, {"units": "degrees_north"}),
         "lon": ("lon", lon, {"units": "degrees_east"}),
     }
     xr.Dataset({"sst": (tuple(coords), field)}, coords).to_zarr(
-        path, mode="w", encoding={"sst": {"chunks": (n // 16, *sea.shape)}}, consolidated=False
+        path, mode="w", encoding={"sst": {"chunks": (125, *sea.shape)}}, consolidated=False
     )
+    if days:
+        return {"shape": (n, int(sea.sum())), "eigenvalues": []}
     weighted = (field * np.sqrt(np.cos(np.radians(lat)))[:, None])[:, sea]
     return {"shape": weighted.shape, "eigenvalues": reference.eigenvalues(weighted)}
 
@@ -183,6 +188,7 @@ RECIPES = {
     "middling.zarr": partial(_matrix, shape=(200_000, 2000), grid=(50, 1)),
     "square.zarr": partial(_matrix, shape=(20_000, 20_000), grid=(50, 1)),
     "climate.zarr": _climate,
+    "daily.zarr": partial(_climate, days=7750),
     "genotypes.vcz": _genotypes,
     "genotypes-missing.vcz": partial(_genotypes, gaps=0.005),
     "gappy.npy": partial(_array, shape=(20_000, 200), gaps=0.3),

@@ -131,8 +131,12 @@ def _serve(call):
 
 def local_client(workers, **settings):
     """Return a client of single-threaded worker processes that listen on loopback only."""
+    import dask
     from distributed import Client
 
+    from ppca_dask.cli.cluster import WORKER_ALLOCATOR
+
+    dask.config.set(WORKER_ALLOCATOR)
     return Client(
         n_workers=workers,
         threads_per_worker=1,

@@ -7,8 +7,8 @@ import zarr
 
 from ppca_dask.engine import dask_internals as da
 from ppca_dask.engine.stored import is_annotated, reader_of
-from ppca_dask.engine.xarray_internals import with_stored_array
 from ppca_dask.storage.reader import Box, Chunks, Reader, read_only
+from ppca_dask.storage.xarray_internals import with_stored_array
 from ppca_dask.storage.zarr.reader import ZarrReader
 
 

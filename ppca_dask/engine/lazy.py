@@ -19,12 +19,21 @@ from ppca_dask.engine.loading import Loader
 from ppca_dask.engine.matrix import ROWS, TiledMatrix, float_type
 from ppca_dask.engine.resources import Resources
 from ppca_dask.engine.rowmap import Formula, Work, plan_work
+from ppca_dask.engine.stored import is_annotated
 from ppca_dask.engine.threads import as_task
 from ppca_dask.storage.chunk_grid import whole
 from ppca_dask.storage.reader import Box, Chunks
 
 _Piece = tuple[Box, Key, int]
 """Part of a result: where it goes, the task that makes it, and its place in that task's list."""
+
+
+class _Annotated(da.Array):
+    """Dask's own optimisation of an array would drop its annotations."""
+
+    @staticmethod
+    def __dask_optimize__(graph: Any, keys: Any, **_: Any) -> Any:
+        return graph
 
 
 def map_lazily(matrix: TiledMatrix, resources: Resources, formula: Formula) -> list[da.Array]:
@@ -124,6 +133,8 @@ def _assembled(
     layers = {**tasks.layers, name: MaterializedLayer(layer)}
     graph = HighLevelGraph(layers, {**tasks.dependencies, name: {f"tiles-{token}"}})
     array = da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
-    return (
-        array.rechunk(source, method="tasks") if like_source and source and not unknown else array
-    )
+    if like_source and source and not unknown:
+        array = array.rechunk(source, method="tasks")
+    if is_annotated(array):
+        return _Annotated(array.dask, array.name, array.chunks, meta=da.empty_block(array))
+    return array

@@ -109,14 +109,7 @@ class Stream:
         steps: Steps | None = None,
     ) -> Any:
         """Merge `function(tile, parameters)` over tiles of any shape, after the steps."""
-        # Here totals are added in place. A worker also holds those that it merges.
-        held, memory = total_bytes * (4 if self.resources.client else 1), self.resources.memory
-        if held > memory:
-            raise InsufficientMemory(
-                f"The sums for the pass {label!r} need {format_size(held)}, but the memory limit "
-                f"is {format_size(memory)}. Raise memory_limit, or select fewer features."
-            )
-        tiling = Tiling.of(self.matrix, self.resources, held, outputs=2)
+        tiling = Tiling.for_sums(self.matrix, self.resources, total_bytes)
         self.passes += tiling.rereads
         self.progress.start(label, len(tiling.regions))
         regions = sorted(enumerate(tiling.regions), key=lambda item: item[1].phase)

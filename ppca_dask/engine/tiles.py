@@ -1,6 +1,6 @@
 """Cut a matrix into tiles that fit in memory, for work that needs no whole rows or columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 
 import numpy as np
@@ -23,6 +23,8 @@ class Tiling:
     in_flight: int
     room: float
     """The bytes that a task may use besides its tile and its results."""
+    nbytes: float
+    """What the tasks in flight hold in their tiles and results."""
 
     @classmethod
     def of(
@@ -68,7 +70,8 @@ class Tiling:
         tallest = min(room / row_bytes if row_bytes else inf, n)
         if not matrix.lazy or chunk_rows * d <= widest or (chunk_columns == d and d <= most):
             rows = Cut.of(matrix, ROWS, max(1, int(min(wanted // d, tallest))), max(1, most // d))
-            return cls(rows.regions(matrix), True, rows.rereads, in_flight, room)
+            nbytes = in_flight * (loading + entry * rows.lines * d)
+            return cls(rows.regions(matrix), True, rows.rereads, in_flight, room, nbytes)
         tallest = max(1, int(min(tallest, most // min(chunk_columns, most))))
         rows = Cut.of(matrix, ROWS, max(1, wanted // d), tallest)
         lines = max(rows.lines, 1)
@@ -78,4 +81,18 @@ class Tiling:
             for row in rows.strips()
             for column in columns.strips()
         ]
-        return cls(regions, False, rows.rereads * columns.rereads, in_flight, room)
+        nbytes = in_flight * (loading + entry * lines * columns.lines)
+        return cls(regions, False, rows.rereads * columns.rereads, in_flight, room, nbytes)
+
+    @classmethod
+    def for_sums(cls, matrix: TiledMatrix, resources: Resources, total_bytes: float) -> "Tiling":
+        """Tiles whose results are added into one total."""
+        # Here it is added to in place. A worker also holds the totals that it merges.
+        held = total_bytes * (4 if resources.client else 1)
+        if held > resources.memory:
+            raise InsufficientMemory(
+                f"The sums for preprocessing need {format_size(held)}, but the memory limit is "
+                f"{format_size(resources.memory)}. Raise memory_limit, or select fewer features."
+            )
+        tiling = cls.of(matrix, resources, held, outputs=2)
+        return replace(tiling, nbytes=min(tiling.nbytes + held, resources.memory))

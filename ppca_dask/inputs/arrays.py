@@ -75,7 +75,7 @@ def _is_zarr(x: Any, kind: str) -> bool:
 
 def values_of(array: xr.DataArray) -> Any:
     """A DataArray's values, in chunks if they are large and still in their file."""
-    from ppca_dask.engine.xarray_internals import is_loaded
+    from ppca_dask.storage.xarray_internals import is_loaded
 
     what = "The data" if array.name is None else f"The variable {array.name!r}"
     require_real(array.dtype, what)

@@ -6,13 +6,13 @@ from mmap import ACCESS_READ, mmap
 from typing import Any
 
 import numpy as np
-from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 from ppca_dask.storage import netcdf3
 from ppca_dask.storage.chunk_grid import box_shape, grow_chunk, regular_chunks
 from ppca_dask.storage.limits import check_stored
 from ppca_dask.storage.locations import Location, hiding_credentials
 from ppca_dask.storage.reader import Box, Reader
+from ppca_dask.storage.xarray_internals import NETCDF_LOCK
 
 # Each read of a remote file begins with its header, after which s3fs would fetch 50 MiB.
 _READ_AHEAD = 5 * 2**20
@@ -45,7 +45,7 @@ class NetcdfFile:
             if (magic := stream.read(4)) in netcdf3.MAGIC:
                 self._check_classic(stream, magic)
             # The C libraries are not thread-safe, and xarray may be using them too.
-            stack.enter_context(NETCDF4_PYTHON_LOCK)
+            stack.enter_context(NETCDF_LOCK)
             try:
                 root = stack.enter_context(self._root(stream))
             except (OSError, ValueError) as error:

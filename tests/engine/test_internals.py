@@ -12,7 +12,8 @@ import zarr
 from scipy import sparse
 
 import ppca_dask
-from ppca_dask.engine import dask_internals, xarray_internals
+from ppca_dask.engine import dask_internals
+from ppca_dask.storage import xarray_internals
 
 NUMPY_ONLY = """
 import sys, numpy as np

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from tests.memory import peak_growth
 from ppca_dask import open_data
 from ppca_dask.outputs.stores import write_store
 from tests.outputs.test_stores import VALUES, small
@@ -55,12 +56,6 @@ def test_lazy_coordinates_stay_coordinates(tmp_path):
 def test_a_lazy_result_is_written_a_few_chunks_at_a_time(tmp_path):
     x = da.random.default_rng(0).random((5000, 1000), chunks=(125, -1))
     dataset = xr.Dataset({"x": (("time", "cell"), x), "y": (("time", "cell"), 2 * x)})
-    tracemalloc.start()
-    try:
-        with dask.config.set(num_workers=2):
-            write_store(dataset, tmp_path / "a.zarr", "imputed")
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    peak, _ = peak_growth(lambda: write_store(dataset, tmp_path / "a.zarr", "imputed", overwrite=True))
     assert peak < x.nbytes / 2
     np.testing.assert_array_equal(xr.open_zarr(tmp_path / "a.zarr").y, 2 * x)

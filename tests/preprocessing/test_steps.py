@@ -273,7 +273,10 @@ def test_the_flags(tmp_path, monkeypatch):
         "--mask sea --max-missing 0 --log --anomalies season --base-period 2001:2005-06 --detrend"
     )
     assert main(f"fit x.nc -k 2 -o m.zarr --select time=:2005 --select lat=0: {flags}".split()) == 0
-    assert main(["transform", "m.zarr", "x.nc", "--select", "lat=0:", "--classical", "-o", "s.csv"]) == 0
+    assert (
+        main(["transform", "m.zarr", "x.nc", "--select", "lat=0:", "--classical", "-o", "s.csv"])
+        == 0
+    )
     steps, part = [Log(), Anomalies("season", BASE), Detrend()], x.where(sea)[:, 1:]
     plain = PPCA(2).fit(by_xarray(steps, part[:72]))
     expected = plain.project(by_xarray(steps, part[:72], part))

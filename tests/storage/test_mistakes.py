@@ -12,6 +12,8 @@ import pytest
 import xarray as xr
 import zarr
 
+from tests.memory import peak_growth
+from functools import partial
 from ppca_dask import PPCA, load, open_data, write_table
 from ppca_dask.storage.atomic import atomic_file
 from ppca_dask.storage.locations import hiding_credentials
@@ -95,13 +97,10 @@ def test_absurdly_long_labels_are_refused(tmp_path):
 
 def test_data_too_wide_for_memory_is_refused_before_anything_is_allocated():
     wide = zarr.create_array({}, shape=(100, 10**8), chunks=(100, 10**5), dtype="f4")
-    tracemalloc.start()
-    try:
-        with pytest.raises(ValueError, match="memory limit"):
-            PPCA(memory_limit="1GB").fit(wide)
-        assert tracemalloc.get_traced_memory()[1] < 10**7
-    finally:
-        tracemalloc.stop()
+    refused = partial(pytest.raises, ValueError, PPCA(memory_limit="1GB").fit, wide)
+    peak, caught = peak_growth(refused)
+    assert caught.match("memory limit")
+    assert peak < 10**7
 
 
 def test_a_url_that_pathlib_has_mangled_is_refused_without_its_password(tmp_path, monkeypatch):

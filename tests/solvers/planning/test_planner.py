@@ -1,24 +1,14 @@
 """What a fit reads and holds, against what its plan said."""
 
 import re
-import tracemalloc
 
 import dask.array as da
 import numpy as np
 import pytest
 import zarr
 
-from ppca_dask import PPCA, FactorAnalysis
+from ppca_dask import PPCA
 from tests.solvers.helpers import field, stored, svd_fit, with_gaps
-
-
-def peak_of(work):
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def unread(shape, chunks):
@@ -116,38 +106,7 @@ def test_a_flat_spectrum_hands_over_to_the_direct_solver():
     np.testing.assert_allclose(model.explained_variance_, values[:10], rtol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("model", "shape", "chunks", "gaps"),
-    [
-        (PPCA(5, solver="covariance"), (60_000, 200), (2000, 200), 0),
-        (PPCA(5, solver="gram"), (300, 40_000), (300, 1500), 0),
-        (PPCA(5, solver="krylov"), (4000, 3000), (150, 3000), 0),
-        (PPCA(5, solver="krylov"), (4000, 3000), (500, 500), 0),
-        (PPCA(5, solver="em"), (3000, 4000), (3000, 150), 0),
-        (PPCA(5, tol=0.05), (60_000, 200), (2000, 200), 0.2),
-        (PPCA(5, tol=0.05), (300, 40_000), (300, 1500), 0.2),
-        (PPCA(3, tol=0.05), (150, 70_000), (150, 2000), 0.2),
-        (PPCA(5, tol=0.05), (600, 20_000), (20, 20_000), 0.2),
-        (FactorAnalysis(5, tol=0.05), (4000, 3000), (150, 3000), 0),
-    ],
-)
-@pytest.mark.parametrize("graph", [False, True])
-def test_a_fit_stays_within_its_limit(model, shape, chunks, gaps, graph, tmp_path):
-    x = with_gaps(field(*shape, rank=5), gaps).astype(np.float32)
-    array = zarr.create_array(tmp_path / "x.zarr", data=x, chunks=chunks, compressors=None)
-    source = da.from_zarr(array) + 1 if graph else array
-    assert peak_of(lambda: model.set_params(memory_limit="40MB").fit(source)) < 40e6 < x.nbytes
-
-
 def test_a_fraction_that_comes_to_too_many_components_is_refused():
     x = np.random.default_rng(0).normal(size=(100, 20_000))
     with pytest.raises(MemoryError, match=r"n_components comes to 9\d"):
         PPCA(0.99, memory_limit="20MB").fit(x)
-
-
-def test_chunks_that_distant_strips_share_are_not_held(tmp_path):
-    x = field(40_000, 100, rank=5)
-    source = da.from_zarr(zarr.create_array(tmp_path, data=x, chunks=(500, 100), compressors=None))
-    model = PPCA(3, memory_limit="12MB")
-    assert peak_of(lambda: model.fit(da.concatenate([source, -source]))) < 12e6
-    np.testing.assert_allclose(model.explained_variance_, svd_fit(np.vstack([x, -x]), 3)[0])

@@ -9,6 +9,7 @@ import xarray as xr
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tests.memory import peak_growth
 from ppca_dask import PPCA, open_data
 from ppca_dask.storage.limits import check_geometry
 from ppca_dask.storage.zarr.reader import ZarrReader
@@ -81,12 +82,9 @@ def test_a_short_slice_of_a_store_with_too_many_chunks_to_fit():
     array = zarr.create_array({}, shape=(10**5, 1000), chunks=(1, 5), dtype="f8")
     values = np.random.default_rng(0).normal(size=(20, 10))
     array[500:520, :10] = values
-    tracemalloc.start()
-    part = open_data(array)[500:520, :10]
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak, part = peak_growth(lambda: open_data(array)[500:520, :10])
     assert peak < 30e6
     expected = np.linalg.eigvalsh(np.cov(values.T, bias=True))[:-3:-1]
     assert_allclose(PPCA(2).fit(part).explained_variance_, expected)
     with pytest.raises(ValueError, match=r"20,000,000 chunks.*select a part"):
-        check_geometry(array.shape, array.chunks, 8, "The data")
+        PPCA(2).fit(open_data(array))

@@ -19,6 +19,7 @@ from zarr.codecs import (
 )
 from zarr.storage import LocalStore, WrapperStore
 
+from tests.memory import peak_growth
 from ppca_dask.engine.stored import lazy
 from ppca_dask.storage.chunk_grid import whole
 from ppca_dask.storage.limits import check_geometry
@@ -140,10 +141,7 @@ def test_many_chunks_are_not_all_held_at_once(tmp_path, monkeypatch):
     monkeypatch.setattr("ppca_dask.storage.zarr.reader.TARGET_CHUNK_BYTES", 2**18)
     values = np.random.default_rng(0).random((1024, 1024))
     reader = ZarrReader(zarr.create_array(tmp_path, data=values, chunks=(16, 1024)))
-    tracemalloc.start()
-    reader.read(whole(values.shape))
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    peak, _ = peak_growth(lambda: reader.read(whole(values.shape)))
     assert peak < 1.25 * values.nbytes
 
 

@@ -4,6 +4,11 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
+from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
+
+NETCDF_LOCK = NETCDF4_PYTHON_LOCK
+"""What xarray holds while it is in the NetCDF library, which is not safe for threads."""
+
 
 def is_loaded(variable: Any) -> bool:
     """Whether a variable's values are in memory, and not still in their file."""
