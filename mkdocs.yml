@@ -11,9 +11,11 @@ nav:
   - The model: model.md
   - Solvers and memory: solvers.md
   - Missing data: missing-data.md
+  - Preprocessing: preprocessing.md
   - Climate: climate.md
   - NetCDF files: netcdf.md
   - Zarr stores: stores.md
+  - Writing: writing.md
   - Genomics: genomics.md
   - Plots: plots.md
   - Clusters: clusters.md

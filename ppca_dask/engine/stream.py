@@ -16,12 +16,11 @@ from ppca_dask.engine.loading import Loader
 from ppca_dask.engine.local import LocalExecutor
 from ppca_dask.engine.matrix import TiledMatrix
 from ppca_dask.engine.progress import Progress
-from ppca_dask.engine.resources import InsufficientMemory, Resources, return_memory
+from ppca_dask.engine.resources import Resources, return_memory
 from ppca_dask.engine.strips import Region
 from ppca_dask.engine.threads import blas_threads
 from ppca_dask.engine.tile import Steps, Tile
 from ppca_dask.engine.tiles import Tiling
-from ppca_dask.text import format_size
 
 
 class Stream:

@@ -9,12 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from ppca_dask.engine.resources import Resources
-from ppca_dask.engine.tiles import Tiling
-from ppca_dask.solvers import fit as fitting
-from ppca_dask.solvers.planning.plan import Plan
-from ppca_dask.solvers.request import Request
 from ppca_dask.engine.stream import Stream
 from ppca_dask.engine.tile import Change, Steps
+from ppca_dask.engine.tiles import Tiling
 from ppca_dask.labels.layout import Layout
 from ppca_dask.preprocessing.data import Data
 from ppca_dask.preprocessing.step import Learnt, Step
@@ -83,16 +80,16 @@ class Lesson:
             wanted.nbytes(self.data.samples.matrix.shape[1]) for wanted in self.wants if wanted
         )
 
-    def plan(self, request: Request, resources: Resources) -> Plan:
-        """The fit's plan, with the passes and the memory that learning adds."""
-        matrix, stay_sparse = self.data.samples.matrix, all(step.keeps_sparse for step in self.steps)
-        steps = Steps((), self.nbytes, stay_sparse, self.weights)
-        plan = fitting.plan(replace(matrix, steps=steps), request, resources)
+    def foreseen(self) -> Steps:
+        """As much of the steps as a plan needs."""
+        return Steps((), self.nbytes, all(step.keeps_sparse for step in self.steps), self.weights)
+
+    def cost(self, resources: Resources) -> tuple[int, int]:
+        """The reads that learning takes, and the bytes that it holds."""
         if not self.passes:
-            return plan
-        tiling = Tiling.for_sums(matrix, resources, self.nbytes)
-        passes, memory = self.passes * tiling.rereads, max(plan.memory, int(tiling.nbytes))
-        return replace(plan, passes=plan.passes + passes, memory=memory)
+            return 0, 0
+        tiling = Tiling.for_sums(self.data.samples.matrix, resources, self.nbytes)
+        return self.passes * tiling.rereads, int(tiling.nbytes)
 
     def learn(self, stream: Stream) -> Pipeline:
         """Learn each step from the data that the earlier ones leave, and give the stream all."""

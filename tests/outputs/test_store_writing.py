@@ -2,17 +2,15 @@ import os
 import shutil
 import subprocess
 import sys
-import tracemalloc
 
-import dask
 import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
 
-from tests.memory import peak_growth
 from ppca_dask import open_data
 from ppca_dask.outputs.stores import write_store
+from tests.memory import peak_growth
 from tests.outputs.test_stores import VALUES, small
 
 PLANNED = """
@@ -56,6 +54,8 @@ def test_lazy_coordinates_stay_coordinates(tmp_path):
 def test_a_lazy_result_is_written_a_few_chunks_at_a_time(tmp_path):
     x = da.random.default_rng(0).random((5000, 1000), chunks=(125, -1))
     dataset = xr.Dataset({"x": (("time", "cell"), x), "y": (("time", "cell"), 2 * x)})
-    peak, _ = peak_growth(lambda: write_store(dataset, tmp_path / "a.zarr", "imputed", overwrite=True))
+    peak, _ = peak_growth(
+        lambda: write_store(dataset, tmp_path / "a.zarr", "imputed", overwrite=True)
+    )
     assert peak < x.nbytes / 2
     np.testing.assert_array_equal(xr.open_zarr(tmp_path / "a.zarr").y, 2 * x)

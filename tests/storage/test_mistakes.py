@@ -1,7 +1,7 @@
 """Names, sizes and disks that get in the way."""
 
 import errno
-import tracemalloc
+from functools import partial
 from http.client import HTTPException
 from pathlib import Path
 
@@ -12,12 +12,11 @@ import pytest
 import xarray as xr
 import zarr
 
-from tests.memory import peak_growth
-from functools import partial
 from ppca_dask import PPCA, load, open_data, write_table
 from ppca_dask.storage.atomic import atomic_file
 from ppca_dask.storage.locations import hiding_credentials
 from ppca_dask.storage.redaction import redact
+from tests.memory import peak_growth
 
 
 def test_a_full_disk_names_the_file_once(tmp_path):

@@ -1,7 +1,6 @@
 """Arrays that are unusual in their grid, their codecs or their configuration."""
 
 import pickle
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -9,10 +8,9 @@ import xarray as xr
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.memory import peak_growth
 from ppca_dask import PPCA, open_data
-from ppca_dask.storage.limits import check_geometry
 from ppca_dask.storage.zarr.reader import ZarrReader
+from tests.memory import peak_growth
 from tests.storage.zarr.test_reader import EVERYTHING, VALUES, every_format, first_chunk, stored
 
 pytestmark = pytest.mark.filterwarnings("ignore:Numcodecs codecs are not in")

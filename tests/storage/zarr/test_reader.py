@@ -1,6 +1,5 @@
 import pickle
 import shutil
-import tracemalloc
 from collections import Counter
 
 import numcodecs
@@ -19,11 +18,11 @@ from zarr.codecs import (
 )
 from zarr.storage import LocalStore, WrapperStore
 
-from tests.memory import peak_growth
 from ppca_dask.engine.stored import lazy
 from ppca_dask.storage.chunk_grid import whole
 from ppca_dask.storage.limits import check_geometry
 from ppca_dask.storage.zarr.reader import ZarrReader
+from tests.memory import peak_growth
 
 pytestmark = pytest.mark.filterwarnings("ignore:Numcodecs codecs are not in")
 
