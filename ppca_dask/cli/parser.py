@@ -146,7 +146,8 @@ def _add_model(parser: ArgumentParser) -> None:
         "--n-components",
         type=values.n_components,
         metavar="K",
-        help="a count, a fraction of the variance, or mle (default: 10, or as many as fit)",
+        help="a count, a fraction of the variance, cv (what best predicts held-out entries) or "
+        "mle (default: 10, or as many as fit)",
     )
     add(
         "--solver",

@@ -22,12 +22,14 @@ class LabelFile(list[str]):
 
 
 def n_components(text: str) -> int | float | str:
-    if text == "mle":
+    if text in ("cv", "mle"):
         return text
     try:
         return int(text) if text.isdecimal() else float(text)
     except ValueError:
-        raise ArgumentTypeError(f"expected a count, a fraction or 'mle', got {text!r}") from None
+        raise ArgumentTypeError(
+            f"expected a count, a fraction, 'cv' or 'mle', got {text!r}"
+        ) from None
 
 
 def count(text: str) -> int:

@@ -9,13 +9,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import xarray as xr
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
 from ppca_dask.engine.resources import Resources, find_resources
 from ppca_dask.engine.stream import Stream
+from ppca_dask.estimators.doubts import doubts
 from ppca_dask.estimators.methods import Methods
 from ppca_dask.estimators.parameters import make_request
+from ppca_dask.filling.rehearsal import Rehearsal, first_plan
+from ppca_dask.filling.validation import Checks
 from ppca_dask.inputs.sample_weights import sample_weights
 from ppca_dask.inputs.samples import Samples
 from ppca_dask.labels.layout import Layout
@@ -80,7 +82,7 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
         request = self._request(samples, feature_weights(self.weights, samples.layout))
         lesson = Lesson.of(self.preprocess, Data(samples, X))
         matrix = replace(samples.matrix, steps=lesson.foreseen())
-        plan = fitting.plan(matrix, request, self._resources(samples))
+        plan = first_plan(matrix, request, self._resources(samples))
         return replace(plan, passes=plan.passes + lesson.passes)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -102,19 +104,16 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
             if lesson.passes:
                 # What cannot be fitted is refused before anything is read.
                 foreseen = replace(samples.matrix, steps=lesson.foreseen())
-                fitting.plan(foreseen, request, stream.resources)
+                first_plan(foreseen, request, stream.resources)
             pipeline = lesson.learn(stream)
-            fit = fitting.fit(stream, request, self.checkpoint)
-        self._finish(fit, weights)
+            rehearsal = Rehearsal(request.seed)
+            request = rehearsal.settle_rank(stream, request)
+            fit = fitting.fit(stream, request, self.checkpoint, rehearsal)
+            checks = rehearsal.checks(stream)
+        self._finish(fit, weights, checks)
         self._remember(samples.layout, pipeline, samples.sources)
-        if not fit.report.converged:
-            warnings.warn(
-                f"The {fit.report.solver} solver did not converge in {self.n_iter_} iterations: "
-                f"its residual is {fit.report.residual:.1e}. Raise max_iter, or fit fewer "
-                "components.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+        for doubt in doubts(fit.report, checks.validation, rehearsal.stray, Data(samples, X)):
+            warnings.warn(doubt, stacklevel=2)
         return self
 
     def transform(self, X: Any) -> Any:
@@ -144,6 +143,8 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
             report=asdict(self.report_),
             moments=self._fit.moments,
             weights=weights,
+            gap_model=None if self._gap_model is model else self._gap_model,
+            checks=self._checks,
         )
         return model_store.to_dataset(saved)
 
@@ -174,16 +175,17 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
     def _resources(self, samples: Samples) -> Resources:
         return find_resources(self.memory_limit, samples.matrix.lazy)
 
-    def _finish(self, fit: Fit, weights: np.ndarray) -> None:
+    def _finish(self, fit: Fit, weights: np.ndarray, checks: Checks) -> None:
         if unweighted := int(np.sum(np.isnan(weights) & ~np.isnan(fit.model.mean))):
             raise ValueError(
                 f"weights is NaN at {unweighted} features that hold data. Give them a weight, "
                 "or 0 to leave them out."
             )
-        self._keep(replace(fit, model=fit.model.rotated()) if self.rotation else fit, weights)
+        fit = replace(fit, model=fit.model.rotated()) if self.rotation else fit
+        self._keep(fit, weights, checks)
 
-    def _keep(self, fit: Fit, weights: np.ndarray | None) -> None:
-        self._fit, self._parameters = fit, self.get_params(deep=False)
+    def _keep(self, fit: Fit, weights: np.ndarray | None, checks: Checks) -> None:
+        self._fit, self._checks, self._parameters = fit, checks, self.get_params(deep=False)
         if not isinstance(self.weights, str | None):
             self._parameters["weights"] = weights
 

@@ -11,8 +11,8 @@ from ppca_dask.maths.noise import Diagonal
 class FactorAnalysis(LatentEstimator):
     """Factor analysis by maximum likelihood: PPCA with one noise variance per feature.
 
-    The parameters are those of `PPCA`, except that `n_components` is a count and `solver`
-    is "auto", "covariance" (iterate on the covariance from one pass) or "em" (stream the
+    The parameters are those of `PPCA`, except that `n_components` is a count or "cv", and
+    `solver` is "auto", "covariance" (iterate on the covariance from one pass) or "em" (stream the
     data on each iteration). The loadings do not depend on `weights` or `scale`.
 
     Examples

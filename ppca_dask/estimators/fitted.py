@@ -8,8 +8,10 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 
 from ppca_dask.estimators.summary import Summary
+from ppca_dask.filling.validation import Checks, Validation
 from ppca_dask.labels.layout import Layout
 from ppca_dask.maths.model import LatentModel
+from ppca_dask.preprocessing.pipeline import Pipeline
 from ppca_dask.solvers.fit import Fit
 from ppca_dask.solvers.request import Report
 from ppca_dask.text import with_prefix
@@ -19,6 +21,8 @@ class FittedAttributes:
     """All of them are read from one frozen fit and one layout."""
 
     _fit: Fit
+    _checks: Checks
+    _pipeline: Pipeline
     _layout: Layout
     _parameters: dict[str, Any]
     """As they were for the fit, whatever has been set since. Array weights are flat."""
@@ -39,6 +43,11 @@ class FittedAttributes:
     def _model(self) -> LatentModel:
         self._require_fit()
         return self._fit.model
+
+    @property
+    def _gap_model(self) -> LatentModel:
+        self._require_fit()
+        return self._fit.gap_model or self._fit.model
 
     def _per_feature(self, values: np.ndarray, name: str, in_units: bool = False) -> Any:
         values = np.where(np.isnan(self._model.mean), np.nan, values)  # Also a copy to edit.
@@ -122,6 +131,12 @@ class FittedAttributes:
         return self._fit.report
 
     @property
+    def validation_(self) -> Validation | None:
+        """How `impute` did on the entries that the fit held out, if it held any out."""
+        self._require_fit()
+        return self._checks.validation
+
+    @property
     def sample_dims_(self) -> tuple[Hashable, ...]:
         self._require_fit()
         return self._layout.sample_dims
@@ -172,4 +187,5 @@ class FittedAttributes:
 
     def _summary(self) -> Summary:
         model, rotated = self._model, self._parameters["rotation"] is not None
-        return Summary(type(self).__name__, model, self.report_, self._layout, rotated)
+        about = self.report_, self._layout, self._pipeline.steps, self._checks
+        return Summary(type(self).__name__, model, *about, rotated)

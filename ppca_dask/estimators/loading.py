@@ -37,6 +37,7 @@ def load(path: str | os.PathLike[str], storage_options: dict[str, Any] | None = 
     estimator.preprocess = list(saved.pipeline.steps) or None
     if saved.weights is not None:
         estimator.weights = saved.layout.per_feature(saved.weights.copy(), "weights")
-    estimator._keep(Fit(saved.model, report, saved.moments), saved.weights)
+    fit = Fit(saved.model, report, saved.moments, saved.gap_model)
+    estimator._keep(fit, saved.weights, saved.checks)
     estimator._remember(saved.layout, saved.pipeline, [])
     return estimator

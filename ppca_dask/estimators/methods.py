@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Real
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -24,14 +26,12 @@ from ppca_dask.labels.layout import COMPONENT, SAMPLE, SECOND_COMPONENT, Layout
 from ppca_dask.labels.matching import match
 from ppca_dask.labels.rows import name_rows
 from ppca_dask.preprocessing.data import Data
-from ppca_dask.preprocessing.pipeline import Pipeline
 
 
 class Methods(FittedAttributes):
     """Each uses a sample's observed entries alone, and is lazy if its input is."""
 
     memory_limit: Any
-    _pipeline: Pipeline
     _input_layout: Layout
     """Of the data as it is given. `_layout` describes it after the steps."""
 
@@ -45,8 +45,8 @@ class Methods(FittedAttributes):
             validate_data(self, x, reset=False, skip_check_array=True)
         return samples, match(self._input_layout, samples.layout, type(self).__name__)
 
-    def _open(self, x: Any) -> tuple[Samples, Matched]:
-        model = self._model
+    def _open(self, x: Any, filling: bool = False) -> tuple[Samples, Matched]:
+        model = self._gap_model if filling else self._model
         samples, found = self._match(x)
         steps = self._pipeline.on(Data(samples, x, found.index if found else None))
         if objection := samples.gaps_objection:
@@ -121,7 +121,7 @@ class Methods(FittedAttributes):
         arrays = entries.reconstruction(matched, chosen.tolist())
         return self._framed(samples.per_entry(arrays), X, like_input=True)
 
-    def impute(self, X: Any, return_std: bool = False) -> Any:
+    def impute(self, X: Any, return_std: bool = False, local: bool = True) -> Any:
         """X with each gap filled by its posterior mean. Observed entries are untouched.
 
         Parameters
@@ -129,13 +129,33 @@ class Methods(FittedAttributes):
         return_std : bool
             Also return the predictive standard deviation, which is 0 where X is observed.
         """
-        samples, matched = self._open(X)
-        outputs = entries.imputation(matched, return_std)
+        samples, matched = self._open(X, filling=True)
+        outputs = entries.imputation(matched, return_std, self._checks.calibration)
         results = tuple(
             self._framed(samples.per_entry(arrays, deviation=index > 0), X, like_input=True)
             for index, arrays in enumerate(outputs)
         )
         return results if return_std else results[0]
+
+    def impute_interval(self, X: Any, level: float = 0.95) -> tuple[Any, Any]:
+        """The bounds between which each gap's value lies, with this probability.
+
+        Returns
+        -------
+        low, high : like X, and in its units
+            Both are X where it is observed.
+        """
+        if not (isinstance(level, Real) and 0 < float(level) < 1):
+            raise ValueError(
+                f"level={level!r} must be a probability between 0 and 1, such as 0.95."
+            )
+        samples, matched = self._open(X, filling=True)
+        reach = NormalDist().inv_cdf((1 + float(level)) / 2)
+        low, high = (
+            self._framed(samples.per_entry(arrays), X, like_input=True)
+            for arrays in entries.interval(matched, reach, self._checks.calibration)
+        )
+        return low, high
 
     def inverse_transform(self, X: Any) -> Any:
         """`mean_ + z @ loadings_`. Labelled scores may hold only some of the components."""

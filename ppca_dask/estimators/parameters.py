@@ -66,16 +66,18 @@ def _rank(value: Any, isotropic: bool) -> Rank:
         return None
     if is_count(value):
         return int(value)
+    if isinstance(value, str) and value == "cv":
+        return value
     fraction = isinstance(value, Real) and 0 < float(value) < 1
     if not (fraction or (isinstance(value, str) and value == "mle")):
         raise ValueError(
             f"n_components={value!r} must be a whole number from 1, a fraction of the variance "
-            'between 0 and 1, "mle" or None.'
+            'between 0 and 1, "cv", "mle" or None.'
         )
     if not isotropic:
         raise ValueError(
             f"n_components={value!r} is defined only for PPCA. For factor analysis give a count, "
-            "and choose it by `score` on held-out samples."
+            'or "cv".'
         )
     return float(value) if fraction else value
 

@@ -8,6 +8,7 @@ from sklearn.utils.metaestimators import available_if
 
 from ppca_dask.engine.stream import Stream
 from ppca_dask.estimators.base import LatentEstimator, measured
+from ppca_dask.filling.validation import Checks
 from ppca_dask.inference.features import Match
 from ppca_dask.inputs.samples import Samples
 from ppca_dask.labels.weights import feature_weights
@@ -32,9 +33,9 @@ class PPCA(LatentEstimator):
 
     Parameters
     ----------
-    n_components : int, float, "mle" or None
-        A count, a fraction of the variance, or Minka's choice. By default 10, or as many
-        as leave some noise.
+    n_components : int, float, "cv", "mle" or None
+        A count, a fraction of the variance, the count that best predicts held-out entries, or
+        Minka's choice. By default 10, or as many as leave some noise.
     preprocess : list of steps, optional
         From `ppca_dask.preprocessing`. They are applied in order, before `weights` and `scale`,
         and are fitted and saved with the model.
@@ -60,7 +61,7 @@ class PPCA(LatentEstimator):
     max_iter : int, optional
         By default 1000.
     random_state : int, numpy.random.Generator or None
-        Seeds the start of an iterative solver.
+        Seeds the start of an iterative solver, and the choice of entries to hold out.
     checkpoint : path, optional
         A file in which an iterative fit keeps its state, and from which it resumes.
     progress : bool
@@ -100,6 +101,11 @@ class PPCA(LatentEstimator):
 
         The estimator stays unfitted until it has seen more samples than components.
         """
+        if self.n_components == "cv":
+            raise ValueError(
+                'n_components="cv" holds samples out, which partial_fit cannot. Give a count, a '
+                'fraction or "mle", or give all the batches to fit, as one lazy array.'
+            )
         earlier = self._kept_moments()
         if earlier is None:
             samples = measured(Samples.to_fit(X, self.sample_dims))
@@ -124,7 +130,7 @@ class PPCA(LatentEstimator):
         moments = moments if order is None else moments.reordered(order)
         moments = moments if earlier is None else earlier + moments
         if fit := fitting.fit_moments(moments, request):
-            self._finish(fit, weights)
+            self._finish(fit, weights, Checks())
             self.__dict__.pop("_too_few", None)
         else:
             self._too_few = moments

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+from ppca_dask.filling.validation import Checks
 from ppca_dask.labels.layout import Layout
 from ppca_dask.maths.model import LatentModel
+from ppca_dask.preprocessing.step import Step
 from ppca_dask.solvers.request import Report
 from ppca_dask.text import Rows, component_name, html_table, text_table
 
@@ -16,6 +18,8 @@ class Summary:
     model: LatentModel
     report: Report
     layout: Layout
+    steps: tuple[Step, ...]
+    checks: Checks
     rotated: bool
 
     def text(self) -> str:
@@ -35,13 +39,24 @@ class Summary:
         effort = f", {iterations} iteration(s), {state} (residual {report.residual:.1e})"
         return [
             *(("variable", f"{g.name} ({g.describe()})") for g in self.layout.grids if g.name),
+            *(("preprocess", _described(step)) for step in self.steps),
             ("samples", f"{model.n_samples:,}"),
             ("features", f"{len(noise):,}" + f" ({left_out:,} left out)" * (left_out > 0)),
+            *self._gaps(),
             ("noise variance", low if low == high else f"{low} to {high}"),
             ("log-likelihood", f"{model.log_likelihood:.10g}"),
             ("solver", report.solver + effort * (iterations > 1 or report.residual > 0)),
             ("passes", str(report.passes)),
         ]
+
+    def _gaps(self) -> Rows:
+        share, found = self.checks.gap_fraction, self.checks.validation
+        rows = [("gaps", f"{100 * share:.3g}% of the entries")] if share else []
+        if found:
+            errors = f"RMSE {found.rmse:.4g}, against {found.baseline_rmse:.4g} for feature means"
+            covered = f"95% intervals cover {found.coverage:.1%} of {found.n_entries:,} entries"
+            rows += [("held-out error", errors), ("held-out coverage", covered)]
+        return rows
 
     def _variances(self) -> Rows:
         model, total = self.model, self.model.total_variance
@@ -58,3 +73,11 @@ class Summary:
         if len(rows) > _LISTED_COMPONENTS:
             rows[_LISTED_COMPONENTS - 2 : -1] = [("...",) * len(columns)]
         return [tuple(columns), *rows]
+
+
+def _described(step: Step) -> str:
+    """As it would be written, but with no array spelt out."""
+    given = {name: value for name, value in vars(step).items() if value is not None}
+    plain = str | int | float | tuple
+    shown = (f"{k}={v!r}" if isinstance(v, plain) else f"{k}=..." for k, v in given.items())
+    return f"{type(step).__name__}({', '.join(shown)})"

@@ -1,6 +1,6 @@
 """Results with a number for each entry: reconstructions, filled gaps and draws."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,14 +10,17 @@ import numpy as np
 from ppca_dask.blocks.slabs import keep_observed, keep_only
 from ppca_dask.engine.matrix import float_type
 from ppca_dask.engine.tile import Steps, Tile
-from ppca_dask.inference.evidence import Evidence
-from ppca_dask.inference.features import Matched
+from ppca_dask.inference.evidence import Evidence, Weighing
+from ppca_dask.inference.features import Arranged, Matched
 from ppca_dask.inference.samples import classical_solution, classical_weighing, latent_weighing
 from ppca_dask.maths import packed
 from ppca_dask.maths.model import LatentModel
 from ppca_dask.maths.subspace import reciprocal
 
 _SLAB = 2**17
+
+Calibrate = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""From predicted standard deviations, and their features' own, to ones that hold."""
 
 
 def linear_table(mean: np.ndarray, loadings: np.ndarray) -> np.ndarray:
@@ -62,12 +65,49 @@ def reconstruction(matched: Matched, chosen: Sequence[int]) -> list[Any]:
     return matched.compute(classical_weighing(matched), classical_solution, fill=fill, outputs=1)
 
 
-def imputation(matched: Matched, with_std: bool) -> list[list[Any]]:
+def imputation(
+    matched: Matched, with_std: bool, calibration: Calibrate | None = None
+) -> list[list[Any]]:
     """The fields with their gaps filled and, if asked for, their standard deviations."""
-    table = linear_table(matched.mean, matched.signed(matched.model.loadings))
-    fill = partial(_filled, table, _Variance.of(matched) if with_std else None)
-    finish = partial(Evidence.solve, invert=with_std)
-    arrays = matched.compute(latent_weighing(matched), finish, fill=fill, outputs=1 + with_std)
+    predictor = Predictor.of(matched, with_std, calibration)
+    return _over_entries(matched, predictor, partial(_filled, predictor), 1 + with_std)
+
+
+def interval(matched: Matched, reach: float, calibration: Calibrate | None) -> list[list[Any]]:
+    """The fields with their gaps filled `reach` standard deviations too low, and too high."""
+    predictor = Predictor.of(matched, True, calibration)
+    return _over_entries(matched, predictor, partial(_bounds, predictor, reach), 2)
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Predicts any entries of a sample from its observed ones, all as they are after the steps."""
+
+    weighing: Weighing
+    table: np.ndarray
+    variance: "_Variance | None"
+
+    @classmethod
+    def of(
+        cls, arranged: Arranged, with_std: bool, calibration: Calibrate | None = None
+    ) -> "Predictor":
+        table = linear_table(arranged.mean, arranged.signed(arranged.model.loadings))
+        variance = _Variance.of(arranged, calibration) if with_std else None
+        return cls(latent_weighing(arranged), table, variance)
+
+    def posterior(self, tile: Tile, room: float) -> packed.Solution:
+        """Of the z of each of the tile's samples. Its values may be overwritten."""
+        return self.weighing(tile, room).solve(invert=self.variance is not None)
+
+    def predict(self, tile: Tile, posterior: packed.Solution, room: float) -> tuple[Any, Any]:
+        """The mean of each of the tile's entries, and its standard deviation or None."""
+        mean = _predicted(self.table, tile, posterior.vectors.T).values
+        return mean, self.variance and self.variance.deviation(tile, posterior, room)
+
+
+def _over_entries(matched: Matched, predictor: Predictor, fill: Any, outputs: int) -> list[Any]:
+    finish = partial(Evidence.solve, invert=predictor.variance is not None)
+    arrays = matched.compute(predictor.weighing, finish, fill=fill, outputs=outputs)
     count = len(matched.matrix.fields)
     return [arrays[start : start + count] for start in range(0, len(arrays), count)]
 
@@ -83,21 +123,35 @@ def _reconstructed(
 
 
 def _filled(
-    table: np.ndarray,
-    variance: "_Variance | None",
-    tile: Tile,
-    posterior: packed.Solution,
-    steps: Steps,
-    room: float,
+    predictor: Predictor, tile: Tile, posterior: packed.Solution, steps: Steps, room: float
 ) -> list[np.ndarray]:
     values = tile.dense()
-    deviation = variance.deviation(tile, posterior, room) if variance else None
-    filled, deviation = steps.undo(_predicted(table, tile, posterior.vectors.T), deviation)
+    mean, deviation = predictor.predict(tile, posterior, room)
+    filled, deviation = steps.undo(tile.holding(mean), deviation)
     keep_observed(filled, values)
     if deviation is None:
         return [filled]
     keep_only(deviation, np.isnan(values))
     return [filled, deviation]
+
+
+def _bounds(
+    predictor: Predictor,
+    reach: float,
+    tile: Tile,
+    posterior: packed.Solution,
+    steps: Steps,
+    room: float,
+) -> list[np.ndarray]:
+    """Every step keeps values in order, so a quantile before it is that of the one after it."""
+    values = tile.dense()
+    mean, margin = predictor.predict(tile, posterior, room)
+    margin *= reach
+    ends = mean - margin, np.add(mean, margin, out=mean)
+    bounds = [steps.undo(tile.holding(end))[0] for end in ends]
+    for bound in bounds:
+        keep_observed(bound, values)
+    return bounds
 
 
 @dataclass(frozen=True)
@@ -108,9 +162,11 @@ class _Variance:
     """For each feature: its column of `own` or −1, a constant, a shared spread, and w."""
     own: np.ndarray
     """For each rarely seen feature: its spread S, and `−2 S z̄`."""
+    spread: np.ndarray
+    calibration: Calibrate | None
 
     @classmethod
-    def of(cls, matched: Matched) -> "_Variance":
+    def of(cls, matched: Arranged, calibration: Calibrate | None) -> "_Variance":
         model, doubt = matched.model, matched.model.uncertainty
         constant, (shared, number) = model.noise.copy(), np.zeros((2, len(model.noise)))
         own = np.zeros((0, 0))
@@ -124,16 +180,19 @@ class _Variance:
         table = matched.unsigned(np.vstack([number, constant, shared, model.loadings]))
         table[0] -= 1
         table[1] += 0 * matched.mean
-        return cls(table.T, own)
+        return cls(table.T, own, matched.unsigned(model.deviation), calibration)
 
     def deviation(self, tile: Tile, posterior: packed.Solution, room: float) -> np.ndarray:
-        mean, covariance, _ = posterior
+        mean, covariance, log_det = posterior
         table, q = tile.pick(self.table), len(mean)
         result = np.empty(tile.values.shape, float_type(tile.values.dtype))
         second = packed.outer(mean) + covariance
         ones, trace = np.ones((1, mean.shape[1])), packed.pack(np.eye(q))[None] @ second
         left = np.concatenate([np.broadcast_to(covariance, second.shape), ones, trace]).T
         moments = np.concatenate([second, mean]).T if self.own.size else left[:, :0]
+        # A sample with nothing observed gets its features' own spread, which needs no correcting.
+        informed = np.broadcast_to(log_det > 0, len(left))[:, None]
+        spread = tile.pick(self.spread).astype(result.dtype)
         width = int(np.clip(room / (32 * len(second)), 1, min(len(table), 4096)))
         step = max(64, _SLAB // width)
         for start in range(0, len(table), width):
@@ -148,5 +207,7 @@ class _Variance:
                 if len(rare):
                     variance[:, rare] += moments[rows] @ own
                 np.abs(variance, out=variance)
-                np.sqrt(variance, out=result[rows, columns], casting="same_kind")
+                found = np.sqrt(variance, out=result[rows, columns], casting="same_kind")
+                if self.calibration:
+                    np.copyto(found, self.calibration(found, spread[columns]), where=informed[rows])
         return result

@@ -27,20 +27,11 @@ class Match:
 
 
 @dataclass(frozen=True)
-class Matched:
+class Arranged:
     """The model seen from the data. Moving the few parameters spares moving the data."""
 
     model: LatentModel
     match: Match | None
-    matrix: TiledMatrix
-    resources: Resources
-
-    def compute(self, weigh: Weighing, finish: Callable[[Evidence], Any], **result: Any) -> Any:
-        """Finish each sample's evidence. `result` says what comes of it, as in a `Formula`."""
-        sums_bytes = 8 * (packed.size(self.model.q) + 2 * self.model.q)
-        held = weigh.table.nbytes * (1 + result.get("outputs", 0))
-        formula = Formula(weigh, finish, sums_bytes, held, **result)
-        return map_rows(self.matrix, self.resources, formula)
 
     def unsigned(self, per_feature: np.ndarray) -> np.ndarray:
         return per_feature if self.match is None else self.match.take(per_feature)
@@ -60,3 +51,18 @@ class Matched:
         if self.match.pivot is None:
             return mean
         return np.where(self.match.pivot, self.match.pivot - mean, mean)
+
+
+@dataclass(frozen=True)
+class Matched(Arranged):
+    """With the data itself."""
+
+    matrix: TiledMatrix
+    resources: Resources
+
+    def compute(self, weigh: Weighing, finish: Callable[[Evidence], Any], **result: Any) -> Any:
+        """Finish each sample's evidence. `result` says what comes of it, as in a `Formula`."""
+        sums_bytes = 8 * (packed.size(self.model.q) + 2 * self.model.q)
+        held = weigh.table.nbytes * (1 + result.get("outputs", 0))
+        formula = Formula(weigh, finish, sums_bytes, held, **result)
+        return map_rows(self.matrix, self.resources, formula)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ppca_dask.blocks.rounding import resolves_noise
 from ppca_dask.inference.evidence import Evidence, Weighing
-from ppca_dask.inference.features import Matched
+from ppca_dask.inference.features import Arranged, Matched
 from ppca_dask.maths import packed
 from ppca_dask.maths.model import LatentModel
 from ppca_dask.maths.subspace import reciprocal
@@ -14,7 +14,7 @@ from ppca_dask.maths.subspace import reciprocal
 _RIDGE = 1e-12  # picks the shortest least-squares solution when too few entries are observed
 
 
-def latent_weighing(matched: Matched) -> Weighing:
+def latent_weighing(matched: Arranged) -> Weighing:
     model, fitted = matched.model, matched.model.fitted
     precision = matched.unsigned(reciprocal(model.noise) * fitted)
     exact = not resolves_noise(model.noise[fitted], model.deviation[fitted] ** 2)

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from ppca_dask.filling.calibration import Calibration
+from ppca_dask.filling.validation import Checks, Validation
 from ppca_dask.labels.attributes import truthful
 from ppca_dask.labels.layout import COMPONENT, Grid, Layout
 from ppca_dask.maths import packed
@@ -49,9 +51,21 @@ _WHOLE_MODEL = {
     "uncertainty_centre": ((COMPONENT, "rare_feature"), "z at which it is predicted best"),
     "moments_scatter": (("scatter_row", "scatter_column"), "sum of centred outer products"),
 }
+_GAP = "gap_"  # before the names of the gap model's arrays, and of their own dimensions
+_PREDICTIVE = ("mean", "loadings", "noise", "deviation", "factor", "uncertainty")
+_PER_FEATURE |= {
+    _GAP + name: f"of the model that fills gaps: {about or name}"
+    for name, about in _PER_FEATURE.items()
+    if name.startswith(_PREDICTIVE)
+}
+_WHOLE_MODEL |= {
+    _GAP + name: (tuple(_GAP + dim for dim in dims), f"of the model that fills gaps: {about}")
+    for name, (dims, about) in _WHOLE_MODEL.items()
+    if name.startswith(_PREDICTIVE)
+}
 _RESERVED = {*_PER_FEATURE, *_WHOLE_MODEL, *(d for dims, _ in _WHOLE_MODEL.values() for d in dims)}
-_MASKED = ("components", "loadings", "noise", "deviation")
-_IN_UNITS = ("loadings", "deviation", "moments_mean")
+_MASKED = ("loadings", "noise", "deviation")
+_IN_UNITS = ("loadings", "deviation", "mean", "moments_mean")
 _RARE = ("features", "covariance", "centre")
 _STATS = ("count", "mean", "squares")
 
@@ -69,6 +83,9 @@ class SavedModel:
     moments: Moments | None = None
     weights: np.ndarray | None = None
     """One for each feature, if they were given as an array."""
+    gap_model: LatentModel | None = None
+    """Only what predicts is kept of it."""
+    checks: Checks = field(default_factory=Checks)
 
 
 def to_dataset(saved: SavedModel) -> xr.Dataset:
@@ -80,7 +97,8 @@ def to_dataset(saved: SavedModel) -> xr.Dataset:
             dims, long_name = _WHOLE_MODEL[name]
             variables[name] = xr.Variable(dims, values, {"long_name": long_name})
             continue
-        leading = (f"{name}_row" if name in tables else COMPONENT,) * (values.ndim - 1)
+        component = _GAP * name.startswith(_GAP) + COMPONENT
+        leading = (f"{name}_row" if name in tables else component,) * (values.ndim - 1)
         parts = zip(stored.places, layout.grids, layout.split(values), strict=True)
         for (prefix, dims), grid, part in parts:
             variables[prefix + name] = xr.Variable((*leading, *dims), part, _attrs(name, grid))
@@ -91,6 +109,7 @@ def to_dataset(saved: SavedModel) -> xr.Dataset:
         "report": _json({key: value for key, value in saved.report.items() if key != "objective"}),
         "layout": _json(stored.description),
         "preprocess": _json(describe_steps(saved.pipeline)),
+        "gaps": _json(asdict(saved.checks)),
         "input_attrs": _json([dict(grid.attrs) for grid in saved.layout.grids]),
     }
     coords = {COMPONENT: np.arange(saved.model.q), **stored.coords}
@@ -117,11 +136,11 @@ def from_dataset(dataset: xr.Dataset) -> SavedModel:
 def _arrays(saved: SavedModel) -> dict[str, Any]:
     """Every array by its name in the store, with the features of all variables side by side."""
     model = saved.model
-    masked = np.isnan(model.mean)
-    arrays: dict[str, Any] = {n: np.where(masked, np.nan, getattr(model, n)) for n in _MASKED}
+    arrays: dict[str, Any] = {
+        "components": np.where(np.isnan(model.mean), np.nan, model.components)
+    }
     arrays.update(
-        mean=model.mean,
-        factor=model.factor,
+        _predictive(model),
         explained_variance=model.eigenvalues,
         explained_variance_ratio=model.eigenvalues / model.total_variance,
         total_variance=model.total_variance,
@@ -134,13 +153,21 @@ def _arrays(saved: SavedModel) -> dict[str, Any]:
         arrays["sample_size"] = model.sample_size
     if saved.weights is not None:
         arrays["weights"] = saved.weights
-    if doubt := model.uncertainty:
-        kept = ("variance", "shared", *(_RARE if len(doubt.features) else ()))
-        arrays.update({f"uncertainty_{name}": getattr(doubt, name) for name in kept})
+    if saved.gap_model:
+        arrays.update({_GAP + name: x for name, x in _predictive(saved.gap_model).items()})
     if saved.moments:
         arrays.update({f"moments_{name}": getattr(saved.moments.stats, name) for name in _STATS})
         arrays["moments_scatter"] = saved.moments.scatter
     return arrays
+
+
+def _predictive(model: LatentModel) -> dict[str, np.ndarray]:
+    masked = np.isnan(model.mean)
+    arrays = {name: np.where(masked, np.nan, getattr(model, name)) for name in _MASKED}
+    if doubt := model.uncertainty:
+        kept = ("variance", "shared", *(_RARE if len(doubt.features) else ()))
+        arrays.update({f"uncertainty_{name}": getattr(doubt, name) for name in kept})
+    return {"mean": model.mean, "factor": model.factor, **arrays}
 
 
 def _attrs(name: str, grid: Grid) -> Mapping[str, Any]:
@@ -148,7 +175,7 @@ def _attrs(name: str, grid: Grid) -> Mapping[str, Any]:
         return grid.attrs
     if name not in _PER_FEATURE:
         return {"long_name": "{1}, of preprocessing {0}".format(*name.split("_", 1))}
-    in_units = name in _IN_UNITS and "units" in grid.attrs
+    in_units = name.removeprefix(_GAP) in _IN_UNITS and "units" in grid.attrs
     return {"long_name": _PER_FEATURE[name], **({"units": grid.attrs["units"]} if in_units else {})}
 
 
@@ -159,7 +186,7 @@ def _json(value: Any) -> str:
 
 
 def _restored(dataset: xr.Dataset) -> SavedModel:
-    """Format 1 is format 2 without steps."""
+    """Format 1 is format 2 without steps, a gap model or checks."""
     coords = {str(name): variable for name, variable in dataset.variables.items()}
     stored = StoredLayout(coords, json.loads(dataset.attrs["layout"]))
     steps, attrs = [], [dataset[f"{prefix}mean"].attrs for prefix, _ in stored.places]
@@ -168,17 +195,16 @@ def _restored(dataset: xr.Dataset) -> SavedModel:
     layout = stored.restored(dataset.sizes, attrs)
     arrays = _read_arrays(dataset, stored)
     model = LatentModel(
-        mean=arrays["mean"],
-        factor=arrays["factor"],
+        components=np.nan_to_num(arrays["components"], copy=False),
         eigenvalues=arrays["explained_variance"],
         rotation=arrays["rotation"],
         total_variance=float(arrays["total_variance"]),
         n_samples=int(arrays["n_samples"]),
         log_likelihood=float(arrays["log_likelihood"]),
         sample_size=float(arrays["sample_size"]) if "sample_size" in arrays else None,
-        uncertainty=_uncertainty(arrays),
-        **{name: np.nan_to_num(arrays[name], copy=False) for name in _MASKED},
+        **_predictive_fields(arrays),
     )
+    gap = {name.removeprefix(_GAP): x for name, x in arrays.items() if name.startswith(_GAP)}
     moments = None
     if "moments_scatter" in arrays:
         stats = ColumnStats(*(arrays[f"moments_{name}"] for name in _STATS))
@@ -192,6 +218,8 @@ def _restored(dataset: xr.Dataset) -> SavedModel:
         report={**json.loads(dataset.attrs["report"]), "objective": arrays["objective"].tolist()},
         moments=moments,
         weights=arrays.get("weights"),
+        gap_model=replace(model, **_predictive_fields(gap)) if gap else None,
+        checks=_checks(**json.loads(dataset.attrs.get("gaps", "{}"))),
     )
 
 
@@ -213,6 +241,20 @@ def _read_arrays(dataset: xr.Dataset, stored: StoredLayout) -> dict[str, np.ndar
             parts = [flat(prefix + name, dims) for prefix, dims in stored.places]
             arrays[name] = np.concatenate(parts, axis=-1) if len(parts) > 1 else parts[0]
     return arrays
+
+
+def _checks(gap_fraction: float = 0.0, validation: Any = None, calibration: Any = None) -> Checks:
+    return Checks(
+        gap_fraction,
+        validation and Validation(**validation),
+        calibration and Calibration(**calibration),
+    )
+
+
+def _predictive_fields(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    fields: dict[str, Any] = {name: np.nan_to_num(arrays[name], copy=False) for name in _MASKED}
+    fields.update(mean=arrays["mean"], factor=arrays["factor"], uncertainty=_uncertainty(arrays))
+    return fields
 
 
 def _uncertainty(arrays: Mapping[str, np.ndarray]) -> Uncertainty | None:

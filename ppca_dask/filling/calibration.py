@@ -1,0 +1,53 @@
+"""Correct a model's predictive variance by the errors that it makes on held-out entries.
+
+A model takes its noise to be independent. Real residuals are not, and so it is too sure.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+Z95 = 1.959963984540054
+_TRUST = 25  # the model's own variance counts for as much as this many held-out entries
+_TINY = float(np.finfo(np.float32).tiny)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """`ln(true deviation / predicted) = shift + Σ slope · ln(covariate)`.
+
+    The first covariate is the predicted deviation itself. None is followed beyond its range.
+    """
+
+    shift: float
+    slopes: Sequence[float]
+    low: Sequence[float]
+    high: Sequence[float]
+    """The range of each covariate's logarithm."""
+
+    @classmethod
+    def fit(cls, errors: np.ndarray, deviation: np.ndarray, *others: np.ndarray) -> "Calibration":
+        """The slopes by least squares, then the shift at which 95% intervals cover 95%."""
+        logs = np.column_stack([_log(covariate) for covariate in (deviation, *others)])
+        low, high = np.quantile(logs, [0.001, 0.999], axis=0)
+        logs = logs.clip(low, high)
+        centre, ratios = logs.mean(axis=0), np.abs(errors) / deviation
+        logs -= centre
+        # An error that happens to be nearly zero says little, and its logarithm must not count.
+        target = _log(np.hypot(ratios, 0.1 * np.median(ratios)))
+        ridge = _TRUST * np.eye(len(centre))
+        slopes = np.linalg.solve(logs.T @ logs + ridge, logs.T @ (target - target.mean()))
+        reach = np.quantile(ratios * np.exp(-logs @ slopes), 0.95, method="weibull") / Z95
+        shift = _log(reach) * len(errors) / (len(errors) + _TRUST) - centre @ slopes
+        return cls(float(shift), slopes.tolist(), low.tolist(), high.tolist())
+
+    def __call__(self, deviation: np.ndarray, *others: np.ndarray) -> np.ndarray:
+        """The calibrated deviation. The other covariates broadcast against it."""
+        terms = zip((deviation, *others), self.slopes, self.low, self.high, strict=True)
+        logs = (slope * _log(values).clip(low, high) for values, slope, low, high in terms)
+        return deviation * np.exp(sum(logs, self.shift))
+
+
+def _log(values: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(values, _TINY))

@@ -1,0 +1,131 @@
+"""Entries to hide from a fit, shaped like the data's own gaps.
+
+They follow from the seed, the shape and the gaps, and so not from the chunks.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ppca_dask.blocks.block import Block
+from ppca_dask.engine.stream import Stream
+from ppca_dask.engine.tile import Tile
+
+ENOUGH_ROWS = 256
+"""Errors go together within a sample, so it takes about this many to know a coverage to 1%."""
+
+_ENTRIES, _ENTRY_BYTES = 2**21, 64
+_FEWEST_ROWS, _MOST_ROWS = 16, 4096
+_RUNS, _LONGEST_RUN = 8, 64
+_PATTERNS = 8  # of scattered entries: samples that share one share their posterior's precision
+
+Piece = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Row numbers, column numbers, and the values there."""
+
+
+@dataclass(frozen=True)
+class HoldOut:
+    """Some whole samples, in memory, and which of their entries a fit is not to see."""
+
+    rows: np.ndarray
+    """(k,), ascending, in runs of consecutive samples."""
+    values: np.ndarray
+    """(k, d), after the steps, with NaN in the real gaps."""
+    hidden: np.ndarray
+    """(k, d), true only where there is a value."""
+
+    def hider(self) -> "Hider":
+        used = self.hidden.any(axis=1)
+        return Hider(self.rows[used], np.packbits(self.hidden[used], axis=1))
+
+
+@dataclass(frozen=True)
+class Hider:
+    """Finds a block's hidden entries. It travels to every task, so it holds only bits."""
+
+    rows: np.ndarray
+    bits: np.ndarray
+
+    def __call__(self, block: Block) -> sparse.csr_array | None:
+        _, mine, theirs = np.intersect1d(block.rows, self.rows, True, return_indices=True)
+        if not (len(mine) and len(block.columns)):
+            return None
+        first, last = block.columns[[0, -1]] // 8
+        flags = np.unpackbits(self.bits[theirs, first : last + 1], axis=1)
+        rows, columns = np.nonzero(flags[:, block.columns - 8 * first])
+        shape = block.n_rows, len(block.columns)
+        return sparse.csr_array((np.ones(len(rows), bool), (mine[rows], columns)), shape)
+
+
+def choose_rows(stream: Stream, rng: np.random.Generator) -> np.ndarray:
+    """All the samples if they are few, and else runs of them from all over the data."""
+    weights, (n, d) = stream.matrix.weights, stream.matrix.shape
+    n = n if weights is None else np.count_nonzero(weights)
+    affordable = int(stream.resources.client_memory / _ENTRY_BYTES / d)
+    most = max(4, min(max(_ENTRIES // d, _FEWEST_ROWS), _MOST_ROWS, affordable))
+    count = n if n <= min(most, 2 * ENOUGH_ROWS) else min(most, max(n // 5, ENOUGH_ROWS), n // 2)
+    length = _run_length(count)
+    runs = rng.choice(-(-n // length), -(-count // length), replace=False)
+    rows = (np.sort(runs)[:, None] * length + np.arange(length)).ravel()
+    rows = rows[rows < n]
+    return rows if weights is None else np.flatnonzero(weights)[rows]
+
+
+def piece_of(part: Block | Tile, rows: np.ndarray) -> list[Piece]:
+    """What a block or a tile holds of these rows."""
+    found, mine, _ = np.intersect1d(part.rows, rows, True, return_indices=True)
+    values: Any = part.dense(mine) if isinstance(part, Block) else part.values[mine]
+    return [(found, part.columns, values.toarray() if sparse.issparse(values) else values)]
+
+
+def assemble(pieces: list[Piece], rows: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that hold anything, and their values."""
+    values = np.full((len(rows), width), np.nan)
+    while pieces:
+        found, columns, part = pieces.pop()
+        values[np.ix_(np.searchsorted(rows, found), columns)] = part
+    live = ~np.isnan(values).all(axis=1)
+    return (rows, values) if live.all() else (rows[live], values[live])
+
+
+def halves(count: int) -> list[np.ndarray]:
+    """Two masks over so many samples, in alternate runs."""
+    first = np.arange(count) // _run_length(count // 2) % 2 == 0
+    return [first, ~first]
+
+
+def borrowed_gaps(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The entries that go when each run of samples bears the gaps of another run.
+
+    Whole runs are moved so that a gap keeps its length in time, as well as its shape in space.
+    """
+    count, length = len(values), _run_length(len(values) // 2)
+    order = rng.permutation(-(-count // length))
+    lender = np.empty_like(order)
+    lender[order] = np.roll(order, 1)
+    run, place = np.divmod(np.arange(count), length)
+    gaps = np.isnan(values)
+    return _sparing(gaps[(lender[run] * length + place) % count] & ~gaps, gaps)
+
+
+def scattered_gaps(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """An eighth of the entries, for data that has too few gaps to lend."""
+    gaps = np.isnan(values)
+    patterns = min(_PATTERNS, int(np.sum(~gaps.all(axis=0))))
+    order = rng.permutation(gaps.shape[1])
+    group = np.empty_like(order)
+    group[order] = np.cumsum(~gaps.all(axis=0)[order]) % patterns
+    turn = rng.permutation(len(values)) % patterns
+    return _sparing((group == turn[:, None]) & ~gaps, gaps)
+
+
+def _sparing(hidden: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """Without the samples that would be left with nothing."""
+    hidden[(hidden | gaps).all(axis=1)] = False
+    return hidden
+
+
+def _run_length(count: int) -> int:
+    return int(np.clip(count // _RUNS, 1, _LONGEST_RUN))

@@ -1,0 +1,181 @@
+"""Fits without some entries, which choose the rank and check the fill before the fit on all."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ppca_dask.blocks.block import Block
+from ppca_dask.engine.matrix import TiledMatrix
+from ppca_dask.engine.resources import Resources
+from ppca_dask.engine.stream import Stream
+from ppca_dask.filling import holdout, strays
+from ppca_dask.filling.holdout import HoldOut
+from ppca_dask.filling.ranks import best_model
+from ppca_dask.filling.validation import FEWEST_ENTRIES, Checks, Trial, validate
+from ppca_dask.maths.model import LatentModel
+from ppca_dask.maths.subspace import reciprocal
+from ppca_dask.solvers import fit as fitting
+from ppca_dask.solvers.gaps import Choice, GapFitter
+from ppca_dask.solvers.planning.plan import Plan
+from ppca_dask.solvers.request import Request
+
+_FEW_GAPS = 0.01
+_ENOUGH_TO_CHOOSE = 500  # held-out entries
+_FIRST_SIZE, _DIRECT_SIZE = 16, 64  # components: a direct solver finds many for the price of a few
+_ROUGH = 0.02  # a tolerance at which components predict as well as they ever will
+_STANDS_OUT = 25  # times the median variance
+
+
+def first_plan(matrix: TiledMatrix, request: Request, resources: Resources) -> Plan:
+    """The fit's plan. For "cv" it is that of the default rank, with the passes that choose."""
+    if request.rank != "cv":
+        return fitting.plan(matrix, request, resources)
+    plan = fitting.plan(matrix, replace(request, rank=None), resources)
+    return replace(plan, passes=1 + 2 * plan.passes)
+
+
+@dataclass
+class Rehearsal:
+    """What the fits without a hold-out have shown. It is `fit`'s hook."""
+
+    seed: int
+    trials: list[Trial] = field(default_factory=list)
+    gap_fraction: float = 0.0
+    stray: strays.Stray | None = None
+    _sample: tuple[np.ndarray, np.ndarray] | None = None
+    """The rows that hold-outs are made of, and their values."""
+
+    def settle_rank(self, stream: Stream, request: Request) -> Request:
+        """Resolve "cv" for data with next to no gaps, which needs no gap model to do it.
+
+        The solver for complete data runs without some whole samples, and each of those is then
+        predicted from part of itself.
+        """
+        if request.rank != "cv":
+            return request
+        plan = first_plan(stream.matrix, request, stream.resources)
+        rng = self._rng()
+        rows = holdout.choose_rows(stream, rng)
+        pieces = stream.scan("hold out", holdout.piece_of, rows, 8 * len(rows) * stream.width)
+        rows, values = self._sample = holdout.assemble(pieces, rows, stream.width)
+        gaps = np.isnan(values)
+        gaps = gaps[:, ~gaps.all(axis=0)]
+        if len(rows) < 4 or gaps.shape[1] < 3:
+            return replace(request, rank=1)
+        if gaps.mean() >= _FEW_GAPS:
+            return request
+
+        steps, n = stream.matrix.steps, stream.matrix.shape[0]
+        weights = np.ones(n) if steps.weights is None else steps.weights.copy()
+        out = np.sort(rng.permutation(len(rows))[: max(2, np.count_nonzero(weights) // 4)])
+        rows, values, weights[rows[out]] = rows[out], values[out], 0
+        hold_out = HoldOut(rows, values, holdout.scattered_gaps(values, rng))
+        isotropic = request.noise.isotropic
+        live = len(gaps) - len(rows) if len(gaps) > n / 2 else np.count_nonzero(weights)
+        most = max(1, min(live - 2, int(np.sum(np.ptp(self._sample[1], axis=0) != 0)) - 1))
+        rough = replace(request, tol=max(request.tol or 0, _ROUGH))
+        moments = None
+
+        def fit(size: int, _: LatentModel | None) -> LatentModel:
+            nonlocal moments
+            asked = replace(rough, rank=min(size, most))
+            found = moments and fitting.fit_moments(moments, asked)
+            found = found or fitting.fit(stream, asked, None)
+            moments = found.moments
+            return found.model
+
+        stream.take(replace(steps, weights=weights))
+        direct = isotropic and not (plan.cost.iterative or gaps.any())
+        size, memory = _DIRECT_SIZE if direct else _FIRST_SIZE, stream.resources.client_memory
+        units = None if isotropic else reciprocal(_spread(self._sample[1]))
+        model, _ = best_model(fit, size, hold_out, units, memory)
+        stream.take(steps)
+        self.trials = [Trial(hold_out, model, model.mean)]
+        return replace(request, rank=model.q)
+
+    def __call__(self, fitter: GapFitter) -> Choice:
+        request, variance = fitter.request, fitter.census.stats.variance
+        self.gap_fraction = fitter.census.gap_fraction
+        wanted = request.rank == "cv" or (request.prior and not fitter.few_gaps)
+        if wanted or variance.max() > _STANDS_OUT * np.median(variance[variance > 0]):
+            self._survey(fitter, wanted)
+        if not wanted:
+            return Choice()
+
+        hold_outs, rank, start = self._hold_outs(fitter), fitter.rank, None
+        if request.rank == "cv" and hold_outs:
+            hider, memory = hold_outs[0].hider(), fitter.stream.resources.client_memory
+            best, start = best_model(
+                lambda size, start: fitter.fit(size, start, hider),
+                fitter.components(rank),
+                hold_outs[0],
+                fitter.census.factor,
+                memory,
+            )
+            rank = best.q
+        self.trials = []
+        for hold_out in hold_outs if request.prior else ():
+            # A model that has seen the hold-out would be a start that it could not forget.
+            start = None if self.trials else start
+            start = fitter.fit(fitter.components(rank), start, hold_out.hider())
+            self.trials.append(Trial(hold_out, start, _means_without(hold_out, fitter)))
+        return Choice(rank if request.rank == "cv" else None, start)
+
+    def checks(self, stream: Stream) -> Checks:
+        memory = stream.resources.client_memory
+        return Checks(self.gap_fraction, *validate(self.trials, stream.matrix.steps, memory))
+
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng([self.seed, 13])
+
+    def _survey(self, fitter: GapFitter, sample: bool) -> None:
+        """One pass, for the hold-outs' rows and for strays."""
+        stream, sample = fitter.stream, sample and self._sample is None
+        rows = holdout.choose_rows(stream, self._rng()) if sample else np.empty(0, int)
+        wanted = rows, strays.suspects(fitter.census.stats.variance), stream.matrix.steps
+        pieces, extremes = stream.reduce("hold out", _survey, wanted)
+        self.stray = strays.find_stray(extremes)
+        if sample:
+            self._sample = holdout.assemble(pieces, rows, stream.width)
+
+    def _hold_outs(self, fitter: GapFitter) -> list[HoldOut]:
+        """One; or, if there are few samples, one for each half of them."""
+        assert self._sample
+        (rows, values), rng = self._sample, self._rng()
+        if len(rows) < 2:
+            return []
+        hidden = holdout.borrowed_gaps(values, rng)
+        choosing = fitter.request.rank == "cv"
+        if choosing and np.count_nonzero(hidden) < _ENOUGH_TO_CHOOSE:
+            hidden |= holdout.scattered_gaps(np.where(hidden, np.nan, values), rng)
+        masks = [hidden]
+        if len(rows) > fitter.census.n_samples * 2 / 3:
+            masks = [hidden & half[:, None] for half in holdout.halves(len(rows))]
+        count = fitter.census.stats.count
+        for mask in masks:
+            # A feature that a fit never sees has no fill to check.
+            mask &= _weights(fitter, rows) @ mask < count * (1 - 1e-6)
+        if not choosing and sum(map(np.count_nonzero, masks)) < FEWEST_ENTRIES:
+            return []
+        return [HoldOut(rows, values, mask) for mask in masks if mask.any()]
+
+
+def _survey(block: Block, wanted: tuple[Any, ...]) -> tuple[list[Any], list[Any]]:
+    rows, columns, steps = wanted
+    return holdout.piece_of(block, rows), strays.extremes(block, columns, steps)
+
+
+def _weights(fitter: GapFitter, rows: np.ndarray) -> np.ndarray:
+    weights = fitter.stream.matrix.weights
+    return np.ones(len(rows)) if weights is None else weights[rows]
+
+
+def _means_without(hold_out: HoldOut, fitter: GapFitter) -> np.ndarray:
+    stats, weights = fitter.census.stats, _weights(fitter, hold_out.rows)
+    excess = weights @ np.where(hold_out.hidden, hold_out.values - stats.mean, 0)
+    return stats.mean - excess * reciprocal(stats.count - weights @ hold_out.hidden)
+
+
+def _spread(values: np.ndarray) -> np.ndarray:
+    return np.ma.masked_invalid(values).std(axis=0).filled(0)

@@ -1,0 +1,147 @@
+"""Score a model's fill of held-out entries."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from ppca_dask.engine.tile import Steps, Tile
+from ppca_dask.filling.calibration import Z95, Calibration
+from ppca_dask.filling.holdout import HoldOut
+from ppca_dask.inference.entries import Predictor
+from ppca_dask.inference.features import Arranged
+from ppca_dask.maths import packed
+from ppca_dask.maths.model import LatentModel
+
+FEWEST_ENTRIES = 30
+"""Fewer held-out entries say nothing of a coverage."""
+
+_SCORED, _SCORED_BYTES = 2**17, 1024  # more would change no figure's second digit
+_PARTS = 5
+
+
+@dataclass(frozen=True)
+class Validation:
+    """How `impute` did on entries that a fit had not seen.
+
+    Attributes
+    ----------
+    rmse : float
+        In the input's units.
+    coverage : float
+        The share within the 95% interval, each calibrated on other samples than its own.
+    baseline_rmse : float
+        Of filling with each feature's mean instead.
+    n_entries : int
+        How many were scored.
+    """
+
+    rmse: float
+    coverage: float
+    baseline_rmse: float
+    n_entries: int
+
+    def __getitem__(self, name: str) -> float:
+        return vars(self)[name]
+
+
+@dataclass(frozen=True)
+class Checks:
+    """All that a model keeps of the gaps that it was fitted with."""
+
+    gap_fraction: float = 0.0
+    validation: Validation | None = None
+    calibration: Calibration | None = None
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One number for each held-out entry. All but the last two are of the data after the steps."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    error: np.ndarray
+    deviation: np.ndarray
+    """As the model predicts it."""
+    spread: np.ndarray
+    """The feature's standard deviation."""
+    input_error: np.ndarray
+    baseline_error: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
+        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A hold-out, and the model and the feature means that were found without it."""
+
+    hold_out: HoldOut
+    model: LatentModel
+    means: np.ndarray
+
+    def predictions(self, steps: Steps, memory: float) -> Predictions:
+        parts, spread = [], self.model.deviation
+        for truth, mean, deviation in predict(self.hold_out, self.model, memory, True):
+            # A constant feature's fill is exact, and has no interval to check.
+            at = np.nonzero(~np.isnan(truth.values + mean) & (truth.pick(spread) > 0))
+            error, baseline = (
+                (mean - truth.values)[at],
+                np.zeros_like(mean) + truth.pick(self.means),
+            )
+            true, fill, plain = (
+                steps.undo(truth.holding(values))[0][at]
+                for values in (truth.values, mean, baseline)
+            )
+            rows, columns = truth.rows[at[0]], truth.columns[at[1]]
+            scores = error, deviation[at], spread[columns], fill - true, plain - true
+            parts.append(Predictions(rows, columns, *scores))
+        return Predictions.joined(parts)
+
+
+def predict(
+    hold_out: HoldOut, model: LatentModel, memory: float, with_std: bool = False
+) -> Iterator[tuple[Tile, np.ndarray, np.ndarray]]:
+    """For a few samples at a time: the hidden values amid NaN, their fill, and any deviation."""
+    hidden, predictor = hold_out.hidden, Predictor.of(Arranged(model, None), with_std)
+    used, scored = np.flatnonzero(hidden.any(axis=1)), np.flatnonzero(hidden.any(axis=0))
+    share = min(_SCORED, memory / _SCORED_BYTES) / np.count_nonzero(hidden)
+    if share < 1:
+        count = int(np.ceil(share * len(scored)))
+        scored = np.sort(np.random.default_rng(0).choice(scored, count, replace=False))
+    room, columns = memory / 16, np.arange(hidden.shape[1])
+    height = max(1, int(room / 32 / max(len(columns), packed.size(model.q))))
+    for at in np.split(used, range(height, len(used), height)):
+        values, rows = hold_out.values[at], hold_out.rows[at]
+        truth = Tile(np.where(hidden[at], values, np.nan)[:, scored], rows, scored)
+        values[hidden[at]] = np.nan
+        posterior = predictor.posterior(Tile(values, rows, columns), room)
+        yield truth, *predictor.predict(truth, posterior, room)
+
+
+def validate(
+    trials: Sequence[Trial], steps: Steps, memory: float
+) -> tuple[Validation, Calibration] | tuple[None, None]:
+    parts = [trial.predictions(steps, memory) for trial in trials]
+    if sum(len(part.error) for part in parts) < FEWEST_ENTRIES:
+        return None, None
+    found = Predictions.joined(parts)
+    evidence = np.stack([found.error, found.deviation, found.spread])
+    rmse, baseline = (np.sqrt(np.mean(e**2)) for e in (found.input_error, found.baseline_error))
+    validation = Validation(
+        float(rmse), coverage(found.rows, *evidence), float(baseline), len(found.error)
+    )
+    return validation, Calibration.fit(*evidence)
+
+
+def coverage(rows: np.ndarray, errors: np.ndarray, *covariates: np.ndarray) -> float:
+    """Of 95% intervals, when each fifth of the samples is calibrated on the others."""
+    samples, place = np.unique(rows, return_inverse=True)
+    part = place * _PARTS // len(samples) if len(samples) > 1 else np.arange(len(rows)) % _PARTS
+    covered = 0
+    for mine in (part == number for number in np.unique(part)):
+        calibration = Calibration.fit(errors[~mine], *(values[~mine] for values in covariates))
+        deviation = calibration(*(values[mine] for values in covariates))
+        covered += np.count_nonzero(np.abs(errors[mine]) <= Z95 * deviation)
+    return float(covered / len(errors))
