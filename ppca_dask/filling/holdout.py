@@ -13,12 +13,12 @@ from ppca_dask.blocks.block import Block
 from ppca_dask.engine.stream import Stream
 from ppca_dask.engine.tile import Tile
 
-ENOUGH_ROWS = 256
-"""Errors go together within a sample, so it takes about this many to know a coverage to 1%."""
-
 _ENTRIES, _ENTRY_BYTES = 2**21, 64
 _FEWEST_ROWS, _MOST_ROWS = 16, 4096
-_RUNS, _LONGEST_RUN = 8, 64
+_ENOUGH_ROWS = 512  # errors go together within a sample, so a coverage needs many samples
+_RUNS, _LONGEST_RUN = 16, 64
+_STRETCH = 0.6  # of the features
+_GOLDEN = (5**0.5 - 1) / 2  # steps that spread the stretches evenly
 _PATTERNS = 8  # of scattered entries: samples that share one share their posterior's precision
 
 Piece = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -35,6 +35,14 @@ class HoldOut:
     """(k, d), after the steps, with NaN in the real gaps."""
     hidden: np.ndarray
     """(k, d), true only where there is a value."""
+
+    def slabs(self, height: int) -> list[np.ndarray]:
+        """The places of the rows that hide anything, with those that hide the same together."""
+        used = np.flatnonzero(self.hidden.any(axis=1))
+        _, pattern = np.unique(self.hidden[used].argmax(axis=1), return_inverse=True)
+        alike = [used[pattern == at] for at in range(min(pattern.max() + 1, _PATTERNS))]
+        groups = alike if pattern.max() < _PATTERNS else [used]
+        return [rows[top : top + height] for rows in groups for top in range(0, len(rows), height)]
 
     def hider(self) -> "Hider":
         used = self.hidden.any(axis=1)
@@ -65,7 +73,7 @@ def choose_rows(stream: Stream, rng: np.random.Generator) -> np.ndarray:
     n = n if weights is None else np.count_nonzero(weights)
     affordable = int(stream.resources.client_memory / _ENTRY_BYTES / d)
     most = max(4, min(max(_ENTRIES // d, _FEWEST_ROWS), _MOST_ROWS, affordable))
-    count = n if n <= min(most, 2 * ENOUGH_ROWS) else min(most, max(n // 5, ENOUGH_ROWS), n // 2)
+    count = min(n, most, max(n // 3, _ENOUGH_ROWS))
     length = _run_length(count)
     runs = rng.choice(-(-n // length), -(-count // length), replace=False)
     rows = (np.sort(runs)[:, None] * length + np.arange(length)).ravel()
@@ -90,24 +98,23 @@ def assemble(pieces: list[Piece], rows: np.ndarray, width: int) -> tuple[np.ndar
     return (rows, values) if live.all() else (rows[live], values[live])
 
 
-def halves(count: int) -> list[np.ndarray]:
-    """Two masks over so many samples, in alternate runs."""
-    first = np.arange(count) // _run_length(count // 2) % 2 == 0
-    return [first, ~first]
-
-
 def borrowed_gaps(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The entries that go when each run of samples bears the gaps of another run.
+    """The entries that go when each run of samples bears part of the gaps of another run.
 
     Whole runs are moved so that a gap keeps its length in time, as well as its shape in space.
+    A run takes them over a stretch of neighbouring features: taking all would leave it much
+    emptier than real samples are, and its errors larger.
     """
-    count, length = len(values), _run_length(len(values) // 2)
+    gaps, count, length = np.isnan(values), len(values), _run_length(len(values))
     order = rng.permutation(-(-count // length))
     lender = np.empty_like(order)
     lender[order] = np.roll(order, 1)
     run, place = np.divmod(np.arange(count), length)
-    gaps = np.isnan(values)
-    return _sparing(gaps[(lender[run] * length + place) % count] & ~gaps, gaps)
+    hidden = gaps[(lender[run] * length + place) % count] & ~gaps
+    seen = np.cumsum(~gaps.all(axis=0))
+    for number, start in enumerate(rng.random() + _GOLDEN * np.arange(len(order))):
+        hidden[number * length : (number + 1) * length] &= (seen / seen[-1] + start) % 1 < _STRETCH
+    return _sparing(hidden, gaps)
 
 
 def scattered_gaps(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Fits without some entries, which choose the rank and check the fill before the fit on all."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ class Rehearsal:
     """What the fits without a hold-out have shown. It is `fit`'s hook."""
 
     seed: int
-    trials: list[Trial] = field(default_factory=list)
+    trial: Trial | None = None
     gap_fraction: float = 0.0
     stray: strays.Stray | None = None
     _sample: tuple[np.ndarray, np.ndarray] | None = None
@@ -91,7 +91,7 @@ class Rehearsal:
         units = None if isotropic else reciprocal(_spread(self._sample[1]))
         model, _ = best_model(fit, size, hold_out, units, memory)
         stream.take(steps)
-        self.trials = [Trial(hold_out, model, model.mean)]
+        self.trial = Trial(hold_out, model, model.mean)
         return replace(request, rank=model.q)
 
     def __call__(self, fitter: GapFitter) -> Choice:
@@ -100,31 +100,30 @@ class Rehearsal:
         wanted = request.rank == "cv" or (request.prior and not fitter.few_gaps)
         if wanted or variance.max() > _STANDS_OUT * np.median(variance[variance > 0]):
             self._survey(fitter, wanted)
-        if not wanted:
-            return Choice()
+        choosing = request.rank == "cv"
+        if not (wanted and (hold_out := self._hold_out(fitter))):
+            return Choice(fitter.rank if choosing else None)
 
-        hold_outs, rank, start = self._hold_outs(fitter), fitter.rank, None
-        if request.rank == "cv" and hold_outs:
-            hider, memory = hold_outs[0].hider(), fitter.stream.resources.client_memory
+        hider, rank, start = hold_out.hider(), fitter.rank, None
+        if choosing:
             best, start = best_model(
                 lambda size, start: fitter.fit(size, start, hider),
                 fitter.components(rank),
-                hold_outs[0],
+                hold_out,
                 fitter.census.factor,
-                memory,
+                fitter.stream.resources.client_memory,
             )
             rank = best.q
-        self.trials = []
-        for hold_out in hold_outs if request.prior else ():
-            # A model that has seen the hold-out would be a start that it could not forget.
-            start = None if self.trials else start
-            start = fitter.fit(fitter.components(rank), start, hold_out.hider())
-            self.trials.append(Trial(hold_out, start, _means_without(hold_out, fitter)))
-        return Choice(rank if request.rank == "cv" else None, start)
+        if request.prior:  # Else the gap model is not what fills.
+            start = fitter.fit(fitter.components(rank), start, hider)
+            self.trial = Trial(hold_out, start, _means_without(hold_out, fitter))
+        return Choice(rank if choosing else None, start)
 
     def checks(self, stream: Stream) -> Checks:
-        memory = stream.resources.client_memory
-        return Checks(self.gap_fraction, *validate(self.trials, stream.matrix.steps, memory))
+        if self.trial is None:
+            return Checks(self.gap_fraction)
+        found = self.trial.predictions(stream.matrix.steps, stream.resources.client_memory)
+        return Checks(self.gap_fraction, *validate(found))
 
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng([self.seed, 13])
@@ -139,26 +138,19 @@ class Rehearsal:
         if sample:
             self._sample = holdout.assemble(pieces, rows, stream.width)
 
-    def _hold_outs(self, fitter: GapFitter) -> list[HoldOut]:
-        """One; or, if there are few samples, one for each half of them."""
+    def _hold_out(self, fitter: GapFitter) -> HoldOut | None:
         assert self._sample
-        (rows, values), rng = self._sample, self._rng()
+        (rows, values), rng, choosing = self._sample, self._rng(), fitter.request.rank == "cv"
         if len(rows) < 2:
-            return []
+            return None
         hidden = holdout.borrowed_gaps(values, rng)
-        choosing = fitter.request.rank == "cv"
         if choosing and np.count_nonzero(hidden) < _ENOUGH_TO_CHOOSE:
             hidden |= holdout.scattered_gaps(np.where(hidden, np.nan, values), rng)
-        masks = [hidden]
-        if len(rows) > fitter.census.n_samples * 2 / 3:
-            masks = [hidden & half[:, None] for half in holdout.halves(len(rows))]
-        count = fitter.census.stats.count
-        for mask in masks:
-            # A feature that a fit never sees has no fill to check.
-            mask &= _weights(fitter, rows) @ mask < count * (1 - 1e-6)
-        if not choosing and sum(map(np.count_nonzero, masks)) < FEWEST_ENTRIES:
-            return []
-        return [HoldOut(rows, values, mask) for mask in masks if mask.any()]
+        # A feature that a fit never sees has no fill to check.
+        lost = np.einsum("i,ij->j", _weights(fitter, rows), hidden)
+        hidden &= lost < fitter.census.stats.count * (1 - 1e-6)
+        enough = np.count_nonzero(hidden) >= (1 if choosing else FEWEST_ENTRIES)
+        return HoldOut(rows, values, hidden) if enough else None
 
 
 def _survey(block: Block, wanted: tuple[Any, ...]) -> tuple[list[Any], list[Any]]:
@@ -173,8 +165,9 @@ def _weights(fitter: GapFitter, rows: np.ndarray) -> np.ndarray:
 
 def _means_without(hold_out: HoldOut, fitter: GapFitter) -> np.ndarray:
     stats, weights = fitter.census.stats, _weights(fitter, hold_out.rows)
-    excess = weights @ np.where(hold_out.hidden, hold_out.values - stats.mean, 0)
-    return stats.mean - excess * reciprocal(stats.count - weights @ hold_out.hidden)
+    values = np.where(hold_out.hidden, hold_out.values, 0)
+    total, lost = (np.einsum("i,ij->j", weights, part) for part in (values, hold_out.hidden))
+    return stats.mean - (total - lost * stats.mean) * reciprocal(stats.count - lost)
 
 
 def _spread(values: np.ndarray) -> np.ndarray:

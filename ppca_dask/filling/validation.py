@@ -105,28 +105,26 @@ def predict(
 ) -> Iterator[tuple[Tile, np.ndarray, np.ndarray]]:
     """For a few samples at a time: the hidden values amid NaN, their fill, and any deviation."""
     hidden, predictor = hold_out.hidden, Predictor.of(Arranged(model, None), with_std)
-    used, scored = np.flatnonzero(hidden.any(axis=1)), np.flatnonzero(hidden.any(axis=0))
+    scored = hidden.any(axis=0)
     share = min(_SCORED, memory / _SCORED_BYTES) / np.count_nonzero(hidden)
     if share < 1:
-        count = int(np.ceil(share * len(scored)))
-        scored = np.sort(np.random.default_rng(0).choice(scored, count, replace=False))
-    room, columns = memory / 16, np.arange(hidden.shape[1])
-    height = max(1, int(room / 32 / max(len(columns), packed.size(model.q))))
-    for at in np.split(used, range(height, len(used), height)):
-        values, rows = hold_out.values[at], hold_out.rows[at]
-        truth = Tile(np.where(hidden[at], values, np.nan)[:, scored], rows, scored)
-        values[hidden[at]] = np.nan
-        posterior = predictor.posterior(Tile(values, rows, columns), room)
-        yield truth, *predictor.predict(truth, posterior, room)
+        left_out = int((1 - share) * scored.sum())
+        scored[np.random.default_rng(0).choice(np.flatnonzero(scored), left_out, False)] = False
+    room, every = memory / 16, np.arange(len(scored))
+    height = max(1, int(room / 32 / max(len(every), packed.size(model.q))))
+    for at in hold_out.slabs(height):
+        values, rows, mine = hold_out.values[at], hold_out.rows[at], hidden[at]
+        columns = np.flatnonzero(scored & mine.any(axis=0))
+        truth = Tile(np.where(mine[:, columns], values[:, columns], np.nan), rows, columns)
+        if len(columns):
+            values[mine] = np.nan
+            posterior = predictor.posterior(Tile(values, rows, every), room)
+            yield truth, *predictor.predict(truth, posterior, room)
 
 
-def validate(
-    trials: Sequence[Trial], steps: Steps, memory: float
-) -> tuple[Validation, Calibration] | tuple[None, None]:
-    parts = [trial.predictions(steps, memory) for trial in trials]
-    if sum(len(part.error) for part in parts) < FEWEST_ENTRIES:
+def validate(found: Predictions) -> tuple[Validation, Calibration] | tuple[None, None]:
+    if len(found.error) < FEWEST_ENTRIES:
         return None, None
-    found = Predictions.joined(parts)
     evidence = np.stack([found.error, found.deviation, found.spread])
     rmse, baseline = (np.sqrt(np.mean(e**2)) for e in (found.input_error, found.baseline_error))
     validation = Validation(

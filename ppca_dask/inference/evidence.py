@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ppca_dask.blocks.block import Block
+from ppca_dask.blocks.masks import FewGaps
 from ppca_dask.blocks.prepare import prepare
 from ppca_dask.blocks.rounding import FLOAT32, FLOAT64
 from ppca_dask.blocks.slabs import shifted_times
@@ -28,14 +30,40 @@ class Evidence:
     """Whether the sample has any of the model's features."""
     misfit: np.ndarray
     """`Σ (x − μ)² / ψ + ln 2πψ`, if asked for."""
+    apart: np.ndarray | None = None
+    """If given, `precision` has a column for each of these samples, then one for all the others."""
 
     def __add__(self, other: "Evidence") -> "Evidence":
-        return Evidence(*map(np.add, vars(self).values(), vars(other).values()))
+        sums = self.linear + other.linear, self.seen | other.seen, self.misfit + other.misfit
+        lists = [part.apart for part in (self, other) if part.apart is not None]
+        if not lists:
+            return Evidence(self.precision + other.precision, *sums)
+        if any(part.apart is None and part.precision.shape[1] > 1 for part in (self, other)):
+            apart, rows = None, np.arange(self.linear.shape[1])
+        else:
+            apart = np.unique(np.concatenate(lists))
+            rows = np.append(apart, -1)
+        return Evidence(self._precision_of(rows) + other._precision_of(rows), *sums, apart)
 
     def solve(self, prior_weight: float = 1.0, invert: bool = False) -> packed.Solution:
         """The posterior, under a standard normal prior of this weight."""
-        prior = packed.pack(prior_weight * np.eye(len(self.linear)))
-        return packed.solve(self.precision + prior[:, None], self.linear, invert)
+        precision = self.precision + packed.pack(prior_weight * np.eye(len(self.linear)))[:, None]
+        if self.apart is None:
+            return packed.solve(precision, self.linear, invert)
+        shared = packed.solve(precision[:, -1:], self.linear, invert)
+        own = packed.solve(precision[:, :-1], self.linear[:, self.apart], invert)
+        whole = [np.broadcast_to(x, (*x.shape[:-1], self.linear.shape[1])).copy() for x in shared]
+        for result, part in zip(whole, own, strict=True):
+            result[..., self.apart] = part
+        return packed.Solution(*whole)
+
+    def _precision_of(self, rows: np.ndarray) -> np.ndarray:
+        """For these samples, where −1 stands for those that are not apart."""
+        if self.apart is None:
+            return self.precision
+        place = np.full(self.linear.shape[1] + 1, -1)
+        place[self.apart] = np.arange(len(self.apart))
+        return self.precision[:, place[rows]]
 
     def unless_masked(self, per_sample: np.ndarray) -> np.ndarray:
         """With the samples' axis moved first, and NaN for a sample that has nothing observed."""
@@ -76,8 +104,8 @@ class Weighing:
         used = (precision > 0)[None].astype(np.float64)
         shift, count = block.mask.times(slope * (block.origin - centre), used)
         misfit = _misfit(block, centre, precision) if self.misfit else np.zeros(1)
-        matrices = _precision(block, loadings * np.sqrt(precision), room)
-        return Evidence(matrices, block.times(slope) + shift, count[0] > 0, misfit)
+        matrices, apart = _precision(block, loadings * np.sqrt(precision), room)
+        return Evidence(matrices, block.times(slope) + shift, count[0] > 0, misfit, apart)
 
 
 @dataclass(frozen=True)
@@ -105,15 +133,23 @@ def _if_complete(values: np.ndarray, table: np.ndarray, dtype: np.dtype) -> Evid
     return Evidence(shared, linear, np.array([precision.any()]), np.zeros(1))
 
 
-def _precision(block: Block, scaled: np.ndarray, room: float) -> np.ndarray:
-    """`Σ v vᵀ` over each row's observed features, for the columns v of `scaled`."""
-    if block.mask.complete:
-        shared = packed.pack(scaled @ scaled.T)[:, None]
-        return shared if block.live.all() else shared * block.live
+def _precision(block: Block, scaled: np.ndarray, room: float) -> tuple[np.ndarray, Any]:
+    """`Σ v vᵀ` over each row's observed features, for the columns v of `scaled`; and `apart`."""
+    mask, apart, shared = block.mask, None, []
+    if isinstance(mask, FewGaps):
+        gappy = False if mask.gaps is None else mask.gaps.count_nonzero(axis=1) > 0
+        rows = np.flatnonzero(~block.live | gappy)
+        if len(rows) <= block.n_rows / 2 or mask.complete:
+            shared = [packed.pack(scaled @ scaled.T)[:, None]]
+            if mask.complete:
+                own = np.zeros((len(shared[0]), len(rows)))
+                return np.hstack([own, *shared]), rows if len(rows) else None
+            mask, apart = FewGaps(block.live[rows], mask.gaps[rows]), rows
     products: Iterable[np.ndarray] = (scaled[: at + 1] * row for at, row in enumerate(scaled))
     if len(scaled) * scaled.nbytes <= room:
         products = [packed.outer(scaled)]
-    return np.concatenate([block.mask.times(part)[0] for part in products])
+    own = np.concatenate([mask.times(part)[0] for part in products])
+    return np.hstack([own, *shared]) if shared else own, apart
 
 
 def _misfit(block: Block, centre: np.ndarray, precision: np.ndarray) -> np.ndarray:
