@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import multivariate_normal
 
 from ppca_dask import PPCA, FactorAnalysis
+from ppca_dask.filling.validation import Checks
 from tests.inference.dense import Dense, counting, draw
 
 both = pytest.mark.parametrize("estimator", [PPCA, FactorAnalysis])
@@ -46,16 +47,19 @@ def test_deviation_includes_what_is_not_known_of_the_model(estimator, lazy):
     data = da.from_array(x, (90, 11)) if lazy else x
     plain, rotated = (estimator(3, rotation=name).fit(x) for name in (None, "varimax"))
     for model in (plain, rotated):
-        doubt, answers = model._model.uncertainty, Dense.of(model).answers(x)
+        gaps, model._checks = model._gap_model, Checks()  # Without the calibration.
+        doubt, q = gaps.uncertainty, gaps.q
+        noise = np.where(np.isnan(gaps.mean), np.nan, gaps.noise)
+        answers = Dense(gaps.mean, gaps.loadings, noise, gaps.loadings, np.ones(30)).answers(x)
         assert {7, 20} <= set(doubt.features)
-        spread, centre = doubt.shared[:, None, None] * np.eye(3), np.zeros((30, 3))
-        rows, columns = np.tril_indices(3)
+        spread, centre = doubt.shared[:, None, None] * np.eye(q), np.zeros((30, q))
+        rows, columns = np.tril_indices(q)
         for at, feature in enumerate(doubt.features):
-            own = np.zeros((3, 3))
+            own = np.zeros((q, q))
             own[rows, columns] = own[columns, rows] = doubt.covariance[:, at]
             spread[feature], centre[feature] = spread[feature] + own, doubt.centre[:, at]
         mean, covariance = answers["transform"], answers["covariance"]
-        mean[0], covariance[0] = 0, np.eye(3)
+        mean[0], covariance[0] = 0, np.eye(q)
         away = mean[:, None] - centre
         extra = doubt.variance + np.einsum("jab,iab->ij", spread, covariance)
         extra += np.einsum("ija,jab,ijb->ij", away, spread, away)
