@@ -82,8 +82,9 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
         request = self._request(samples, feature_weights(self.weights, samples.layout))
         lesson = Lesson.of(self.preprocess, Data(samples, X))
         matrix = replace(samples.matrix, steps=lesson.foreseen())
-        plan = first_plan(matrix, request, self._resources(samples))
-        return replace(plan, passes=plan.passes + lesson.passes)
+        resources = self._resources(samples)
+        plan, (reads, held) = first_plan(matrix, request, resources), lesson.cost(resources)
+        return replace(plan, passes=plan.passes + reads, memory=max(plan.memory, held))
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model to X, in which NaN means missing. `y` is ignored.
