@@ -5,7 +5,6 @@ Dask is imported only where it could matter, so that a fit in memory does withou
 
 import ctypes
 import os
-import platform
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -132,5 +131,5 @@ def _parse_bytes(text: str) -> int:
 
 def return_memory() -> None:
     """Hand back what is free. Each thread's arena would otherwise keep its own high water."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -1,9 +1,7 @@
 """Cut a matrix into tiles that fit in memory, for work that needs no whole rows or columns."""
 
 from dataclasses import dataclass, replace
-from math import inf
-
-import numpy as np
+from math import inf, prod
 
 from ppca_dask.engine.matrix import COLUMNS, ROWS, TiledMatrix, float_type
 from ppca_dask.engine.resources import InsufficientMemory, Resources
@@ -52,11 +50,13 @@ class Tiling:
         dense = max(float_type(field.data.dtype).itemsize for field in matrix.fields)
         item = matrix.fields[0].item if matrix.density and not outputs else dense
         entry = 2 * (1 + outputs) * item
-        chunk_rows = Cut.of(matrix, ROWS, 1, max(n, 1)).lines
-        chunk_columns = Cut.of(matrix, COLUMNS, 1, d).lines if matrix.lazy else d
+        # Memory can be cut anywhere.
+        chunk_rows = Cut.of(matrix, ROWS, 1, n).lines if matrix.lazy else 1
+        widths = [prod(map(max, field.chunks(COLUMNS))) for field in matrix.fields if field.lazy]
+        chunk_columns = max(widths, default=d)
         free = memory - held - matrix.pinned_bytes(memory)
-        fitting = free // (loading + 2 * entry * chunk_rows * chunk_columns or 1)
-        in_flight = int(np.clip(fitting, 1, resources.threads))
+        fitting = free // (loading + 2 * entry * chunk_rows * chunk_columns)
+        in_flight = int(max(1, min(fitting, resources.threads)))
         room = max(free / in_flight - loading, memory / 8) / 2
 
         most = max(1, int(room / entry))
