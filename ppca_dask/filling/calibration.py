@@ -10,6 +10,7 @@ import numpy as np
 
 Z95 = 1.959963984540054
 _TRUST = 25  # the model's own variance counts for as much as this many held-out entries
+_ENOUGH = 2**14  # entries, to place a 95% quantile within 0.2%
 _TINY = float(np.finfo(np.float32).tiny)
 
 
@@ -29,7 +30,9 @@ class Calibration:
     @classmethod
     def fit(cls, errors: np.ndarray, deviation: np.ndarray, *others: np.ndarray) -> "Calibration":
         """The slopes by least squares, then the shift at which 95% intervals cover 95%."""
-        logs = np.column_stack([_log(covariate) for covariate in (deviation, *others)])
+        some = slice(None, None, 1 + len(errors) // _ENOUGH)
+        errors, deviation = errors[some], deviation[some]
+        logs = _log(np.array([deviation, *(covariate[some] for covariate in others)])).T
         low, high = np.quantile(logs, [0.001, 0.999], axis=0)
         logs = logs.clip(low, high)
         centre, ratios = logs.mean(axis=0), np.abs(errors) / deviation

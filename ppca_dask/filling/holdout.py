@@ -14,7 +14,7 @@ from ppca_dask.engine.stream import Stream
 from ppca_dask.engine.tile import Tile
 
 _ENTRIES, _ENTRY_BYTES = 2**21, 64
-_FEWEST_ROWS, _MOST_ROWS = 16, 4096
+_FEWEST_ROWS, _MOST_ROWS = 16, 2048
 _ENOUGH_ROWS = 512  # errors go together within a sample, so a coverage needs many samples
 _RUNS, _LONGEST_RUN = 16, 64
 _STRETCH = 0.6  # of the features

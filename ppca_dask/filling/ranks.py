@@ -2,75 +2,121 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import ceil
 
 import numpy as np
 
 from ppca_dask.filling.holdout import HoldOut
 from ppca_dask.filling.validation import predict
 from ppca_dask.maths.model import LatentModel
+from ppca_dask.maths.subspace import reciprocal
 
-_GROWTH = 2
-_PATIENCE = 3  # ranks in a row that are no better, after which larger ones are not tried
+_STRIDE = 1.4  # from one rank that is tried to the next
 _STANDARD_ERRORS = 2
 _ROUNDING = 1e-10  # of the variance: errors this small are alike
+_SCORED = 2**14
+
+Errors = Callable[[LatentModel], tuple[np.ndarray, np.ndarray]]
+"""A model's error at each held-out entry, and that entry's feature."""
 
 
 def best_model(
     fit: Callable[[int, LatentModel | None], LatentModel],
     size: int,
-    hold_out: HoldOut,
-    units: np.ndarray | None,
-    memory: float,
+    errors: Errors,
+    isotropic: bool,
+    units: np.ndarray | None = None,
 ) -> tuple[LatentModel, LatentModel]:
-    """The best truncation of ever larger models, and the largest of them.
+    """The smallest truncation that is not clearly worse than any other, and the whole model.
 
     `fit(size, start)` gives a model without the hold-out, of as many of `size` components as it
-    can. Errors are multiplied by `units`, which is None for PPCA itself: then by its factors.
-    The best is the smallest that is not clearly worse than any other.
+    can. Errors are multiplied by `units`: by default, as the model scales its features.
     """
-    models: list[LatentModel] = []
-    losses: list[np.ndarray] = []
     whole = fit(size, None)
-    scale = whole.factor if units is None else units
-    floor = _ROUNDING * np.mean((whole.deviation * scale) ** 2)
-    best, isotropic = 0, units is None
-    while len(losses) <= best + _PATIENCE + best // 8:
-        if len(losses) == whole.q:
-            larger = fit(size := _GROWTH * size, whole) if whole.q == size else whole
-            if larger.q <= whole.q:
-                break
-            whole = larger
-        models.append(whole)
-        losses.append(_losses(hold_out, _truncated(whole, len(models), isotropic), scale, memory))
+    if units is None:
+        units = whole.factor if isotropic else reciprocal(whole.deviation) * whole.fitted
+    floor = _ROUNDING * np.mean((whole.deviation * units) ** 2)
+    losses: dict[int, np.ndarray] = {}
+    wanted, best = [1], 1
+    while wanted:
+        if wanted[-1] > whole.q == size:
+            whole = fit(size := 2 * size, whole)
+        for q in {min(q, whole.q) for q in wanted} - set(losses):
+            found, columns = errors(_truncated(whole, q, isotropic))
+            losses[q] = np.nan_to_num(found * units[columns]) ** 2
         best = _first_as_good(losses, floor)
-    return _truncated(models[best], best + 1, isotropic), whole
+        wanted = _worth_trying(sorted(losses), best, whole.q, whole.q == size)
+    return _truncated(whole, best, isotropic), whole
 
 
-def _losses(hold_out: HoldOut, model: LatentModel, scale: np.ndarray, memory: float) -> np.ndarray:
-    """Each held-out entry's squared error. Many are kept, so they have an eighth of the memory."""
-    parts = []
-    for truth, mean, _ in predict(hold_out, model, memory / 8):
-        errors = (mean - truth.values) * truth.pick(scale)
-        parts.append(np.nan_to_num(errors[~np.isnan(truth.values)]) ** 2)
-    return np.concatenate(parts)
+def of_hidden(hold_out: HoldOut, memory: float) -> Errors:
+    """The errors at the hidden entries."""
+
+    def errors(model: LatentModel) -> tuple[np.ndarray, np.ndarray]:
+        found, columns = [], []
+        for truth, mean, _ in predict(hold_out, model, memory / 4):
+            at = np.nonzero(~np.isnan(truth.values))
+            found.append(mean[at] - truth.values[at])
+            columns.append(truth.columns[at[1]])
+        return np.concatenate(found), np.concatenate(columns)
+
+    return errors
 
 
-def _first_as_good(losses: list[np.ndarray], floor: float) -> int:
-    least = min(losses, key=np.sum)
-    excesses = (loss - least for loss in losses)
+def of_each_left_out(values: np.ndarray) -> Errors:
+    """The errors when each entry of nearly complete samples is predicted from all the others.
+
+    That is its residual over one less its leverage, so it takes one solve for all of them.
+    """
+    gaps = np.isnan(values)
+    seen = np.flatnonzero(~gaps.all(axis=0))
+    scored = seen[:: ceil(len(values) * len(seen) / _SCORED)]
+    known, gappy = ~gaps[:, scored], np.flatnonzero(gaps[:, seen].any(axis=1))
+
+    def errors(model: LatentModel) -> tuple[np.ndarray, np.ndarray]:
+        loadings, centred = model.loadings, values - np.nan_to_num(model.mean)
+        weighed = loadings * (reciprocal(model.noise) * model.fitted)
+        gain = np.linalg.inv(np.eye(model.q) + weighed @ loadings.T) @ weighed
+        np.copyto(centred, 0, where=gaps)
+        for _ in range(4 if len(gappy) else 0):  # A few gaps are soon filled by iterating.
+            rows = centred[gappy]
+            centred[gappy] = np.where(gaps[gappy], rows @ gain.T @ loadings, rows)
+        residuals = centred[:, scored] - centred @ gain.T @ loadings[:, scored]
+        leverage = np.einsum("qd,qd->d", gain[:, scored], loadings[:, scored])
+        found = residuals / np.maximum(1 - leverage, _ROUNDING)
+        return found[known], np.broadcast_to(scored, known.shape)[known]
+
+    return errors
+
+
+def _first_as_good(losses: dict[int, np.ndarray], floor: float) -> int:
+    least = min(losses.values(), key=np.sum)
+    excesses = ((q, losses[q] - least) for q in sorted(losses))
     return next(
-        index
-        for index, excess in enumerate(excesses)
+        q
+        for q, excess in excesses
         if excess.mean() <= floor + _STANDARD_ERRORS * excess.std() / np.sqrt(len(excess))
     )
+
+
+def _worth_trying(tried: list[int], best: int, size: int, may_grow: bool) -> list[int]:
+    """Stride on while the best is near the end, then halve the spaces on either side of it."""
+    last = tried[-1]
+    if last < size and last < _STRIDE * best + 3:
+        return [min(ceil(_STRIDE * last), size)]
+    if may_grow and last == size and best > size - 2:
+        return [ceil(_STRIDE * last)]
+    at = tried.index(best)
+    return sorted({(best + other) // 2 for other in tried[max(at - 1, 0) : at + 2]} - set(tried))
 
 
 def _truncated(model: LatentModel, q: int, isotropic: bool) -> LatentModel:
     """With q components, and the others' variance in the noise. It serves only to predict."""
     loadings, fitted = model.loadings, model.fitted
     if isotropic:
-        dropped = np.sum((loadings[q:] * model.factor) ** 2) / fitted.sum()
-        noise = model.noise * (1 + dropped / model.analysed_noise.max())
+        common = model.analysed_noise.max()
+        dropped = np.maximum(model.eigenvalues[q:] - common, 0).sum() / (fitted.sum() - q or 1)
+        noise = model.noise * (1 + dropped / common)
         return replace(model, loadings=loadings[:q], noise=noise, uncertainty=None)
     # The strongest factors depend on the noise, and the noise on them. Starting from each feature's
     # whole variance keeps a factor that explains just one feature from passing for strong.

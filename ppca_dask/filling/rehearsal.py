@@ -9,11 +9,11 @@ from ppca_dask.blocks.block import Block
 from ppca_dask.engine.matrix import TiledMatrix
 from ppca_dask.engine.resources import Resources
 from ppca_dask.engine.stream import Stream
-from ppca_dask.filling import holdout, strays
+from ppca_dask.filling import holdout, ranks, strays
 from ppca_dask.filling.holdout import HoldOut
-from ppca_dask.filling.ranks import best_model
 from ppca_dask.filling.validation import FEWEST_ENTRIES, Checks, Trial, validate
 from ppca_dask.maths.model import LatentModel
+from ppca_dask.maths.moments import Moments
 from ppca_dask.maths.subspace import reciprocal
 from ppca_dask.solvers import fit as fitting
 from ppca_dask.solvers.gaps import Choice, GapFitter
@@ -22,7 +22,10 @@ from ppca_dask.solvers.request import Request
 
 _FEW_GAPS = 0.01
 _ENOUGH_TO_CHOOSE = 500  # held-out entries
-_FIRST_SIZE, _DIRECT_SIZE = 16, 64  # components: a direct solver finds many for the price of a few
+_LEFT_OUT = 2**17  # entries of complete data
+# For PPCA, whose solvers find many components for the price of a few, and for factor analysis.
+_FIRST_SIZE, _ITERATIONS = {True: 32, False: 8}, {True: 3, False: 20}
+_COMPONENT_BYTES = 256  # for each feature: the first size must leave a solver room
 _ROUGH = 0.02  # a tolerance at which components predict as well as they ever will
 _STANDS_OUT = 25  # times the median variance
 
@@ -54,42 +57,33 @@ class Rehearsal:
         """
         if request.rank != "cv":
             return request
-        plan = first_plan(stream.matrix, request, stream.resources)
+        first_plan(stream.matrix, request, stream.resources)  # Refuse before anything is read.
         rng = self._rng()
-        rows = holdout.choose_rows(stream, rng)
-        pieces = stream.scan("hold out", holdout.piece_of, rows, 8 * len(rows) * stream.width)
-        rows, values = self._sample = holdout.assemble(pieces, rows, stream.width)
-        gaps = np.isnan(values)
-        gaps = gaps[:, ~gaps.all(axis=0)]
-        if len(rows) < 4 or gaps.shape[1] < 3:
+        chosen = holdout.choose_rows(stream, rng)
+        pieces = stream.scan("hold out", holdout.piece_of, chosen, 8 * len(chosen) * stream.width)
+        rows, values = self._sample = holdout.assemble(pieces, chosen, stream.width)
+        missing = np.isnan(values).sum(axis=0)
+        missing = missing[missing < len(rows)]
+        varying = int(
+            np.sum(np.fmax.reduce(values, initial=-np.inf) > np.fmin.reduce(values, initial=np.inf))
+        )
+        if len(rows) < 4 or varying < 3:
             return replace(request, rank=1)
-        if gaps.mean() >= _FEW_GAPS:
+        if missing.mean() >= _FEW_GAPS * len(rows):
             return request
 
-        steps, n = stream.matrix.steps, stream.matrix.shape[0]
-        weights = np.ones(n) if steps.weights is None else steps.weights.copy()
-        out = np.sort(rng.permutation(len(rows))[: max(2, np.count_nonzero(weights) // 4)])
-        rows, values, weights[rows[out]] = rows[out], values[out], 0
-        hold_out = HoldOut(rows, values, holdout.scattered_gaps(values, rng))
-        isotropic = request.noise.isotropic
-        live = len(gaps) - len(rows) if len(gaps) > n / 2 else np.count_nonzero(weights)
-        most = max(1, min(live - 2, int(np.sum(np.ptp(self._sample[1], axis=0) != 0)) - 1))
-        rough = replace(request, tol=max(request.tol or 0, _ROUGH))
-        moments = None
-
-        def fit(size: int, _: LatentModel | None) -> LatentModel:
-            nonlocal moments
-            asked = replace(rough, rank=min(size, most))
-            found = moments and fitting.fit_moments(moments, asked)
-            found = found or fitting.fit(stream, asked, None)
-            moments = found.moments
-            return found.model
-
+        steps = stream.matrix.steps
+        weights = np.ones(stream.matrix.shape[0]) if steps.weights is None else steps.weights.copy()
+        n = np.count_nonzero(weights) * len(rows) // len(chosen)
+        out = np.sort(rng.permutation(len(rows))[: min(n // 4, max(_LEFT_OUT // stream.width, 32))])
+        hold_out = HoldOut(rows[out], values[out], holdout.scattered_gaps(values[out], rng))
+        weights[hold_out.rows] = 0
         stream.take(replace(steps, weights=weights))
-        direct = isotropic and not (plan.cost.iterative or gaps.any())
-        size, memory = _DIRECT_SIZE if direct else _FIRST_SIZE, stream.resources.client_memory
-        units = None if isotropic else reciprocal(_spread(self._sample[1]))
-        model, _ = best_model(fit, size, hold_out, units, memory)
+        isotropic = request.noise.isotropic
+        room = max(4, int(stream.resources.client_memory / _COMPONENT_BYTES / stream.width))
+        fits = _Fits(stream, request, min(n - len(out) - 2, varying - 1))
+        errors = ranks.of_each_left_out(hold_out.values)
+        model, _ = ranks.best_model(fits, min(_FIRST_SIZE[isotropic], room), errors, isotropic)
         stream.take(steps)
         self.trial = Trial(hold_out, model, model.mean)
         return replace(request, rank=model.q)
@@ -106,12 +100,12 @@ class Rehearsal:
 
         hider, rank, start = hold_out.hider(), fitter.rank, None
         if choosing:
-            best, start = best_model(
+            best, start = ranks.best_model(
                 lambda size, start: fitter.fit(size, start, hider),
                 fitter.components(rank),
-                hold_out,
-                fitter.census.factor,
-                fitter.stream.resources.client_memory,
+                ranks.of_hidden(hold_out, fitter.stream.resources.client_memory),
+                isotropic=False,
+                units=fitter.census.factor,
             )
             rank = best.q
         if request.prior:  # Else the gap model is not what fills.
@@ -153,6 +147,25 @@ class Rehearsal:
         return HoldOut(rows, values, hidden) if enough else None
 
 
+@dataclass
+class _Fits:
+    """Rough fits of any size up to `most`. Kept moments spare the larger ones a pass."""
+
+    stream: Stream
+    request: Request
+    most: int
+    moments: Moments | None = None
+
+    def __call__(self, size: int, _: LatentModel | None) -> LatentModel:
+        request = self.request
+        max_iter = min(request.max_iter, _ITERATIONS[request.noise.isotropic])
+        request = replace(request, rank=min(size, self.most), tol=_ROUGH, max_iter=max_iter)
+        found = fitting.fit_moments(self.moments, request) if self.moments else None
+        found = found or fitting.fit(self.stream, request, None)
+        self.moments = found.moments
+        return found.model
+
+
 def _survey(block: Block, wanted: tuple[Any, ...]) -> tuple[list[Any], list[Any]]:
     rows, columns, steps = wanted
     return holdout.piece_of(block, rows), strays.extremes(block, columns, steps)
@@ -168,7 +181,3 @@ def _means_without(hold_out: HoldOut, fitter: GapFitter) -> np.ndarray:
     values = np.where(hold_out.hidden, hold_out.values, 0)
     total, lost = (np.einsum("i,ij->j", weights, part) for part in (values, hold_out.hidden))
     return stats.mean - (total - lost * stats.mean) * reciprocal(stats.count - lost)
-
-
-def _spread(values: np.ndarray) -> np.ndarray:
-    return np.ma.masked_invalid(values).std(axis=0).filled(0)

@@ -16,7 +16,7 @@ from ppca_dask.maths.model import LatentModel
 FEWEST_ENTRIES = 30
 """Fewer held-out entries say nothing of a coverage."""
 
-_SCORED, _SCORED_BYTES = 2**17, 1024  # more would change no figure's second digit
+_SCORED, _SCORED_BYTES = 2**16, 1024  # more would change no figure's second digit
 _PARTS = 5
 
 
