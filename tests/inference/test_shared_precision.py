@@ -1,0 +1,42 @@
+"""Samples without gaps share one precision, however many others have gaps."""
+
+import dask.array as da
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+from ppca_dask import PPCA
+from ppca_dask.engine.tile import Tile
+from ppca_dask.inference.evidence import Weighing
+from tests.inference.dense import Dense, draw
+
+
+def with_few_gaps():
+    x = draw(n=200, d=40)
+    x[3, 1] = x[3, 25] = x[50, 12] = x[120] = np.nan
+    x[::2, 30:34] = np.nan  # So that one strip of columns has many.
+    return x
+
+
+def test_only_samples_with_gaps_get_their_own():
+    x, rng = with_few_gaps()[:, :30], np.random.default_rng(0)
+    weighing = Weighing.of(np.zeros(30), np.ones(30), rng.normal(size=(4, 30)))
+    evidence = weighing(Tile(x, np.arange(200), np.arange(30)), 1e6)
+    assert evidence.apart.tolist() == [3, 50, 120]
+    assert evidence.precision.shape == (10, 4)
+
+
+@pytest.mark.parametrize("width", [30, 40])
+@pytest.mark.parametrize(
+    "form", [np.asarray, sparse.csr_array, lambda x: da.from_array(x, (-1, 5))]
+)
+def test_the_answers_are_the_dense_ones(form, width):
+    x = with_few_gaps()[:, :width]
+    model = PPCA(3).fit(draw(n=200, d=40)[:, :width]).set_params(memory_limit="200kB")
+    answers, data = Dense.of(model).answers(x), form(x)
+    found = *model.posterior(data), *model.impute(data, True), model.score_samples(data)
+    for name, result in zip(
+        ("transform", "covariance", "filled", "std", "density"), found, strict=True
+    ):
+        assert_allclose(result, answers[name], 1e-8, 1e-8, err_msg=name)
