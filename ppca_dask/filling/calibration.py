@@ -37,11 +37,14 @@ class Calibration:
         logs = logs.clip(low, high)
         centre, ratios = logs.mean(axis=0), np.abs(errors) / deviation
         logs -= centre
-        # An error that happens to be nearly zero says little, and its logarithm must not count.
-        target = _log(np.hypot(ratios, 0.1 * np.median(ratios)))
-        ridge = _TRUST * np.eye(len(centre))
-        slopes = np.linalg.solve(logs.T @ logs + ridge, logs.T @ (target - target.mean()))
-        reach = np.quantile(ratios * np.exp(-logs @ slopes), 0.95, method="weibull") / Z95
+        inverse = np.linalg.inv(logs.T @ logs + _TRUST * np.eye(len(centre)))
+        slopes, left = np.zeros(len(centre)), ratios
+        for _ in range(2):
+            # An error that happens to be nearly zero says little, so its logarithm has a floor.
+            target = _log(np.hypot(left, 0.1 * np.median(left))) + logs @ slopes
+            slopes = inverse @ logs.T @ (target - target.mean())
+            left = ratios * np.exp(-logs @ slopes)
+        reach = np.quantile(left, 0.95, method="weibull") / Z95
         shift = _log(reach) * len(errors) / (len(errors) + _TRUST) - centre @ slopes
         return cls(float(shift), slopes.tolist(), low.tolist(), high.tolist())
 

@@ -9,9 +9,9 @@ from ppca_dask.blocks.block import Block
 from ppca_dask.engine.tile import Steps, Tile
 
 _SUSPECTS = 16
-_CODE = re.compile(r"-?(999+(\.9*)?|99\.9+)|-99")
+_CODE = re.compile(r"-?(999+(\.9*)?|99\.9+|888+|3276[78]|65535)|-99")
 _CODE_APART = 1.5  # ranges of the rest of its feature
-_APART = 25  # ranges of the widest feature: a heavy tail thins out, and leaves no such space
+_APART = 100  # ranges of the widest feature: a heavy tail thins out, and leaves no such space
 _ALIKE = 1e-4  # copies of one code differ by the rounding of the steps
 
 

@@ -11,7 +11,8 @@ from ppca_dask.cli import main
 from ppca_dask.preprocessing import Anomalies
 from tests.filling.made import table
 
-pytestmark = pytest.mark.filterwarnings("error:.*stray value ", "ignore:Filling does no better")
+pytestmark = pytest.mark.filterwarnings("ignore:Filling does no better")
+no_alarm = pytest.mark.filterwarnings("error:The data holds the stray")
 
 
 def test_a_fill_that_is_no_better_than_the_means_is_announced(recwarn):
@@ -54,7 +55,6 @@ def test_the_position_is_given_by_label():
         PPCA(3).fit(xr.Dataset({"wind": field[:, 0], "sst": field}))
 
 
-@pytest.mark.filterwarnings("always:.*stray value ")
 def test_the_command_announces_it(tmp_path, capsys):
     x, _ = table()
     x[17, 4] = -9999
@@ -63,6 +63,7 @@ def test_the_command_announces_it(tmp_path, capsys):
     assert "stray value -9999 at time=17, site=4" in capsys.readouterr().err
 
 
+@no_alarm
 @pytest.mark.parametrize("seed", range(4))
 def test_heavy_tails_raise_no_alarm(seed):
     rng, (x, _) = np.random.default_rng(seed), table(seed=seed)
@@ -72,5 +73,6 @@ def test_heavy_tails_raise_no_alarm(seed):
         assert PPCA(2, tol=0.1).fit(values + 0 * x).validation_
 
 
+@no_alarm
 def test_real_chlorophyll_raises_no_alarm(data_dir):
     assert PPCA(3).fit(open_data(data_dir / "chlorophyll.nc")).validation_
