@@ -52,7 +52,9 @@ def test_short_station_records_get_no_wild_anomalies(data_dir):
     for month in range(12):
         anomalies[months == month] -= seen[months == month].mean("time").values
     filled = PPCA().fit(anomalies).impute(anomalies)
-    assert np.nanmax(np.abs(filled)) < 1.2 * np.nanmax(np.abs(anomalies))
+    # No fill is further from its month's regional mean than an observation ever was.
+    regional = np.nanmean(anomalies, axis=1, keepdims=True)
+    assert np.nanmax(np.abs(filled - regional)) <= np.nanmax(np.abs(anomalies - regional))
 
 
 def test_area_weights_do_not_harm_the_fill_near_the_pole():
