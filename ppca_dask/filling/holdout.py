@@ -70,7 +70,7 @@ class Hider:
 def choose_rows(stream: Stream, rng: np.random.Generator) -> np.ndarray:
     """All the samples if they are few, and else runs of them from all over the data."""
     weights, (n, d) = stream.matrix.weights, stream.matrix.shape
-    n = n if weights is None else np.count_nonzero(weights)
+    n = n if weights is None else int(np.count_nonzero(weights))
     affordable = int(stream.resources.client_memory / _ENTRY_BYTES / d)
     most = max(4, min(max(_ENTRIES // d, _FEWEST_ROWS), _MOST_ROWS, affordable))
     count = min(n, most, max(n // 3, _ENOUGH_ROWS))

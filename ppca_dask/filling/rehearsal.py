@@ -74,7 +74,7 @@ class Rehearsal:
 
         steps = stream.matrix.steps
         weights = np.ones(stream.matrix.shape[0]) if steps.weights is None else steps.weights.copy()
-        n = np.count_nonzero(weights) * len(rows) // len(chosen)
+        n = int(np.count_nonzero(weights)) * len(rows) // len(chosen)
         out = np.sort(rng.permutation(len(rows))[: min(n // 4, max(_LEFT_OUT // stream.width, 32))])
         hold_out = HoldOut(rows[out], values[out], holdout.scattered_gaps(values[out], rng))
         weights[hold_out.rows] = 0

@@ -70,7 +70,7 @@ def find_stray(entries: list[np.ndarray]) -> Stray | None:
 
 def _top_two(line: np.ndarray) -> list[int]:
     """Where the largest value first stands, and where the largest that is unlike it does."""
-    found = []
+    found: list[int] = []
     while len(found) < 2 and not np.isnan(top := np.fmax.reduce(line)):
         alike = line >= top - _ALIKE * abs(top)
         found.append(int(alike.argmax()))

@@ -105,7 +105,7 @@ def predict(
 ) -> Iterator[tuple[Tile, np.ndarray, np.ndarray]]:
     """For a few samples at a time: the hidden values amid NaN, their fill, and any deviation."""
     hidden, predictor = hold_out.hidden, Predictor.of(Arranged(model, None), with_std)
-    scored = hidden.any(axis=0)
+    scored = np.asarray(hidden.any(axis=0))
     share = min(_SCORED, memory / _SCORED_BYTES) / np.count_nonzero(hidden)
     if share < 1:
         left_out = int((1 - share) * scored.sum())
@@ -141,5 +141,5 @@ def coverage(rows: np.ndarray, errors: np.ndarray, *covariates: np.ndarray) -> f
     for mine in (part == number for number in np.unique(part)):
         calibration = Calibration.fit(errors[~mine], *(values[~mine] for values in covariates))
         deviation = calibration(*(values[mine] for values in covariates))
-        covered += np.count_nonzero(np.abs(errors[mine]) <= Z95 * deviation)
+        covered += int(np.sum(np.abs(errors[mine]) <= Z95 * deviation))
     return float(covered / len(errors))

@@ -141,7 +141,7 @@ def _precision(block: Block, scaled: np.ndarray, room: float) -> tuple[np.ndarra
         rows = np.flatnonzero(~block.live | gappy)
         if len(rows) <= block.n_rows / 2 or mask.complete:
             shared = [packed.pack(scaled @ scaled.T)[:, None]]
-            if mask.complete:
+            if mask.gaps is None:
                 own = np.zeros((len(shared[0]), len(rows)))
                 return np.hstack([own, *shared]), rows if len(rows) else None
             mask, apart = FewGaps(block.live[rows], mask.gaps[rows]), rows
