@@ -114,7 +114,7 @@ class PPCA(LatentEstimator):
             (samples, found), layout = self._match(X), self._input_layout
             samples, order = measured(samples), _order(found, layout.width)
             data = Data(samples, X, found.index if found else None)
-        lesson = Lesson.of(self.preprocess, data)
+        lesson = Lesson.of(self.preprocess if earlier is None else self._pipeline.steps, data)
         if lesson.passes:
             raise ValueError(
                 "partial_fit takes no step that learns from the values, since later batches would "

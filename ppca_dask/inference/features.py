@@ -63,6 +63,6 @@ class Matched(Arranged):
     def compute(self, weigh: Weighing, finish: Callable[[Evidence], Any], **result: Any) -> Any:
         """Finish each sample's evidence. `result` says what comes of it, as in a `Formula`."""
         sums_bytes = 8 * (packed.size(self.model.q) + 2 * self.model.q)
-        held = weigh.table.nbytes * (1 + result.get("outputs", 0))
+        held = weigh.table.nbytes * (3 + result.get("outputs", 0))
         formula = Formula(weigh, finish, sums_bytes, held, **result)
         return map_rows(self.matrix, self.resources, formula)
