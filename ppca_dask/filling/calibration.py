@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 Z95 = 1.959963984540054
-_TRUST = 25  # the model's own variance counts for as much as this many held-out entries
+_TRUST = 25  # slopes of zero count for as much as this many held-out entries
 _ENOUGH = 2**14  # entries, to place a 95% quantile within 0.2%
 _TINY = float(np.finfo(np.float32).tiny)
 
@@ -44,8 +44,10 @@ class Calibration:
             target = _log(np.hypot(left, 0.1 * np.median(left))) + logs @ slopes
             slopes = inverse @ logs.T @ (target - target.mean())
             left = ratios * np.exp(-logs @ slopes)
-        reach = np.quantile(left, 0.95, method="weibull") / Z95
-        shift = _log(reach) * len(errors) / (len(errors) + _TRUST) - centre @ slopes
+        excess = _log(np.quantile(left, 0.95, method="weibull") / Z95)
+        # Its standard error is 1 / √entries. Within two of them, the model may well be right.
+        evidence = excess**2 * len(errors)
+        shift = excess * evidence / (evidence + 4) - centre @ slopes
         return cls(float(shift), slopes.tolist(), low.tolist(), high.tolist())
 
     def __call__(self, deviation: np.ndarray, *others: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ from ppca_dask.solvers.planning.plan import Plan
 from ppca_dask.solvers.request import Request
 
 _FEW_GAPS = 0.01
-_ENOUGH_TO_CHOOSE = 500  # held-out entries
+_ENOUGH_TO_CHOOSE, _ENOUGH_TO_CHECK = 500, 2000  # held-out entries
 _LEFT_OUT = 2**17  # entries of complete data
 # For PPCA, whose solvers find many components for the price of a few, and for factor analysis.
 _FIRST_SIZE, _ITERATIONS = {True: 32, False: 8}, {True: 3, False: 20}
@@ -138,6 +138,10 @@ class Rehearsal:
         if len(rows) < 2:
             return None
         hidden = holdout.borrowed_gaps(values, rng)
+        for _ in range(3):
+            # Where gaps are scarce, a sample can bear those of several others.
+            if np.count_nonzero(hidden) < min(_ENOUGH_TO_CHECK, values.size / 20):
+                hidden |= holdout.borrowed_gaps(values, rng)
         if choosing and np.count_nonzero(hidden) < _ENOUGH_TO_CHOOSE:
             hidden |= holdout.scattered_gaps(np.where(hidden, np.nan, values), rng)
         # A feature that a fit never sees has no fill to check.
