@@ -72,12 +72,13 @@ class ClusterExecutor:
         """The workers decide how many of the user's own tasks run at once, and can spill."""
         return self._client.get(graph, keys, sync=False)
 
-    def run(self, job: Job) -> Any:
+    def run(self, job: Job, total: Any) -> Any:
+        """The total, with the job's results merged into it."""
         parcels = _Parcel.of(job.parameters), _Parcel.of(job.prepare)
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
                 with waiting_on_cluster():
-                    total = self._attempt(job, parcels)
+                    total = merge(total, self._attempt(job, parcels))
                 break
             except (CancelledError, _ScatterFailed) as error:
                 # Scattered data dies with its worker, and takes its tasks with it.
@@ -105,8 +106,7 @@ class ClusterExecutor:
             total = None
             for start in range(0, len(job.regions), _REGIONS_PER_GRAPH):
                 part = replace(job, regions=job.regions[start : start + _REGIONS_PER_GRAPH])
-                result = self._run_graph(part, list(sent))
-                total = result if total is None else merge(total, result)
+                total = merge(total, self._run_graph(part, list(sent)))
             return total
 
     def _scatter(self, parameters: _Parcel) -> Future:

@@ -94,12 +94,12 @@ class SourceGraph:
                 uses[key] += 1
                 if uses[key] > self._repeats or isinstance(tasks[key], DataNode):
                     outside.add(key)
-        recipes = []
+        recipes, retries = [], self.annotations.get("retries", 0)
         for counts, chunks in grids:
             keys = {key for key, _ in chunks}
             own = {key: tasks[key] for key in ancestors(tasks, keys, outside)}
             needs = keys.union(*(task.dependencies for task in own.values())) - own.keys()
-            recipes.append((Recipe(own, counts, chunks, self._room), needs))
+            recipes.append((Recipe(own, counts, chunks, self._room, retries), needs))
         names = self._share(shared, set().union(*(needs for _, needs in recipes)), reductions)
         return [(recipe, {key: names[key] for key in needs}) for recipe, needs in recipes], shared
 
@@ -161,15 +161,18 @@ class Shared:
         return None
 
     def chained(
-        self, label: str, calls: Sequence[tuple[Any, Iterable[Key]]], combine: Callable[..., Any]
+        self,
+        label: str,
+        calls: Sequence[tuple[Any, Iterable[Key]]],
+        combine: Callable[..., Any],
+        start: Any,
     ) -> tuple[HighLevelGraph, Key]:
         """Calls on the shared keys, combined in a chain: a tree would hold several totals."""
-        tasks: Graph = {}
+        tasks: Graph = {("merge", -1): DataNode(("merge", -1), start)}
         for number, (call, keys) in enumerate(calls):
             key, total = (label, number), ("merge", number)
             tasks[key] = Task(key, call, *map(TaskRef, keys))
-            earlier = [TaskRef(("merge", number - 1))] if number else []
-            tasks[total] = Task(total, combine, *earlier, TaskRef(key))
+            tasks[total] = Task(total, combine, TaskRef(("merge", number - 1)), TaskRef(key))
         return self.under(tasks), total
 
     def under(self, tasks: Graph, name: str = "job") -> HighLevelGraph:

@@ -56,9 +56,11 @@ class Job:
 def merge(*results: Any, in_place: bool = False) -> Any:
     """Combine results in order: tuples entry by entry, lists end to end, all else by adding.
 
+    The first may be None, for nothing yet.
     `in_place` may overwrite the first, which is safe only where no task is ever run again.
     """
-    first = results[0]
+    if (first := results[0]) is None:
+        return merge(*results[1:], in_place=in_place)
     if isinstance(first, tuple):
         return tuple(map(partial(merge, in_place=in_place), *results))
     if isinstance(first, list):

@@ -16,13 +16,15 @@ from dask.typing import Key
 from ppca_dask.engine import dask_internals as da
 from ppca_dask.engine.graphs import Graph, Shared, add_tree
 from ppca_dask.engine.loading import Loader
-from ppca_dask.engine.matrix import ROWS, TiledMatrix, float_type
+from ppca_dask.engine.matrix import ROWS, Field, TiledMatrix, float_type
 from ppca_dask.engine.resources import Resources
-from ppca_dask.engine.rowmap import Formula, Work, plan_work
+from ppca_dask.engine.rowmap import Formula, Work, empty_results, plan_work
 from ppca_dask.engine.stored import is_annotated
 from ppca_dask.engine.threads import as_task
-from ppca_dask.storage.chunk_grid import whole
+from ppca_dask.storage.chunk_grid import grow_chunk, regular_chunks, whole
 from ppca_dask.storage.reader import Box, Chunks
+
+_SMALL_BYTES = 2**20
 
 _Piece = tuple[Box, Key, int]
 """Part of a result: where it goes, the task that makes it, and its place in that task's list."""
@@ -35,9 +37,20 @@ class _Annotated(da.Array):
     def __dask_optimize__(graph: Any, keys: Any, **_: Any) -> Any:
         return graph
 
+    def __getitem__(self, key: Any) -> da.Array:
+        return _keeping_annotations(super().__getitem__(key))
+
+
+def _keeping_annotations(array: da.Array) -> da.Array:
+    if not is_annotated(array):
+        return array
+    return _Annotated(array.dask, array.name, array.chunks, meta=da.empty_block(array))
+
 
 def map_lazily(matrix: TiledMatrix, resources: Resources, formula: Formula) -> list[da.Array]:
     fields, token = matrix.fields, uuid4().hex
+    if not matrix.shape[0]:
+        return [da.from_array(result) for result in empty_results(matrix, formula)]
     if not (known := matrix.sizes_known):
         matrix = replace(matrix, fields=(replace(fields[0], data=fields[0].data.nominal()),))
     tiling, work = plan_work(matrix, resources, formula, join=known)
@@ -75,8 +88,8 @@ def map_lazily(matrix: TiledMatrix, resources: Resources, formula: Formula) -> l
 
     if not formula.fill:
         pieces = [((*region.rows, *whole(formula.shape)), key, 0) for region, key in done]
-        chunks = (*fields[0].chunks(ROWS), *zip(formula.shape)) if fields[0].lazy else None
-        return [_assembled(tasks, token, pieces, np.dtype(np.float64), chunks, False)]
+        chunks = (*_sample_chunks(fields), *zip(formula.shape, strict=False))
+        return [_assembled(tasks, token, pieces, np.dtype(np.float64), chunks)]
     results = []
     for output in range(formula.outputs):
         for index, field in enumerate(fields):
@@ -86,10 +99,8 @@ def map_lazily(matrix: TiledMatrix, resources: Resources, formula: Formula) -> l
                 for place, (which, part) in enumerate(region.columns)
                 if which == index
             ]
-            chunks = field.data.chunks if field.lazy else None
-            results.append(
-                _assembled(tasks, token, pieces, float_type(field.data.dtype), chunks, True)
-            )
+            dtype = float_type(field.data.dtype)
+            results.append(_assembled(tasks, token, pieces, dtype, _entry_chunks(field)))
     return results
 
 
@@ -112,11 +123,10 @@ def _assembled(
     token: str,
     pieces: Sequence[_Piece],
     dtype: np.dtype,
-    source: Chunks | None,
-    like_source: bool,
+    wanted: Chunks | None,
 ) -> da.Array:
-    """An array of the pieces. Sizes that the `source` chunks lack are unknown in it too."""
-    name = f"{'entries' if like_source else 'per-sample'}-{uuid4().hex}"
+    """An array of the pieces, in the chunks that are wanted. Their sizes may be unknown."""
+    name = f"result-{uuid4().hex}"
     axes = [
         sorted({(part.start, part.stop) for part in parts})
         for parts in zip(*(box for box, _, _ in pieces), strict=True)
@@ -127,14 +137,30 @@ def _assembled(
         key = (name, *(number[part.start] for number, part in zip(numbers, box, strict=True)))
         layer[key] = Task(key, getitem, TaskRef(task), place)
     chunks = [tuple(stop - start for start, stop in axis) for axis in axes]
-    unknown = [axis for axis, sizes in enumerate(source or ()) if np.isnan(sizes).any()]
+    unknown = [axis for axis, sizes in enumerate(wanted or ()) if np.isnan(sizes).any()]
     for axis in unknown:
         chunks[axis] = (np.nan,) * len(chunks[axis])
     layers = {**tasks.layers, name: MaterializedLayer(layer)}
     graph = HighLevelGraph(layers, {**tasks.dependencies, name: {f"tiles-{token}"}})
     array = da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
-    if like_source and source and not unknown:
-        array = array.rechunk(source, method="tasks")
-    if is_annotated(array):
-        return _Annotated(array.dask, array.name, array.chunks, meta=da.empty_block(array))
-    return array
+    return _keeping_annotations(
+        array.rechunk(wanted, method="tasks") if wanted and not unknown else array
+    )
+
+
+def _entry_chunks(field: Field) -> Chunks | None:
+    """The input's own. A reader's are evened out, since Zarr can store no others."""
+    if not field.lazy or field.in_graph:
+        return field.data.chunks if field.lazy else None
+    return regular_chunks(field.data.shape, tuple(map(max, field.data.chunks)))
+
+
+def _sample_chunks(fields: Sequence[Field]) -> Chunks:
+    """Those of the input's samples, joined where its chunks are small."""
+    field = next(field for field in fields if field.lazy)
+    chunks = tuple((_entry_chunks(field) or ())[axis] for axis in field.sample_axes)
+    chunk_bytes = field.data.chunk_entries * field.item
+    if chunk_bytes >= _SMALL_BYTES or np.isnan(field.data.shape).any():
+        return chunks
+    shape, unit = field.shape(ROWS), tuple(map(max, chunks))
+    return regular_chunks(shape, grow_chunk(unit, shape, int(field.width * field.item)))

@@ -34,7 +34,8 @@ class LocalExecutor:
         with thread_pool(in_flight) as pool:
             return dask.threaded.get(dict(graph), keys, pool=pool)
 
-    def run(self, job: Job) -> Any:
+    def run(self, job: Job, total: Any) -> Any:
+        """The total, with the job's results merged into it."""
         unread = {i: region for i, region in job.regions if not (job.schedule and self.holds(i))}
         found, shared = job.loader.loads(list(unread.values()))
         loads = dict(zip(unread, found, strict=True))
@@ -49,12 +50,11 @@ class LocalExecutor:
         with blas_threads(max(1, self._threads // in_flight)):
             given: Any = shared.constants() if shared else {}
             if shared and given is None:
-                graph, root = shared.chained(job.label, calls, partial(merge, in_place=True))
+                graph, root = shared.chained(job.label, calls, partial(merge, in_place=True), total)
                 return self.compute(graph, [root], in_flight)[0]
             ready = [partial(call, *(given[key] for key in keys)) for call, keys in calls]
             results = in_order(ready, in_flight, in_flight * (1 if job.large_results else 2))
-            total = next(results)
-            for _ in ready[1:]:
+            for _ in ready:
                 total = merge(total, next(results), in_place=True)
             return total
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,12 +23,19 @@ class Recipe:
     chunks: list[tuple[Key, Box | None]]
     room: float
     """The bytes that may be kept for a later chunk. What does not fit is computed again."""
+    retries: int
 
     def __call__(self, given: Mapping[Key, Any]) -> Any:
         chunks = zip(self._compute(given), self.chunks, strict=True)
         parts = [_plain(chunk, inside) for chunk, (_, inside) in chunks]
         # A lone chunk may be the user's own memory.
         return read_only(parts[0]) if len(parts) == 1 else stitch(self.counts, parts)
+
+    def _attempt(self, task: GraphNode, values: dict[Key, Any]) -> Any:
+        for _ in range(self.retries):
+            with suppress(Exception):
+                return task(values)
+        return task(values)
 
     def _compute(self, given: Mapping[Key, Any]) -> Iterator[Any]:
         tasks, values = self.tasks, dict(given)
@@ -47,7 +55,7 @@ class Recipe:
             steps = ancestors(tasks, [wanted], known=values)
             uses = _uses(tasks, steps)
             for key in steps:
-                values[key] = tasks[key](values)
+                values[key] = self._attempt(tasks[key], values)
                 for other in tasks[key].dependencies & tasks.keys():
                     uses[other] -= 1
                     pending[other] -= key not in done

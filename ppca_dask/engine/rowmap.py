@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ppca_dask.blocks.rounding import FLOAT64
 from ppca_dask.engine.loading import Load, Loader, unflatten
 from ppca_dask.engine.matrix import ROWS, TiledMatrix, float_type
 from ppca_dask.engine.resources import Resources
@@ -58,7 +59,9 @@ class Work:
             return [np.concatenate(parts).reshape(*_sample_shape(load, arrays), *formula.shape)]
         # The steps must leave the values as they were read.
         tile = tile.holding(read_only(tile.values))
-        return self._filled(load, arrays, tile, lambda slab: formula.finish(self._sums(slab)))
+        return self._fill_by_slabs(
+            load, arrays, tile, lambda slab: formula.finish(self._sums(slab))
+        )
 
     def sums(self, load: Load, *given: Any) -> tuple[Any, tuple[int, ...]]:
         arrays = load.read(*given)
@@ -73,14 +76,17 @@ class Work:
         return self._shaped(load, arrays, self._fill(load.tile(arrays), finished))
 
     def _sums(self, tile: Tile) -> Any:
-        tile = self.steps.apply(tile, float_type(tile.values.dtype))
+        small = tile.values.size <= SLAB / 8  # Its steps cost too little for float32 to matter.
+        tile = self.steps.apply(tile, FLOAT64 if small else float_type(tile.values.dtype))
         return self.formula.summarise(tile, self.room / 2)
 
     def _fill(self, tile: Tile, finished: Any) -> list[np.ndarray]:
         assert self.formula.fill
         return self.formula.fill(tile, finished, self.steps, self.room / 2)
 
-    def _filled(self, load: Load, arrays: Any, tile: Tile, finish: Callable[[Tile], Any]) -> Any:
+    def _fill_by_slabs(
+        self, load: Load, arrays: Any, tile: Tile, finish: Callable[[Tile], Any]
+    ) -> Any:
         slabs = list(self._slabs(tile))
         if len(slabs) == 1:
             return self._shaped(load, arrays, self._fill(tile, finish(tile)))
@@ -120,13 +126,11 @@ class Work:
 def map_rows(matrix: TiledMatrix, resources: Resources, formula: Formula) -> list[Any]:
     """One array over the samples or, with a `fill`, for each output an array like each field."""
     matrix.check_limits()
-    if matrix.lazy and matrix.shape[0]:
+    if matrix.lazy:
         from ppca_dask.engine.lazy import map_lazily
 
         return map_lazily(matrix, resources, formula)
-    fields = matrix.fields * formula.outputs
-    results = [np.empty(field.data.shape, float_type(field.data.dtype)) for field in fields]
-    results = results or [np.empty((*matrix.fields[0].shape(ROWS), *formula.shape))]
+    results = empty_results(matrix, formula)
     if not matrix.shape[0]:
         return results
     tiling, work = plan_work(matrix, resources, formula)
@@ -144,6 +148,12 @@ def map_rows(matrix: TiledMatrix, resources: Resources, formula: Formula) -> lis
         with blas_threads(1):
             list(in_order(calls, tiling.in_flight, len(calls)))
     return results
+
+
+def empty_results(matrix: TiledMatrix, formula: Formula) -> list[np.ndarray]:
+    fields = matrix.fields * formula.outputs
+    results = [np.empty(field.data.shape, float_type(field.data.dtype)) for field in fields]
+    return results or [np.empty((*matrix.fields[0].shape(ROWS), *formula.shape))]
 
 
 def plan_work(

@@ -6,6 +6,7 @@ from uuid import uuid4
 import numpy as np
 
 from ppca_dask.engine import dask_internals as da
+from ppca_dask.storage.chunk_grid import regular_chunks
 from ppca_dask.storage.reader import Positions, Reader, Selection
 
 _MOST_CHUNKS_ALONG = 10**6
@@ -22,9 +23,15 @@ class StoredArray(da.Array):
         reader = reader_of(self)
         if reader is None or (positions := _positions(key, self.shape)) is None:
             return super().__getitem__(key)
-        return (
-            self if tuple(map(len, positions)) == self.shape else lazy(Selection(reader, positions))
-        )
+        if tuple(map(len, positions)) == self.shape:
+            return self
+        part = Selection(reader, positions)
+        # As Dask has them: even along an axis that was picked from.
+        chunks = [
+            sizes if isinstance(taken, range) else regular_chunks([len(taken)], [max(sizes)])[0]
+            for taken, sizes in zip(positions, part.chunks, strict=True)
+        ]
+        return lazy(part, chunks)
 
     def copy(self) -> da.Array:
         reader = reader_of(self)
@@ -32,15 +39,20 @@ class StoredArray(da.Array):
 
     def __reduce__(self) -> Any:
         reader = reader_of(self)
-        return super().__reduce__() if reader is None else (lazy, (reader,))
+        return super().__reduce__() if reader is None else (lazy, (reader, self.chunks))
 
 
-def lazy(reader: Reader) -> StoredArray:
+def lazy(reader: Reader, chunks: Any = None) -> StoredArray:
     """The reader as a Dask array of dense blocks."""
     # A new name each time: a cluster must never serve chunks of a store since rewritten.
     name, meta = f"read-chunk-{uuid4().hex}", np.empty((0,) * reader.ndim, reader.dtype)
     array = da.from_array(
-        reader, tuple(map(_few, reader.chunks)), name, asarray=False, fancy=False, meta=meta
+        reader,
+        tuple(map(_few, chunks or reader.chunks)),
+        name,
+        asarray=False,
+        fancy=False,
+        meta=meta,
     )
     return _stored(array, reader)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ppca_dask.blocks.block import Block
 from ppca_dask.engine.checksum import checksum
-from ppca_dask.engine.job import Job, Schedule, merge
+from ppca_dask.engine.job import Job, Schedule
 from ppca_dask.engine.loading import Loader
 from ppca_dask.engine.local import LocalExecutor
 from ppca_dask.engine.matrix import TiledMatrix
@@ -137,8 +137,7 @@ class Stream:
         for _, regions in groupby(job.regions, lambda item: source and item[1].phase):
             if scarce:
                 return_memory()
-            result = self._executor.run(replace(job, regions=list(regions)))
-            total = result if total is None else merge(total, result, in_place=True)
+            total = self._executor.run(replace(job, regions=list(regions)), total)
         if scarce:
             return_memory()
         return total

@@ -45,15 +45,28 @@ class Change:
 
     def undo(self, tile: Tile) -> np.ndarray:
         """The values that the step would turn into the tile's. They may be overwritten."""
-        return tile.values
+        raise ValueError(f"The step {type(self).__name__.strip('_')} cannot be undone.")
 
     def undo_deviation(self, tile: Tile, deviation: np.ndarray) -> np.ndarray:
         """The standard deviation before the step, given the mean and deviation after it."""
-        return deviation
+        raise ValueError(f"The step {type(self).__name__.strip('_')} cannot be undone for errors.")
 
     def correct(self, sums: Any) -> Any:
         """Sums that were taken before the step, as they are after it; None if that is unknown."""
         return None
+
+
+class Filter(Change):
+    """A step that leaves every value that it keeps as it is."""
+
+    def undo(self, tile: Tile) -> np.ndarray:
+        return tile.values
+
+    def undo_deviation(self, tile: Tile, deviation: np.ndarray) -> np.ndarray:
+        return deviation
+
+    def correct(self, sums: Any) -> Any:
+        return sums
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from ppca_dask.engine.matrix import ROWS
 from ppca_dask.inputs.samples import Samples
 from ppca_dask.labels.frames import merely_numbered
 from ppca_dask.labels.matching import locate
+from ppca_dask.labels.times import frame_index
 
 _WHOSE = "those of sample_weight"
 
@@ -20,8 +21,12 @@ def sample_weights(given: Any, samples: Samples, x: Any) -> np.ndarray | None:
         return None
     dims, shape = samples.layout.sample_dims, samples.matrix.fields[0].shape(ROWS)
     labels: Any = samples.arrays[0].indexes if samples.arrays else {}
-    if isinstance(x, pd.DataFrame):
-        labels = {dims[0]: x.axes[samples.layout.sample_axes[0]]}
+    if (
+        isinstance(given, pd.Series | xr.DataArray)
+        and (index := frame_index(x, dims[0])) is not None
+    ):
+        labels = {dims[0]: index}
+        given = given.to_series() if isinstance(given, xr.DataArray) else given
     if isinstance(given, pd.Series) and len(dims) == 1 and dims[0] in labels:
         if not merely_numbered(given.index, labels[dims[0]]):
             given = given.iloc[locate(labels[dims[0]], given.index, dims[0], _WHOSE)]

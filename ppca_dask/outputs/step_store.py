@@ -8,13 +8,13 @@ import numpy as np
 from ppca_dask import preprocessing
 from ppca_dask.labels.layout import Layout
 from ppca_dask.preprocessing.pipeline import Pipeline
-from ppca_dask.preprocessing.step import Learnt
+from ppca_dask.preprocessing.step import Learnt, Step
 
 
 def describe_steps(pipeline: Pipeline) -> list[dict[str, Any]]:
     described = []
     for step, learnt in zip(pipeline.steps, pipeline.learnt, strict=True):
-        if getattr(preprocessing, name := type(step).__name__, None) is not type(step):
+        if _registered(name := type(step).__name__) is not type(step):
             raise ValueError(
                 f"The step {name} is not one of ppca_dask.preprocessing, so a saved model could "
                 "not be loaded with it. Pickle the estimator instead."
@@ -22,6 +22,11 @@ def describe_steps(pipeline: Pipeline) -> list[dict[str, Any]]:
         about = {"parameters": step.parameters(), "facts": learnt.facts}
         described.append({"step": name, **about, "tables": list(learnt.tables)})
     return described
+
+
+def _registered(name: str) -> Any:
+    kind = getattr(preprocessing, name, None)
+    return kind if isinstance(kind, type) and issubclass(kind, Step) else None
 
 
 def table_name(number: int, name: str) -> str:
@@ -41,10 +46,9 @@ def restored_steps(
 ) -> Pipeline:
     steps, all_learnt = [], []
     for number, about in enumerate(described):
-        if about["step"] not in preprocessing.__all__:
+        if (kind := _registered(about["step"])) is None:
             raise ValueError(f"its step {about['step']!r} is not known to this ppca-dask")
         tables = {name: arrays[table_name(number, name)] for name in about["tables"]}
         all_learnt.append(learnt := Learnt(tables, about["facts"]))
-        kind = getattr(preprocessing, about["step"])
         steps.append(kind.restored(about["parameters"], learnt, layout))
     return Pipeline(tuple(steps), tuple(all_learnt))

@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 GROUPS = ("month", "season", "dayofyear", "hour")
 _SEASONS = np.array(["DJF", "MAM", "JJA", "SON"])
 _DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
-_DATE = re.compile(r"(\d{1,4})(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d)(?::(\d\d)(?::(\d\d)\S*)?)?)?)?)?")
+_DATE = re.compile(
+    r"(\d{1,4})(?:-(1[0-2]|0?[1-9])(?:-(3[01]|[12]\d|0?[1-9])"
+    r"(?:[T ](\d\d)(?::(\d\d)(?::(\d\d)\S*)?)?)?)?)?"
+)
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ class Anomalies(Step):
     def wants(self, data: "Data") -> Wanted:
         times = self._times(data)
         groups, in_base = self._groups(times), self._in_base(times)
+        in_base &= data.weights is None or data.weights > 0
         design = self._design(groups, np.unique(groups[in_base])) * in_base
         design = sparse.csc_array(design)
         design.eliminate_zeros()
@@ -81,7 +85,7 @@ class Anomalies(Step):
         assert sums
         times = self._times(data)
         facts = {"groups": np.unique(self._groups(times)).tolist(), "calendar": times.calendar}
-        return Learnt({"climatology": sums.means()}, facts)
+        return Learnt({"climatology": sums.means()}, facts | {"zone": times.zone})
 
     def change(self, data: "Data", learnt: Learnt) -> Removal:
         times, fitted = self._times(data), learnt.facts["calendar"]
@@ -90,8 +94,13 @@ class Anomalies(Step):
                 f"The model has a mean for each day of {fitted}, but the data is in "
                 f"{times.calendar}. Convert it with xarray's convert_calendar."
             )
+        if times.zone != (zone := learnt.facts["zone"]):
+            raise ValueError(
+                f"The model's means are by the time in {zone}, but the data's time is in "
+                f"{times.zone}. Convert it with tz_convert."
+            )
         design = self._design(self._groups(times), np.array(learnt.facts["groups"]))
-        return Removal(design, learnt.tables["climatology"], data.features)
+        return Removal(design, learnt.tables["climatology"])
 
     def describe(self, attrs: dict[str, Any]) -> dict[str, Any]:
         return renamed(attrs, "anomaly of ", "")
@@ -126,6 +135,8 @@ class Anomalies(Step):
         start, end = self.base or (None, None)
         first = stamps.min() if start is None else _date_stamp(start, 0)
         last = stamps.max() if end is None else _date_stamp(end, 99)
+        if start and end and first > last:
+            raise ValueError(f"The base period {self.base} ends before it starts.")
         inside = (first <= stamps) & (stamps <= last)
         span = f"the data runs from {times.values.min()} to {times.values.max()}"
         if not inside.any():

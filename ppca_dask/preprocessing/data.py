@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ppca_dask.engine.matrix import ROWS
 from ppca_dask.inputs.samples import Samples
-from ppca_dask.labels.times import Times
+from ppca_dask.labels.times import Times, frame_index
 from ppca_dask.labels.weights import over_features
 
 
@@ -19,6 +18,7 @@ class Data:
     """As the user gave it."""
     features: np.ndarray | None = None
     """Each column's place in a learnt table, if the data has its features in another order."""
+    weights: np.ndarray | None = None
 
     @property
     def n_rows(self) -> int:
@@ -37,8 +37,8 @@ class Data:
         if samples.arrays:
             sizes = dict(zip(dims, samples.matrix.fields[0].shape(ROWS), strict=True))
             found = Times.of(samples.arrays[0], sizes)
-        elif isinstance(self.x, pd.DataFrame):
-            found = Times.of_index(self.x.axes[samples.layout.sample_axes[0]])
+        elif (index := frame_index(self.x, dims[0])) is not None:
+            found = Times.of_index(index)
         if found is None:
             raise ValueError(
                 f"{type(step).__name__} needs each sample's time, but the data has no time axis: "

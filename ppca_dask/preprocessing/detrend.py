@@ -45,7 +45,7 @@ class Detrend(Step):
                 f"{times.calendar}. Convert it: xarray's convert_calendar does so for dates."
             )
         design = _powers(times.elapsed() - learnt.facts["origin"], 2)
-        return Removal(design, learnt.tables["line"], data.features)
+        return Removal(design, learnt.tables["line"])
 
     def describe(self, attrs: dict[str, Any]) -> dict[str, Any]:
         return renamed(attrs, "", ", detrended")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from scipy import sparse
 
-from ppca_dask.engine.tile import Change, Tile
+from ppca_dask.engine.tile import Change, Filter, Tile
 from ppca_dask.preprocessing.step import Learnt, Step
 from ppca_dask.preprocessing.sums import Sums, Wanted
 
@@ -78,8 +78,7 @@ class KeepFeatures(Step):
         return Learnt({"kept": kept} | ({} if self.where is None else {"where": where == 1}))
 
     def change(self, data: "Data", learnt: Learnt) -> Change:
-        kept = learnt.tables["kept"]
-        return _Dropping(kept if data.features is None else kept[data.features])
+        return _Dropping(learnt.tables["kept"])
 
     def parameters(self) -> dict[str, Any]:
         return super().parameters() | {"where": None}
@@ -92,7 +91,7 @@ class KeepFeatures(Step):
 
 
 @dataclass(frozen=True)
-class _Dropping(Change):
+class _Dropping(Filter):
     kept: np.ndarray
 
     def apply(self, tile: Tile, dtype: np.dtype) -> Tile:
@@ -100,6 +99,3 @@ class _Dropping(Change):
         if len(kept) == len(tile.columns):
             return tile
         return Tile(tile.values[:, kept], tile.rows, tile.columns[kept])
-
-    def correct(self, sums: Sums) -> Sums:
-        return sums

@@ -27,9 +27,11 @@ class Pipeline:
 
     def on(self, data: Data) -> Steps:
         """What the engine must do to this data's tiles."""
-        pairs = zip(self.steps, self.learnt, strict=True)
-        changes = tuple(step.change(data, learnt) for step, learnt in pairs)
-        nbytes = sum(table.nbytes for learnt in self.learnt for table in learnt.tables.values())
+        learnt = [each.reordered(data.features) for each in self.learnt]
+        changes = tuple(
+            step.change(data, own) for step, own in zip(self.steps, learnt, strict=True)
+        )
+        nbytes = sum(table.nbytes for own in learnt for table in own.tables.values())
         return Steps(changes, nbytes, all(step.keeps_sparse for step in self.steps))
 
     def describe(self, layout: Layout) -> Layout:
@@ -50,7 +52,6 @@ class Lesson:
     steps: tuple[Step, ...]
     data: Data
     wants: list[Wanted | None]
-    weights: np.ndarray | None
 
     @classmethod
     def of(cls, preprocess: Any, data: Data, weights: np.ndarray | None = None) -> "Lesson":
@@ -66,8 +67,9 @@ class Lesson:
                 f"preprocess={preprocess!r} must be a list of steps from ppca_dask.preprocessing, "
                 "such as [Anomalies(), Detrend()]."
             )
+        data = replace(data, weights=weights)
         wants = [_weighted(step.wants(data), weights) for step in steps]
-        return cls(tuple(steps), data, wants, weights)
+        return cls(tuple(steps), data, wants)
 
     @property
     def passes(self) -> int:
@@ -82,7 +84,9 @@ class Lesson:
 
     def foreseen(self) -> Steps:
         """As much of the steps as a plan needs."""
-        return Steps((), self.nbytes, all(step.keeps_sparse for step in self.steps), self.weights)
+        return Steps(
+            (), self.nbytes, all(step.keeps_sparse for step in self.steps), self.data.weights
+        )
 
     def cost(self, resources: Resources) -> tuple[int, int]:
         """The reads that learning takes, and the bytes that it holds."""
@@ -96,13 +100,13 @@ class Lesson:
         done, ahead = Pipeline(), {}
         for at, step in enumerate(self.steps):
             if self.wants[at] and at not in ahead:
-                stream.take(replace(done.on(self.data), weights=self.weights))
+                stream.take(replace(done.on(self.data), weights=self.data.weights))
                 ahead = self._gather(stream, self._sharing(at))
             learnt = step.learn(self.data, ahead.pop(at, None))
             done = Pipeline((*done.steps, step), (*done.learnt, learnt))
             ahead = _corrected(ahead, step.change(self.data, learnt)) if ahead else {}
-        identity = self._fingerprint(done) if self.steps or self.weights is not None else 0
-        stream.take(replace(done.on(self.data), weights=self.weights, fingerprint=identity))
+        identity = self._fingerprint(done) if self.steps or self.data.weights is not None else 0
+        stream.take(replace(done.on(self.data), weights=self.data.weights, fingerprint=identity))
         return done
 
     def _sharing(self, first: int) -> list[int]:
@@ -123,7 +127,7 @@ class Lesson:
         designs = [wanted.values for wanted in self.wants if wanted]
         flags = [t for learnt in done.learnt for t in learnt.tables.values() if t.dtype == bool]
         for array in (
-            self.weights,
+            self.data.weights,
             *flags,
             *(part for u in designs for part in (u.indices, u.data)),
         ):

@@ -19,7 +19,6 @@ class Removal(Change):
 
     design: sparse.csc_array
     table: np.ndarray
-    features: np.ndarray | None
 
     def apply(self, tile: Tile, dtype: np.dtype) -> Tile:
         values, out = tile.output(dtype)
@@ -62,11 +61,8 @@ class Removal(Change):
         used, design = rows_in_use(self.design[:, as_slice(tile.rows)])
         design = sparse.csr_array(design.T, dtype=self.table.dtype)
         for columns in column_slabs(tile):
-            mine = tile.columns[columns]
-            where = as_slice(mine) if self.features is None else self.features[mine]
-            part = (
-                self.table[used, where]
-                if isinstance(where, slice)
-                else self.table[np.ix_(used, where)]
+            where = as_slice(tile.columns[columns])
+            yield (
+                columns,
+                design @ self.table[used if isinstance(where, slice) else used[:, None], where],
             )
-            yield columns, design @ part

@@ -22,6 +22,14 @@ class Learnt:
     facts: dict[str, Any] = field(default_factory=dict)
     """Whatever JSON can hold."""
 
+    def reordered(self, features: np.ndarray | None) -> "Learnt":
+        """For data whose columns are these of the training data's features."""
+        if features is None:
+            return self
+        return Learnt(
+            {name: table[..., features] for name, table in self.tables.items()}, self.facts
+        )
+
 
 class Step:
     """A frozen dataclass of parameters. It needs only `change`, unless it learns something."""
@@ -38,7 +46,7 @@ class Step:
         return Learnt()
 
     def change(self, data: "Data", learnt: Learnt) -> Change:
-        """What is done to each tile of this data, which may be the training data or any other."""
+        """What is done to each tile of this data, whose features `learnt` has in the same order."""
         raise NotImplementedError
 
     def describe(self, attrs: dict[str, Any]) -> dict[str, Any]:

@@ -19,8 +19,8 @@ VALUES = low_rank(600, 20)
 
 
 def fails_once(block, mark):
-    if not Path(mark).exists():
-        Path(mark).touch()
+    if not (own := Path(mark, str(block[0, 0]))).exists():
+        own.touch()
         raise OSError("a passing error")
     return block
 
@@ -41,11 +41,14 @@ def check(x, before_each=lambda: None):
     model = PPCA(3).fit(x)
     assert_allclose(model.loadings_, expected.loadings_, atol=1e-9)
     before_each()
-    assert_allclose(model.transform(x).compute(), expected.transform(VALUES + 1), atol=1e-9)
+    assert_allclose(model.posterior(x)[0].compute(), expected.transform(VALUES + 1), atol=1e-9)
 
 
 def test_retries(client, tmp_path):
-    check(derived(fails_once, str(tmp_path / "mark"), retries=5), (tmp_path / "mark").unlink)
+    check(
+        derived(fails_once, str(tmp_path), retries=1),
+        lambda: [mark.unlink() for mark in tmp_path.iterdir()],
+    )
 
 
 @pytest.mark.parametrize("pick", [min, max])

@@ -1,5 +1,6 @@
 """Arrays that users derive from a store are read no more than they must be, and stay bounded."""
 
+import dask
 import dask.array as da
 import pytest
 import xarray as xr
@@ -9,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from ppca_dask import PPCA, open_data
 from ppca_dask.engine.stored import reader_of
+from ppca_dask.preprocessing import Anomalies
 from tests.inference.stores import CountingStore
 from tests.memory import peak_growth
 from tests.preprocessing.fields import eigenvalues, field
@@ -72,3 +74,28 @@ def test_an_opened_array_keeps_its_reader_until_it_is_changed(opened):
     changed[:, 2] = 0
     assert_allclose(PPCA(2).fit(changed).mean_[2], 0)
     assert_array_equal(data, x)
+
+
+def test_a_climatology_of_a_derived_array_is_held_once(daily):
+    data = open_data(daily[0])[:731].chunk(time=-1, cell=500).persist() * 1
+    model = PPCA(2, memory_limit="60MB", preprocess=[Anomalies("dayofyear")])
+    assert peak_growth(lambda: model.fit(data))[0] < 60e6
+
+
+@pytest.mark.parametrize(
+    "select",
+    [lambda x: x[::7], lambda x: x[100:], lambda x: x.sel(time=x["time.season"] == "DJF")],
+)
+def test_results_of_a_selection_can_be_stored(daily, select):
+    data = select(open_data(daily[0])[..., :4000])
+    model = PPCA(2, memory_limit="8MB").fit(data[:50])
+    for result in model.transform(data), model.reconstruct(data)[..., :20]:
+        result.to_dataset(name="x").to_zarr(store := {})
+        assert_array_equal(xr.open_zarr(store)["x"], result)
+
+
+@pytest.mark.parametrize("threads", [1, 32])
+def test_scores_line_up_with_the_inputs_blocks(threads):
+    x = da.random.default_rng(0).random((9000, 100), chunks=((2000, 3000, 4000), -1))
+    with dask.config.set(num_workers=threads):
+        assert PPCA(2).fit(x[:100]).score_samples(x).chunks == x.chunks[:1]

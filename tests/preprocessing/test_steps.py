@@ -1,7 +1,9 @@
 """The steps give what xarray and NumPy give, in the fit and on later dates."""
 
 import pickle
+from dataclasses import dataclass
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,7 +16,10 @@ from sklearn.base import clone
 
 from ppca_dask import PPCA, FactorAnalysis, load, open_data
 from ppca_dask.cli import main
+from ppca_dask.engine.tile import Change
 from ppca_dask.preprocessing import Anomalies, Detrend, KeepFeatures, Log
+from ppca_dask.preprocessing.step import Learnt, Step
+from ppca_dask.preprocessing.sums import Wanted
 from tests.inference.stores import CountingStore
 from tests.preprocessing.fields import by_xarray, eigenvalues, field
 
@@ -250,6 +255,8 @@ def test_bad_steps_and_bad_new_data_are_named():
         (lambda: Anomalies("week"), "by='week'"),
         (lambda: Anomalies(base="1991"), "two dates"),
         (lambda: Anomalies(base=("01/02/2001", None)), "year first"),
+        (lambda: Anomalies(base=("1992-13", None)), "two dates"),
+        (lambda: PPCA(2, preprocess=[Anomalies(base=(2004, 2002))]).fit(x), "ends before"),
         (lambda: KeepFeatures(max_missing=10), "max_missing=10"),
         (lambda: PPCA(2, preprocess=[Detrend()]).partial_fit(x), "no step that learns"),
         (lambda: PPCA(2, preprocess=[Anomalies()]).fit(x[::3]).project(x), "month 2, 3, 5"),
@@ -288,3 +295,70 @@ def test_real_temperatures(data_dir):
     model = PPCA(3, preprocess=steps).fit(sst)
     expected = eigenvalues(by_xarray(steps, sst.compute().astype("f8")), 3)
     assert_allclose(model.explained_variance_, expected, 1e-6)
+
+
+def test_one_date_is_every_samples_time_only_in_an_ensemble():
+    x = field()
+    model = PPCA(2, preprocess=[Anomalies(), Detrend()]).fit(x)
+    members = xr.concat([x[5], x[5]], "member")
+    assert_allclose(model.project(members), model.project(x)[[5, 5]])
+    assert model.project(x[:0].chunk()).compute().shape == (0, 2)
+    for dim in "time", "step":
+        forecast = x.drop_vars("time").rename(time=dim).assign_coords(start=x["time"][0].values)
+        with pytest.raises(ValueError, match="no time axis"):
+            model.project(forecast)
+
+
+def test_the_dates_and_weights_of_any_frame_are_found():
+    x, steps = field(), [Anomalies(), Detrend()]
+    frame = pd.DataFrame(x.values.reshape(96, -1)[:, 3:], x.indexes["time"])
+    weights = pd.Series(np.arange(96) % 3 + 1, frame.index)
+    expected = eigenvalues(by_xarray(steps, x[np.arange(96).repeat(weights)]), 2)
+    for table, given_weights in [
+        (frame, xr.DataArray(weights[::-1])),
+        (dd.from_pandas(frame, 3), weights[::-1]),
+        (frame.set_axis(frame.index.date), weights.values),
+        (frame.assign(site="a").set_index("site", append=True), weights.values),
+    ]:
+        model = PPCA(2, preprocess=steps).fit(table, sample_weight=given_weights)
+        assert_allclose(model.explained_variance_, expected, 1e-10)
+    with pytest.raises(ValueError, match=r"UTC.*Asia/Tokyo"):
+        model.project(frame.tz_localize("UTC").tz_convert("Asia/Tokyo"))
+    with pytest.raises(ValueError, match="month 3, which the base"):
+        model.fit(frame, sample_weight=frame.index.month != 3)
+
+
+@dataclass(frozen=True)
+class Relative(Step):
+    """A step as the manual says to write one: each feature over its mean."""
+
+    def wants(self, data):
+        return Wanted(*[sparse.csc_array(np.ones((1, data.n_rows)))] * 2)
+
+    def learn(self, data, sums):
+        return Learnt({"mean": sums.means()[0]})
+
+    def change(self, data, learnt):
+        return Dividing(learnt.tables["mean"])
+
+
+@dataclass
+class Dividing(Change):
+    mean: np.ndarray
+
+    def apply(self, tile, dtype):
+        values, out = tile.output(dtype)
+        return tile.holding(np.divide(values, self.mean[..., tile.columns], out=out))
+
+
+def test_a_new_step_needs_one_class_and_one_registration(tmp_path, monkeypatch):
+    x = field()
+    model = PPCA(2, preprocess=[Relative()]).fit(x)
+    with pytest.raises(ValueError, match="Relative is not one of"):
+        model.save(tmp_path)
+    monkeypatch.setattr("ppca_dask.preprocessing.Relative", Relative, raising=False)
+    model.save(tmp_path)
+    relative = x / x.mean("time")
+    assert_allclose(load(tmp_path).project(x[:, ::-1]), PPCA(2).fit(relative).project(relative))
+    with pytest.raises(ValueError, match="Dividing cannot be undone"):
+        model.reconstruct(x)
