@@ -12,7 +12,7 @@ from ppca_dask.blocks.prepare import prepare
 from ppca_dask.blocks.rounding import FLOAT32, FLOAT64
 from ppca_dask.blocks.slabs import shifted_times
 from ppca_dask.engine.matrix import fits_float32
-from ppca_dask.engine.tile import Change, Tile
+from ppca_dask.engine.tile import Filter, Tile
 from ppca_dask.maths import packed
 
 _FLOAT32_ENTRIES = 2**18  # smaller tiles cost too little for float32 to matter
@@ -109,7 +109,7 @@ class Weighing:
 
 
 @dataclass(frozen=True)
-class RefuseGaps(Change):
+class RefuseGaps(Filter):
     """For data whose NaN may not be gaps at all."""
 
     used: np.ndarray
