@@ -14,7 +14,7 @@ from uuid import uuid4
 import psutil
 
 from ppca_dask.storage.locations import PathLike, local_path
-from ppca_dask.storage.targets import check_file, set_aside
+from ppca_dask.storage.targets import beside, check_file, displaced
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _DRAFT = re.compile(r"\.partial-(?P<pid>\d{1,7})-[0-9a-f]{6}-(?P<name>.+)", re.DOTALL)
@@ -38,22 +38,23 @@ def atomic_file(
 def atomic_folder(path: PathLike) -> Iterator[Path]:
     """Yield an empty folder, which replaces whatever is at `path` if all goes well."""
     target = local_path(path).resolve()
-    old = set_aside(target)
+    old, new = beside(target, "old"), beside(target, "new")
 
     def settle() -> None:
-        """Put back what was set aside or, if something has taken its place, remove it."""
-        if old.exists() and any(target.glob("*")):
-            _discard(old, path)
-        elif old.exists():
+        """Undo an exchange that was cut short, and remove what any exchange has left."""
+        if displaced(target):
             old.rename(target)
+        for unwanted in filter(Path.exists, (old, new)):
+            _discard(unwanted, path)
 
     settle()
     with _drafting(path, folder=True) as draft:
         yield draft
         try:
+            draft.rename(new)
             if target.exists():
                 target.rename(old)
-            draft.rename(target)
+            new.rename(target)
         finally:
             settle()
 

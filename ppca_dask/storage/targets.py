@@ -99,16 +99,23 @@ def whole_copy(target: Location) -> Location | None:
     spare = str(_attributes(target, UNFINISHED_KEY).get(SPARE_ATTRIBUTE))
     if re.fullmatch(rf"{re.escape(SPARE_PREFIX)}\w+", spare):
         copy = replace(target, path=target / spare)
-    elif target.is_local and not is_file(target) and not names_in(target):
-        copy = replace(target, path=set_aside(Path(target.path)).as_posix())
+    elif target.is_local and (old := displaced(Path(target.path))):
+        copy = replace(target, path=old.as_posix())
     else:
         return None
     return copy if is_file(copy, ROOT_KEY) else None
 
 
-def set_aside(folder: Path) -> Path:
-    """Where a local store stands between the two renames that replace it."""
-    return folder.parent / f".{folder.name}.ppca-dask-old"
+def beside(folder: Path, age: str) -> Path:
+    """Where the "old" and the "new" store stand between the renames that exchange them."""
+    return folder.parent / f".{folder.name}.ppca-dask-{age}"
+
+
+def displaced(folder: Path) -> Path | None:
+    """The old store, if the new one never took its place. Once it has, the old one is rubbish."""
+    old, new = beside(folder, "old"), beside(folder, "new")
+    vacant = not folder.is_file() and not any(folder.glob("*"))
+    return old if vacant and old.exists() and new.exists() else None
 
 
 def is_file(place: Location, key: str | None = None) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import shutil
 from itertools import count
 from pathlib import Path
@@ -44,6 +45,14 @@ def contents(fs, root):
     return {key[len(root) + 1 :]: fs.cat_file(key) for key in fs.find(root)}
 
 
+def state(s3):
+    """The bucket's keys and their contents' hashes, but for the random name of a spare."""
+    return frozenset(
+        (re.sub(r"spare-\w+", "spare", key), key.endswith("unfinished") or about["ETag"])
+        for key, about in s3.fs.find(s3.url, detail=True).items()
+    )
+
+
 def overwrite_failing(url, number, options, monkeypatch, fails, answered=False):
     """Whether an overwrite met a fault. With `answered`, only the reply to the request is lost."""
     call, requests, met = s3fs.S3FileSystem._call_s3, count(), []
@@ -84,18 +93,23 @@ def from_the_change(nth):
 def test_a_remote_overwrite_may_stop_at_any_request(s3, monkeypatch, kill):
     url, options = f"{s3.url}/a.zarr", {"storage_options": s3.options}
     write_store(version(0), url, "model", **options)
-    seen = set()
+    whole, first, states, seen = contents(s3.fs, url), state(s3), set(), set()
     for step in count():
         fails = from_the_change(step) if kill else from_the(step, only=True)
         if not overwrite_failing(url, 1, options, monkeypatch, fails, answered=not kill):
             break
-        seen.add((found(url, **options), s3.fs.exists(f"{url}/zarr.json")))
-        if not kill and len(s3.fs.find(url)) == len(files(0)) and seen == {(0, True)}:
+        # Many faults leave the same objects, and what follows depends on nothing else.
+        if (left := state(s3)) in states:
+            if left != first:
+                s3.fs.rm(s3.fs.find(url))
+                s3.fs.pipe({f"{url}/{key}": value for key, value in whole.items()})
             continue
+        states.add(left)
+        seen.add((found(url, **options), s3.fs.exists(f"{url}/zarr.json")))
         with pytest.raises(FileExistsError, match="overwrite=True"):
             write_store(version(0), url, "model", **options)
         write_store(version(0), url, "model", overwrite=True, **options)
-        assert list(contents(s3.fs, s3.url)) == [f"a.zarr/{file}" for file in files(0)]
+        assert state(s3) == first
     assert seen == {(0, True), (1, False), (1, True)}
     xr.testing.assert_equal(xr.open_zarr(url, **options), version(1))
 
@@ -123,7 +137,7 @@ def test_load_finds_a_model_after_a_failed_copy(s3, monkeypatch):
     assert_array_equal(load(url, **options).components_, PPCA(2).fit(VALUES).components_)
 
 
-@pytest.mark.parametrize("step", range(3))
+@pytest.mark.parametrize("step", range(4))
 @pytest.mark.parametrize("kill", [False, True])
 def test_a_local_overwrite_may_stop_at_any_rename(tmp_path, monkeypatch, step, kill):
     path, renames, rename = tmp_path / "a.zarr", count(), Path.rename
@@ -137,17 +151,31 @@ def test_a_local_overwrite_may_stop_at_any_rename(tmp_path, monkeypatch, step, k
     with monkeypatch.context() as patch:
         patch.setattr(Path, "rename", faulty)
         patch.setattr(os, "getpid", lambda: 9_999_999)  # no process, so its drafts are abandoned
-        with pytest.raises(OSError, match="gone") if step < 2 else patch.context():
+        with pytest.raises(OSError, match="gone") if step < 3 else patch.context():
             write_store(version(1), path, "model", overwrite=True)
-    assert path.exists() == ((step, kill) != (1, True))
-    assert found(path) == (step == 2)
+    assert path.exists() == ((step, kill) != (2, True))
+    assert found(path) == (step == 3)
     path.mkdir(exist_ok=True)  # as a script may, before it saves
-    assert found(path) == (step == 2)
+    assert found(path) == (step == 3)
     with pytest.raises(FileExistsError, match="overwrite=True"):
         write_store(version(2), path, "model")
     write_store(version(2), path, "model", overwrite=True)
     xr.testing.assert_equal(xr.open_zarr(path), version(2))
     assert os.listdir(tmp_path) == ["a.zarr"]
+
+
+def test_a_replaced_store_never_comes_back(tmp_path, monkeypatch):
+    path = tmp_path / "a.zarr"
+    write_store(version(0), path, "model")
+    with monkeypatch.context() as patch:
+        patch.setattr("ppca_dask.storage.atomic._discard", lambda *_: None)  # killed before it
+        write_store(version(1), path, "model", overwrite=True)
+    shutil.rmtree(path)
+    assert os.listdir(tmp_path) == [".a.zarr.ppca-dask-old"]
+    with pytest.raises(FileNotFoundError, match="no model store"):
+        load(path)
+    write_store(version(2), path, "model")
+    assert (found(path), os.listdir(tmp_path)) == (2, ["a.zarr"])
 
 
 @pytest.mark.parametrize(
