@@ -15,6 +15,7 @@ from ppca_dask.labels.layout import Grid
 
 _SAME_STEP = 0.02  # a Gaussian grid's steps differ by under 1%
 _WIDEST_CELL = 20.0  # degrees; a longer step is a gap between the parts that were selected
+_FEWEST_IN_AXIS = 8  # fewer steps may be those of a list that was picked by hand
 _FEWEST_IN_MESH = 30  # fewer stations may be evenly spread by chance
 
 
@@ -122,7 +123,8 @@ def _is_selected_from_even(steps: np.ndarray) -> bool:
     if not np.allclose(cells, cells[:1], _SAME_STEP, ROUNDING):
         return False
     # Gaps are whole numbers of cells, though even the closest two may not have been neighbours.
-    counts = np.outer([1, 2, 3, 4], steps / steps.min())
+    is_list = len(steps) < _FEWEST_IN_AXIS and not cells.size
+    counts = np.outer(np.arange(1, 21 if is_list else 5), steps / steps.min())
     whole = np.isclose(counts, counts.round(), _SAME_STEP if cells.size else 0, _SAME_STEP)
     return bool(whole.all(axis=1).any())
 

@@ -8,7 +8,7 @@ from math import isclose
 # Each base unit, and the size in it of what these patterns name. Other words stand for themselves.
 _UNITS = {
     "K": {"k|kelvin": 1.0},
-    "degC": {"c|celsius|centigrade": 1.0},
+    "degC": {"o?c|celsius|centigrade": 1.0},
     "degF": {"f|fahrenheit": 1.0},
     "m": {"m|meter|metre|gpm": 1.0},
     "g": {"g|gram(me)?": 1.0},
@@ -20,6 +20,7 @@ _UNITS = {
     "N": {"n|newton": 1.0},
     "mol": {"mole?": 1.0},
     "L": {"l|liter|litre": 1.0},
+    "knot": {"kts?|kn|knot": 1.0},
     "degree": {"deg(ree)?": 1.0},
     "": {
         "fraction|dimensionless|unitless|none": 1.0,
@@ -41,6 +42,7 @@ _PREFIXES = {
     "(?i:n|nano)": 1e-9,
 }
 _DEGREES = r"(?i)(°|deg(ree)?s?)[ _.]*(?=([kcf]|kelvin|celsius|centigrade|fahrenheit)(?![a-z]))"
+_RUN_TOGETHER = r"(m(?=s)|g|[WJN])(?=[ms]\^?-\d)"  # ms-1, kgm-2, Wm-2
 _TERM = r"(/?)\s*(\d+(?:\.\d+)?(?:[eE][-+]?\d+)?|[^\W\d_]+|%|\([^()]*\))(?:\^?([-+]?\d+))?"
 
 
@@ -60,6 +62,7 @@ def _parsed(text: str) -> tuple[float, Counter[str]]:
     text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("**", "^")
     text = re.sub(r"(?i)[ _]per[ _]", "/", re.sub(_DEGREES, "", text))
     text = text.replace("(0 - 1)", "1").replace("PSS-78", "psu").replace("°", "degree")
+    text = re.sub(_RUN_TOGETHER, r"\1 ", text)
     size, powers = 1.0, Counter[str]()
     for divided, word, exponent in re.findall(_TERM, text):
         power = int(exponent or 1) * (-1 if divided else 1)

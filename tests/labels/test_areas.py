@@ -66,6 +66,7 @@ EVEN = {
     "rounded": lambda: field((np.arange(40) / 12).round(2), (np.arange(40) / 24).round(2)),
     "across the seam": lambda: field(LAT, LON[(LON <= 45) | (LON >= 285)]),
     "picked rows": lambda: field([10.0, 20, 35, 80], [0.0, 5, 10, 15, 20, 35]),
+    "short lists": lambda: field([10.0, 25, 30, 47], [0.0, 7, 31, 44]),
     "one meridian": lambda: field(LAT, [10.0]),
     "zonal means": lambda: field(LAT, LON).mean("lon"),
     "2-D coordinates": lambda: meshed(GAUSSIAN, LON),
