@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -90,7 +91,18 @@ def values_of(array: xr.DataArray) -> Any:
             array = array.chunk(chunks)
     if not isinstance(array.dtype, np.dtype):
         return array.data.to_numpy(np.float64, na_value=np.nan)  # One of pandas' nullable types.
-    return array.data if array.chunks is not None else array.to_numpy()
+    values = array.data if array.chunks is not None else array.to_numpy()
+    return _without_codes(values, array.attrs) if unapplied(array.attrs) else values
+
+
+def _without_codes(values: Any, attrs: Mapping[Any, Any]) -> Any:
+    """Apply `_FillValue` and `missing_value`, which changes nothing if that has been done."""
+    from ppca_dask.sources.cf.unpacking import missing_values
+
+    for code in missing_values(values.dtype, attrs) if values.dtype != bool else ():
+        if is_dask(gaps := values == code) or gaps.any():
+            values = np.where(gaps, np.nan, values)
+    return values
 
 
 def _in_memory(x: Any) -> Any:

@@ -9,7 +9,8 @@ import xarray as xr
 GENOTYPES = "call_genotype"
 """The variable of VCF Zarr that holds the calls."""
 
-_HARMLESS = {"scale_factor": 1, "add_offset": 0, "_FillValue": np.nan, "missing_value": np.nan}
+_UNPACKED = {"scale_factor": 1, "add_offset": 0}
+_DECODED = {**_UNPACKED, "_FillValue": np.nan, "missing_value": np.nan}
 
 
 def check_decoded(array: xr.DataArray) -> None:
@@ -19,7 +20,7 @@ def check_decoded(array: xr.DataArray) -> None:
             f"{GENOTYPES} holds allele indices, with -1 for a missing call, and not dosages. "
             "Open the store with ppca_dask.open_data(path), which counts the alleles."
         )
-    if pending := unapplied(array.attrs):
+    if pending := unapplied(array.attrs, _UNPACKED):
         raise ValueError(
             f"The data has the attributes {pending}, which are not applied to its values. Decode "
             "it with xarray.decode_cf or open it with ppca_dask.open_data; or, if it is decoded "
@@ -27,11 +28,11 @@ def check_decoded(array: xr.DataArray) -> None:
         )
 
 
-def unapplied(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+def unapplied(attrs: Mapping[Any, Any], idle: Mapping[str, float] = _DECODED) -> dict[str, Any]:
     """The attributes that would change the values, if they were decoded."""
     return {
         key: attrs[key]
-        for key, harmless in _HARMLESS.items()
+        for key, harmless in idle.items()
         if np.asarray(attrs.get(key)).dtype.kind in "iuf"
         and not np.allclose(attrs[key], harmless, rtol=0, atol=0, equal_nan=True)
     }

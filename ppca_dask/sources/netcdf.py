@@ -14,6 +14,7 @@ import xarray as xr
 from ppca_dask.labels.dimensions import named_as_time
 from ppca_dask.sources.cf.fields import Field, as_dataset, tells_time
 from ppca_dask.sources.cf.joining import MisfitError, agreed, join
+from ppca_dask.sources.cf.times import decode_together
 from ppca_dask.sources.cf.variables import Catalogue, StoredVariable, Wanted, choose, descriptive
 from ppca_dask.storage.locations import Location
 from ppca_dask.storage.netcdf import NetcdfFile, NetcdfReader, dtype_of
@@ -35,18 +36,20 @@ def open_netcdf(files: Sequence[Location], wanted: Wanted, name: str) -> xr.Data
             fields = catalogue.fields(names)
         return as_dataset(fields, descriptive(catalogue.attrs))
     parts: dict[str, list[Field]] = defaultdict(list)
-    candidates, known, attrs = set[str](), set[str](), {}
+    candidates, known, attrs, others = set[str](), set[str](), {}, []
     for file in sorted(files, key=lambda file: file.path):
         with _catalogue(file) as catalogue:
             data = catalogue.candidates()
             fields = catalogue.fields([k for k in wanted or data[:1] if k in catalogue.variables])
+            if not fields:
+                others += catalogue.fields(data[:1]).values()
+        attrs[file.name] = descriptive(catalogue.attrs)
         candidates.update(data)
         known.update(catalogue.variables)
         for key, field in fields.items():
             if parts[key]:
                 _share_labels(parts[key][-1], field)
             parts[key].append(field)
-            attrs[field.source] = descriptive(catalogue.attrs)
     fields = {}
     for key in choose(wanted, sorted(candidates), name, sorted(known)):
         if key not in candidates and (static := _repeated(key, parts[key])):
@@ -54,9 +57,37 @@ def open_netcdf(files: Sequence[Location], wanted: Wanted, name: str) -> xr.Data
             continue
         try:
             fields[key] = join(key, [_dated(part, attrs[part.source]) for part in parts[key]])
+            _check_spared(key, fields[key], [_dated(part, attrs[part.source]) for part in others])
         except MisfitError as error:
             raise ValueError(f"The files of {name} cannot be combined: {error}.") from None
-    return as_dataset(fields, agreed(attrs.values()))
+    sources = sorted({part.source for key in fields for part in parts[key]})
+    return as_dataset(fields, agreed(attrs[source] for source in sources))
+
+
+def _check_spared(key: str, whole: Field, others: Sequence[Field]) -> None:
+    """A file of other variables is passed over, unless it may be a part under another name."""
+    covered = _extent(whole)
+    for other in others:
+        for axis, labels in _extent(other).items():
+            if not labels.isin(covered.get(axis, labels)).all():
+                raise MisfitError(
+                    f"{other.source} has no variable {key!r}, and covers a {axis!r} that the "
+                    "files with it do not. Rename its variable, or leave the file out"
+                )
+
+
+def _extent(field: Field) -> dict[str, pd.Index]:
+    """The labels along each dimension. Time has many names, and may be a scalar."""
+    found = {}
+    for key in sorted(field.coords, key=lambda key: (key in field.dims, key == "time")):
+        labels = field.coords[key]
+        if key in field.dims or key in ("time", "valid_time"):
+            values = decode_together([labels])[0].values.ravel()
+            if tells_time(key, labels):
+                found["time"] = pd.Index(values)
+            else:
+                found[key] = pd.Index(values.astype("f4") if values.dtype.kind == "f" else values)
+    return found
 
 
 def _share_labels(previous: Field, field: Field) -> None:

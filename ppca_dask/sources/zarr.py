@@ -123,11 +123,30 @@ def _children(group: zarr.Group, wanted: Wanted) -> Children:
             for attribute in _NAMING_ATTRIBUTES:
                 needed.update(str(node.attrs.get(attribute, "")).split())
     children |= named_members(group, needed - set(children))
+    children |= _inherited(group, needed - {*children, *(wanted or ())}, children)
     # Unreadable metadata matters if it could be the data's or one of its coordinates'.
     for key, child in children.items():
         if isinstance(child, ValueError) and key in needed:
             raise child
     return children
+
+
+def _inherited(group: zarr.Group, names: set[str], children: Children) -> Children:
+    """Coordinates that the groups above hold, on dimensions that have the same length here."""
+    sizes = {size for child in children.values() for size in _sizes(child)}
+    found: Children = {}
+    while names and sizes and (above := parent_of(group)):
+        group = above[0]
+        nodes = named_members(group, names)
+        found |= {key: node for key, node in nodes.items() if set() < _sizes(node) <= sizes}
+        names = names - set(nodes)
+    return found
+
+
+def _sizes(node: Node | ValueError) -> set[tuple[str, int]]:
+    if not isinstance(node, zarr.Array):
+        return set()
+    return set(zip(dimension_names(node) or (), node.shape, strict=False))
 
 
 def unpacked_reader(array: zarr.Array) -> Reader:

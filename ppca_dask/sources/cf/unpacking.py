@@ -17,7 +17,7 @@ PACKING_ATTRIBUTES = (
 
 # Each slice stays in the processor's cache through all the steps.
 _SLICE_ENTRIES = 2**16
-_ROUNDING = float(np.finfo(np.float32).eps)
+_ROUNDING = 4 * float(np.finfo(np.float32).eps)
 
 
 @dataclass(frozen=True)
@@ -66,16 +66,18 @@ class _ValidRange:
                 raise ValueError(
                     f"{what} holds {values[doubtful][0]:g}, outside its valid_range (or valid_min, "
                     f"valid_max) of {self.low:g} to {self.high:g}. If the range does not describe "
-                    "these values, as with anomalies, delete the attribute, or open the data with "
-                    "xarray, which ignores it. If they are invalid, mask them there with .where."
+                    "these values, as with anomalies, open the data with xarray, which ignores it, "
+                    "or delete it in place: `ncatted -a valid_range,,d,, FILE`. If they are "
+                    "invalid, mask them in xarray with .where."
                 )
         return outside
 
     def _outside(self, stored: np.ndarray, scale: float, offset: float) -> np.ndarray:
         low, high = sorted((end - offset) / scale for end in (self.low, self.high))
-        # An end may have been rounded to float32, and a value to the nearest packed one.
+        # A value may have been computed in float32, or rounded to the nearest packed one.
         if stored.dtype.kind == "f":
-            low, high = low - _ROUNDING * abs(low), high + _ROUNDING * abs(high)
+            unit = min(high - low, 1)  # An end of 0 has no size of its own.
+            low, high = low - _ROUNDING * (abs(low) + unit), high + _ROUNDING * (abs(high) + unit)
         elif (scale, offset) != (1, 0):
             low, high = np.floor(low), np.ceil(high)
         with np.errstate(over="ignore"):
