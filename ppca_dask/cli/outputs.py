@@ -18,8 +18,7 @@ from ppca_dask.outputs.stores import write_store
 from ppca_dask.outputs.tables import SEPARATORS, write_table
 from ppca_dask.plots.canvas import require_matplotlib
 from ppca_dask.storage.atomic import atomic_file
-from ppca_dask.storage.locations import is_url, local_path
-from ppca_dask.storage.targets import check_file, check_output
+from ppca_dask.storage.targets import check_file, check_output, contains, identity
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".eps", ".tif", ".tiff", ".webp")
 FIGURE_DPI = 150
@@ -32,13 +31,9 @@ def store_rules(path: str, args: Namespace) -> dict[str, Any]:
 
 def check_apart(paths: dict[str, str | None]) -> None:
     """Refuse outputs of one command that would replace or damage one another."""
-    places = {
-        flag: PurePosixPath(path) if is_url(path) else local_path(path).resolve()
-        for flag, path in paths.items()
-        if path
-    }
+    places = {flag: identity(path) for flag, path in paths.items() if path}
     for inner, outer in permutations(places, 2):
-        if places[inner].is_relative_to(places[outer]):
+        if contains(places[outer], places[inner]):
             raise ValueError(
                 f"{inner} {paths[inner]} is at or inside {outer} {paths[outer]}. "
                 "Give each output its own path."

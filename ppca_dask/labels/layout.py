@@ -57,6 +57,10 @@ class Grid:
             return self.coords[self.dims[0]].to_index()
         return None
 
+    def flat(self, values: xr.Variable) -> np.ndarray:
+        """One value for each feature, from those over some of the dimensions."""
+        return values.set_dims(dict(zip(self.dims, self.shape, strict=True))).values.ravel()
+
     def describe(self) -> str:
         sizes = zip(self.dims, self.shape, strict=True) if self.dims else ()
         return ", ".join(f"{dim}: {size}" for dim, size in sizes) or str(self.shape)

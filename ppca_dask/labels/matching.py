@@ -183,17 +183,13 @@ def _match_grid(fitted: Grid, new: Grid) -> np.ndarray:
     return index
 
 
-def _flat(grid: Grid, name: Hashable) -> np.ndarray:
-    sizes = dict(zip(grid.dims, grid.shape, strict=True))
-    return grid.coords[name].variable.set_dims(sizes).values.ravel()
-
-
 def check_positions(known: Grid, new: Grid, whose: str, index: Any = slice(None)) -> None:
     """Refuse a latitude or longitude, not itself a dimension, that contradicts the match."""
     for name in geographic(known.coords, "latitude") + geographic(known.coords, "longitude"):
         if name not in new.coords or name in known.dims:
             continue
-        theirs, mine = _flat(known, name)[index], _flat(new, name)
+        theirs = known.flat(known.coords[name].variable)[index]
+        mine = new.flat(new.coords[name].variable)
         differ = (abs(east_of(mine, theirs)) > 360 * _TOLERANCE) | (
             np.isnan(mine) ^ np.isnan(theirs)
         )

@@ -46,11 +46,7 @@ def _weights_on(weights: Any, grid: Grid) -> np.ndarray:
         return _on_grid(weights, grid, "weights")
     if weights != "coslat":
         raise ValueError(f'weights={weights!r} is not known. Use None, "coslat" or an array.')
-    return _flat(root_area(grid), grid)
-
-
-def _flat(values: xr.Variable, grid: Grid) -> np.ndarray:
-    return values.set_dims(dict(zip(grid.dims, grid.shape, strict=True))).values.ravel()
+    return grid.flat(root_area(grid))
 
 
 def _for_variable(values: Any, grid: Grid, what: str) -> Any:
@@ -75,7 +71,7 @@ def _on_grid(values: Any, grid: Grid, what: str) -> np.ndarray:
     if isinstance(values, pd.Series):
         values = _in_order(values, grid, whose)
     if isinstance(values, xr.DataArray) and grid.dims:
-        return _flat(_by_label(values, grid, what, whose), grid).astype(np.float64)
+        return grid.flat(_by_label(values, grid, what, whose)).astype(np.float64)
     given = np.ma.asarray(values)
     require_real(given.dtype, what)
     numbers = np.ma.filled(given.astype(np.float64), np.nan)

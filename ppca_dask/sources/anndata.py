@@ -11,8 +11,6 @@ from ppca_dask.engine.stored import lazy
 from ppca_dask.labels.layout import COMPONENT, SECOND_COMPONENT
 from ppca_dask.sources.cf.variables import Wanted, choose
 from ppca_dask.sources.sparse_reader import SparseReader
-from ppca_dask.storage.chunk_grid import whole
-from ppca_dask.storage.limits import check_labels
 from ppca_dask.storage.reader import Reader
 from ppca_dask.storage.zarr.fetch import describe
 from ppca_dask.storage.zarr.nodes import Children, Node, members, named_members
@@ -151,10 +149,7 @@ def _table(node: Any, length: int, what: str) -> tuple[np.ndarray, dict[str, np.
 def _values(node: Node) -> np.ndarray:
     """A column as a plain array, with NaN or "" where a categorical or nullable one is missing."""
     if isinstance(node, zarr.Array):
-        reader = ZarrReader(node)
-        check_labels(node.shape, node.dtype.itemsize, reader.name)
-        values = reader.read(whole(node.shape))
-        return values.astype(str).astype(object) if values.dtype.kind in "SU" else values
+        return ZarrReader(node).labels()
     if node.attrs.get("encoding-type") == "categorical":
         codes, categories = (_values(_part(node, key)) for key in ("codes", "categories"))
         if codes.max(initial=-1) >= len(categories):

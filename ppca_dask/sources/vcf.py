@@ -10,8 +10,6 @@ import zarr
 from ppca_dask.engine.stored import lazy
 from ppca_dask.sources.cf.variables import Wanted, choose
 from ppca_dask.sources.dosages import DosageReader, ImputedReader
-from ppca_dask.storage.chunk_grid import whole
-from ppca_dask.storage.limits import check_labels
 from ppca_dask.storage.reader import Reader
 from ppca_dask.storage.zarr.nodes import find_node
 from ppca_dask.storage.zarr.reader import ZarrReader
@@ -126,6 +124,4 @@ def _labels(group: zarr.Group, key: str, count: int | None = None) -> np.ndarray
             f"{reader.name} has the shape {array.shape}, but the data calls for {count:,} "
             "labels. Convert the VCF again."
         )
-    check_labels(array.shape, array.dtype.itemsize, reader.name)
-    values = reader.read(whole(array.shape))
-    return values.astype(str).astype(object) if values.dtype.kind in "SU" else values
+    return reader.labels()

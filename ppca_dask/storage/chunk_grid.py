@@ -1,5 +1,6 @@
 """Arithmetic on regular grids of chunks."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import product
 from math import prod
@@ -52,6 +53,14 @@ def overlap(box: Box, index: Index, chunk_shape: Sequence[int]) -> tuple[Box, Bo
         in_box.append(slice(start - part.start, stop - part.start))
         in_chunk.append(slice(start - origin, stop - origin))
     return tuple(in_box), tuple(in_chunk)
+
+
+def cuts(edges: Sequence[int], part: slice) -> Iterator[tuple[int, slice, slice]]:
+    """Each chunk between uneven edges that a slice touches, and what they share, as `overlap`."""
+    for i in range(bisect_right(edges, part.start) - 1, bisect_left(edges, part.stop)):
+        start, stop = max(part.start, int(edges[i])), min(part.stop, int(edges[i + 1]))
+        in_part, in_chunk = (slice(start - at, stop - at) for at in (part.start, int(edges[i])))
+        yield i, in_part, in_chunk
 
 
 def whole(shape: Sequence[int]) -> Box:

@@ -2,7 +2,6 @@
 
 import pickle
 import zlib
-from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate, chain, product
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ppca_dask.storage.chunk_grid import Index, box_shape
+from ppca_dask.storage.chunk_grid import Index, box_shape, cuts
 from ppca_dask.storage.reader import Box, Reader
 
 
@@ -39,12 +38,12 @@ class JoinedReader(Reader):
         return max(part.chunk_entries for part in self._parts.values())
 
     def read(self, box: Box) -> np.ndarray:
-        touched = [zip(*axes, strict=True) for axes in product(*map(_touched, box, self._edges))]
+        touched = [zip(*axes, strict=True) for axes in product(*map(cuts, self._edges, box))]
         if len(touched) == 1:
-            at, inside, _ = touched[0]
+            at, _, inside = touched[0]
             return self._parts[at].read(inside).astype(self.dtype, copy=False)
         out = np.empty(box_shape(box), self.dtype)
-        for at, inside, place in touched:
+        for at, place, inside in touched:
             out[place] = self._parts[at].read(inside)
         return out
 
@@ -60,16 +59,6 @@ class JoinedReader(Reader):
 @lru_cache(maxsize=8)
 def _restored(compressed: bytes) -> JoinedReader:
     return JoinedReader(pickle.loads(zlib.decompress(compressed)))
-
-
-def _touched(wanted: slice, edges: Sequence[int]) -> list[tuple[int, slice, slice]]:
-    """Each part that a slice touches, and what they share: in the part, and in the slice."""
-    found = []
-    for i in range(bisect_right(edges, wanted.start) - 1, bisect_left(edges, wanted.stop)):
-        start, stop = max(wanted.start, edges[i]), min(wanted.stop, edges[i + 1])
-        inside, place = (slice(start - zero, stop - zero) for zero in (edges[i], wanted.start))
-        found.append((i, inside, place))
-    return found
 
 
 class ArrangedReader(Reader):

@@ -204,12 +204,12 @@ def _flatten(inputs: Any) -> list[Any]:
 
 
 def _refuse_inputs(path: PathLike, inputs: Iterable[Any]) -> None:
-    output = _identity(path)
+    output = identity(path)
     for source in _flatten(inputs):
         for place in _places(source):
-            if _contains(output, place):
-                relation = "is" if _contains(place, output) else "contains"
-            elif _contains(place, output):
+            if contains(output, place):
+                relation = "is" if contains(place, output) else "contains"
+            elif contains(place, output):
                 relation = "is inside"
             else:
                 continue
@@ -222,16 +222,17 @@ def _refuse_inputs(path: PathLike, inputs: Iterable[Any]) -> None:
 def _places(source: PathLike) -> list[PurePosixPath | Path]:
     """Where a source lies: for a pattern, each of its matches too."""
     matches = None if is_url(source) else matching_files(locate(source))
-    return [_identity(source), *(_identity(match.path) for match in matches or ())]
+    return [identity(source), *(identity(match.path) for match in matches or ())]
 
 
-def _identity(path: PathLike) -> PurePosixPath | Path:
+def identity(path: PathLike) -> PurePosixPath | Path:
+    """One spelling of a place, for `contains`."""
     if is_url(path):
         return PurePosixPath(redact(path).replace("s3a://", "s3://"))
     return local_path(path).resolve()
 
 
-def _contains(outer: PurePosixPath | Path, inner: PurePosixPath | Path) -> bool:
+def contains(outer: PurePosixPath | Path, inner: PurePosixPath | Path) -> bool:
     if isinstance(outer, Path) and isinstance(inner, Path) and outer.exists():
         # Hard links, bind mounts and file systems that ignore case give one place many paths.
         return any(part.exists() and part.samefile(outer) for part in (inner, *inner.parents))

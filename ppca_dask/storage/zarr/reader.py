@@ -22,7 +22,7 @@ from ppca_dask.storage.chunk_grid import (
     regular_chunks,
     whole,
 )
-from ppca_dask.storage.limits import check_geometry, check_stored
+from ppca_dask.storage.limits import check_geometry, check_labels, check_stored
 from ppca_dask.storage.reader import Box, Chunks, Reader
 from ppca_dask.storage.zarr.codecs import (
     ChunkFormat,
@@ -32,7 +32,7 @@ from ppca_dask.storage.zarr.codecs import (
     refuse_pickle,
 )
 from ppca_dask.storage.zarr.fetch import Fetcher, anchor, describe
-from ppca_dask.storage.zarr.shards import chunks_per_shard, fetch_from_shard
+from ppca_dask.storage.zarr.shards import fetch_from_shard
 from ppca_dask.storage.zarr.varying import VaryingGrid
 
 _MOST_REQUESTS_AT_ONCE = 64
@@ -106,6 +106,12 @@ class ZarrReader(Reader):
             self._read_into(out, box, self._region)
         return out
 
+    def labels(self) -> np.ndarray:
+        """The whole array, if it is not too large to hold, with any text as Python strings."""
+        check_labels(self.shape, self._array.dtype.itemsize, self.name)
+        values = self.read(whole(self.shape))
+        return values.astype(str).astype(object) if values.dtype.kind in "SU" else values
+
     def _reading_shape(self) -> tuple[int, ...]:
         """The stored chunks; for shards, as many of theirs as make a block of the target size."""
         shape, itemsize = self._region.chunk.shape, self._array.dtype.itemsize
@@ -162,7 +168,7 @@ class ZarrReader(Reader):
             by_shard[self._key(index, region)].append(index)
         is_small = prod(shard.shape) * self.dtype.itemsize <= TARGET_CHUNK_BYTES
         for key, indices in by_shard.items():
-            at_once = is_small and 2 * len(indices) > chunks_per_shard(shard)
+            at_once = is_small and 2 * len(indices) > prod(shard.index.shape[:-1])
             yield from fetch_from_shard(self._fetcher, key, shard, indices, at_once)
 
     def _key(self, index: Index, region: _Region) -> str:

@@ -1,7 +1,6 @@
 """Fetch chunks out of a shard with few requests."""
 
 from collections.abc import Iterator, Sequence
-from math import prod
 
 import numpy as np
 from zarr.abc.store import RangeByteRequest, SuffixByteRequest
@@ -66,10 +65,6 @@ def fetch_from_shard(
                 yield from fetch_from_shard(fetcher, key, shard, left, at_once=True)
                 return
             yield from ((index, data[start - origin : stop - origin]) for start, stop, index in run)
-
-
-def chunks_per_shard(shard: ShardFormat) -> int:
-    return prod(shard.index.shape[:-1])
 
 
 def _runs(spans: list[_Span]) -> list[list[_Span]]:

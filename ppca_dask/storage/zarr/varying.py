@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ppca_dask.storage.chunk_grid import Index, regular_chunks
+from ppca_dask.storage.chunk_grid import Index, cuts, regular_chunks
 from ppca_dask.storage.limits import check_listed
 from ppca_dask.storage.reader import Box, Chunks
 
@@ -25,7 +25,7 @@ class VaryingGrid:
         check_listed([sum(count for _, count in axis) for axis in runs], name)
         self.largest = tuple(max(size for size, _ in axis) for axis in runs)
         self._shape = shape
-        self._edges = [np.r_[0, np.repeat(*np.array(axis).T).cumsum()] for axis in runs]
+        self._edges: list[Any] = [np.r_[0, np.repeat(*np.array(axis).T).cumsum()] for axis in runs]
 
     def chunks(self, most: Sequence[int]) -> Chunks:
         """The sizes within the array, with any chunk that is longer than `most` cut up."""
@@ -41,14 +41,7 @@ class VaryingGrid:
 
     def chunks_in(self, box: Box) -> Iterator[tuple[Index, tuple[int, ...], Box, Box]]:
         """Each chunk that a box touches, its shape, and what they share in the box and in it."""
-        for cuts in product(*map(_cuts, self._edges, box)):
-            index, shape, in_box, in_chunk = zip(*cuts, strict=True)
+        for axes in product(*map(cuts, self._edges, box)):
+            index, in_box, in_chunk = zip(*axes, strict=True)
+            shape = tuple(int(e[i + 1] - e[i]) for e, i in zip(self._edges, index, strict=True))
             yield index, shape, in_box, in_chunk
-
-
-def _cuts(edges: np.ndarray, part: slice) -> Iterator[tuple[int, int, slice, slice]]:
-    for i in range(edges.searchsorted(part.start, "right") - 1, edges.searchsorted(part.stop)):
-        origin, end = edges[i : i + 2].tolist()
-        start, stop = max(part.start, origin), min(part.stop, end)
-        in_part = slice(start - part.start, stop - part.start)
-        yield i, end - origin, in_part, slice(start - origin, stop - origin)
