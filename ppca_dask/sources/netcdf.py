@@ -36,7 +36,7 @@ def open_netcdf(files: Sequence[Location], wanted: Wanted, name: str) -> xr.Data
             fields = catalogue.fields(names)
         return as_dataset(fields, descriptive(catalogue.attrs))
     parts: dict[str, list[Field]] = defaultdict(list)
-    candidates, known, attrs, others = set[str](), set[str](), {}, []
+    candidates, known, attrs, others = set[str](), set[str](), {}, list[Field]()
     for file in sorted(files, key=lambda file: file.path):
         with _catalogue(file) as catalogue:
             data = catalogue.candidates()
