@@ -63,7 +63,7 @@ class Block(ABC):
         """`B Bᵀ`, for B with A's columns multiplied by any factor."""
 
     @abstractmethod
-    def _rows(self, rows: slice | np.ndarray) -> np.ndarray:
+    def rows_of_a(self, rows: slice | np.ndarray) -> np.ndarray:
         """These rows of A, as an array that must not be changed."""
 
     @abstractmethod
@@ -128,7 +128,7 @@ class Block(ABC):
     def dense(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
         """The values x of these rows, with NaN in the gaps."""
         roots = 1 if self.weights is None else np.sqrt(self.weights[rows, None])
-        return np.where(self.observed(rows), self._rows(rows) / roots + self.origin, np.nan)
+        return np.where(self.observed(rows), self.rows_of_a(rows) / roots + self.origin, np.nan)
 
     def without(self, hidden: np.ndarray | sparse.sparray | None) -> Self:
         """With gaps at the entries that are true. Rows and columns stay, even if left empty."""

@@ -41,7 +41,7 @@ class DenseBlock(Block):
         scaled = self.values if factor is None else self.values * factor
         return scaled @ scaled.T
 
-    def _rows(self, rows: slice | np.ndarray) -> np.ndarray:
+    def rows_of_a(self, rows: slice | np.ndarray) -> np.ndarray:
         return self.values[rows]
 
     def _zeroed(self, hidden: Any, mask: Mask) -> Self:

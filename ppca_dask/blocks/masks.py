@@ -36,15 +36,21 @@ class FewGaps:
     def n_gaps(self) -> int:
         return 0 if self.gaps is None else self.gaps.nnz
 
-    def gap_shares(self) -> np.ndarray:
-        """The share of each row that is missing, roughly."""
-        return np.zeros(1)
-
     def rows(self, rows: slice | np.ndarray, shape: tuple[int, int]) -> np.ndarray:
         live = (np.ones(shape[0], bool) if self.live is None else self.live)[rows, None]
         if self.gaps is None:
             return np.broadcast_to(live, (len(live), shape[1]))
         return ~self.gaps[rows].astype(bool).toarray() & live
+
+    def in_gaps(self, left: np.ndarray, right: np.ndarray) -> sparse.sparray:
+        """The matrix `leftᵀ right` in the gaps, and zero elsewhere."""
+        if self.gaps is None:
+            return sparse.csr_array((left.shape[1], right.shape[1]), dtype=left.dtype)
+        rows, columns = (at.astype(np.intp) for at in self.gaps.tocoo(copy=False).coords)
+        values = np.zeros(len(rows), left.dtype)
+        for by_row, by_column in zip(left, right, strict=True):
+            values += by_row[rows] * by_column[columns]
+        return type(self.gaps)((values, self.gaps.indices, self.gaps.indptr), self.gaps.shape)
 
     def clear(self, values: np.ndarray) -> None:
         """Zero what is not observed."""
@@ -83,11 +89,12 @@ class ManyGaps:
     def nbytes(self) -> int:
         return self.observed.nbytes
 
-    def gap_shares(self) -> np.ndarray:
-        return 1 - self.observed.mean(axis=1)
-
     def rows(self, rows: slice | np.ndarray, shape: tuple[int, int]) -> np.ndarray:
         return self.observed[rows]
+
+    def columns(self, part: slice) -> "ManyGaps":
+        """Enough of these columns' mask to multiply by."""
+        return ManyGaps(None, self.observed[:, part], 0)
 
     def clear(self, values: np.ndarray) -> None:
         keep_only(values, self.observed)

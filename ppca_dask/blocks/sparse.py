@@ -41,7 +41,7 @@ class SparseBlock(Block):
     def _row_products(self, factor: np.ndarray | None) -> np.ndarray:
         return _inner_products((self.values if factor is None else self.values * factor).T)
 
-    def _rows(self, rows: slice | np.ndarray) -> np.ndarray:
+    def rows_of_a(self, rows: slice | np.ndarray) -> np.ndarray:
         return self.values[rows].toarray()
 
     def _zeroed(self, hidden: Any, mask: Mask) -> Self:

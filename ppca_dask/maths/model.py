@@ -6,7 +6,7 @@ import numpy as np
 
 from ppca_dask.maths import packed
 from ppca_dask.maths.rotation import varimax
-from ppca_dask.maths.scaling import Census, seen_once
+from ppca_dask.maths.scaling import Census, seldom_seen
 from ppca_dask.maths.subspace import narrow, reciprocal, singular_pairs, widen
 
 NOISE_FLOOR = 1e-13
@@ -29,6 +29,12 @@ class Uncertainty:
     centre: np.ndarray  # (q, r)
 
     @classmethod
+    def plain(cls, variance: np.ndarray, shared: np.ndarray, q: int) -> "Uncertainty":
+        """With no feature that has a covariance of its own."""
+        none = np.empty(0, np.intp)
+        return cls(variance, shared, none, np.empty((packed.size(q), 0)), np.empty((q, 0)))
+
+    @classmethod
     def joined(cls, parts: list[tuple[np.ndarray, "Uncertainty"]], width: int) -> "Uncertainty":
         """From parts that each cover the features listed beside them."""
         variance, shared = np.zeros((2, width))
@@ -39,6 +45,14 @@ class Uncertainty:
         covariance = np.hstack([part.covariance for _, part in parts])[:, order]
         centre = np.hstack([part.centre for _, part in parts])[:, order]
         return cls(variance, shared, features[order], covariance, centre)
+
+    def mean_variance(self) -> np.ndarray:
+        """What it adds on average, for a standard normal z."""
+        q = len(self.centre)
+        variance = self.variance + q * self.shared
+        second = packed.outer(self.centre) + packed.pack(np.eye(q))[:, None]
+        variance[self.features] += np.einsum("pr,pr->r", packed.doubled(second), self.covariance)
+        return variance
 
     def turned(self, turn: np.ndarray, shift: np.ndarray | float = 0) -> "Uncertainty":
         """For new loadings `turn @ W`, where the old z is `turnᵀ z + shift`."""
@@ -211,7 +225,7 @@ def from_parameters(
     axes = mix.T[::-1] @ axes
     axes *= _signs(axes)
     variance = np.einsum("qd,qd->d", loadings, loadings) + noise
-    may_vary = census.stats.varies | seen_once(census.stats, census.rows.unit)
+    may_vary = census.stats.varies | seldom_seen(census.stats, census.rows)
     return LatentModel(
         mean=np.where(census.stats.count > 0, mean, np.nan),
         loadings=loadings,

@@ -13,7 +13,7 @@ from ppca_dask.maths.scaling import Scaling
 UNIQUENESS_FLOOR = 1e-6
 """The least noise in factor analysis, as a fraction of the feature's variance."""
 
-_PRIOR_ENTRIES = 2.0  # the prior on a feature's own noise weighs as much as this many entries
+_NEWTON_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,14 @@ class Isotropic:
     isotropic = True
     own_floor = 1.0
 
+    def at_least(self, floor: float) -> "Isotropic":
+        return Isotropic(max(floor, self.common_floor))
+
     def scaling(self, asked: Scaling) -> Scaling:
         """The units to fit in."""
         return asked
 
-    def own(
-        self, residual: np.ndarray, count: np.ndarray, fade: np.ndarray, typical: float
-    ) -> np.ndarray:
+    def own(self, residual: np.ndarray, count: np.ndarray, typical: float | None) -> np.ndarray:
         """The best own variances, given each feature's expected squared residual."""
         return np.ones(len(residual))
 
@@ -38,34 +39,35 @@ class Isotropic:
         """The best common variance, given the total expected squared residual."""
         return max(residual / count, self.common_floor)
 
-    def log_prior(self, log_ratio: float) -> float:
-        """Given `Σ f ln(own / typical)`, where the typical noise is their harmonic mean."""
-        return 0.0
-
 
 @dataclass(frozen=True)
 class Diagonal:
     """One variance per feature: factor analysis, which does not depend on the units."""
 
+    own_floor: float = UNIQUENESS_FLOOR
     isotropic = False
-    own_floor = UNIQUENESS_FLOOR
     common_floor = 1.0
+
+    def at_least(self, floor: float) -> "Diagonal":
+        return Diagonal(max(floor, self.own_floor))
 
     def scaling(self, asked: Scaling) -> Scaling:
         return Scaling((asked.weights > 0).astype(np.float64), "std")
 
-    def own(
-        self, residual: np.ndarray, count: np.ndarray, fade: np.ndarray, typical: float
-    ) -> np.ndarray:
-        pull = _PRIOR_ENTRIES * fade
-        return np.maximum((residual + pull * typical) / (count + pull), self.own_floor)
+    def own(self, residual: np.ndarray, count: np.ndarray, typical: float | None) -> np.ndarray:
+        """Under a prior, `ln(own / typical)` is standard normal, so no rare feature is exact."""
+        if typical is None:
+            return np.maximum(residual / count, self.own_floor)
+        ratio = np.log(np.maximum(residual / count, NOISE_FLOOR**2) / typical)
+        # Newton's method on a convex slope, which from below the root never passes it.
+        log = np.where(ratio < 0, ratio, np.maximum(ratio - np.log1p(2 * abs(ratio) / count), 0))
+        for _ in range(_NEWTON_STEPS):
+            push = count / 2 * np.exp(ratio - log)
+            log += (push - count / 2 - log) / (push + 1)
+        return np.maximum(typical * np.exp(log), self.own_floor)
 
     def common(self, residual: float, count: float) -> float:
         return 1.0
-
-    def log_prior(self, log_ratio: float) -> float:
-        """An inverse-gamma pull towards the typical noise, so that no rare feature is exact."""
-        return -_PRIOR_ENTRIES / 2 * log_ratio
 
 
 Noise = Isotropic | Diagonal

@@ -9,9 +9,12 @@ from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 WORK_BYTES = 2**24
 """What the temporaries of one of the `batches` come to."""
+
+_LAPACK_FROM = 32  # matrices of this order are quicker one at a time
 
 
 def size(q: int) -> int:
@@ -81,6 +84,8 @@ def solve(packed: np.ndarray, vectors: np.ndarray, invert: bool = False) -> Solu
     q, length = len(vectors), packed.shape[1]
     solution, log_det = np.empty(vectors.shape), np.empty(length)
     inverse = np.empty((size(q) if invert else 0, length))
+    if q >= _LAPACK_FROM and (found := _by_lapack(packed, vectors, invert)):
+        return found
     for batch in batches(length, q):
         root, log_det[batch] = _inverse_root(packed[:, batch], q)
         # Through the factor, not the inverse, which loses the small directions.
@@ -93,6 +98,24 @@ def solve(packed: np.ndarray, vectors: np.ndarray, invert: bool = False) -> Solu
             out = inverse[size(row) : size(row + 1), batch]
             np.einsum("kb,kjb->jb", root[row:, row], root[row:, : row + 1], out=out)
     return Solution(solution, inverse, log_det)
+
+
+def _by_lapack(packed: np.ndarray, vectors: np.ndarray, invert: bool) -> Solution | None:
+    """None if rounding has wiped out a pivot."""
+    q, length = len(vectors), packed.shape[1]
+    solution, log_det = np.empty(vectors.shape), np.empty(length)
+    inverse = np.empty((length, size(q) if invert else 0))
+    for at in range(length):
+        factor, failed = lapack.dpotrf(unpack(packed[:, at]), lower=True)
+        if failed:
+            return None
+        log_det[at] = 2 * np.log(factor.diagonal()).sum()
+        root = lapack.dtrtri(factor, lower=True)[0]
+        served = slice(None) if length == 1 else at
+        solution[:, served] = root.T @ (root @ vectors[:, served])
+        if invert:
+            inverse[at] = pack(root.T @ root)
+    return Solution(solution, inverse.T, log_det)
 
 
 def _inverse_root(packed: np.ndarray, q: int) -> tuple[np.ndarray, np.ndarray]:

@@ -37,7 +37,9 @@ class Gaussian:
 
     @cached_property
     def precision(self) -> np.ndarray:
-        return np.linalg.inv(self.covariance)
+        # Through the factor, so that it is symmetric however far its variances spread.
+        root = np.linalg.inv(np.linalg.cholesky(self.covariance))
+        return root.T @ root
 
     @property
     def log_det(self) -> float:
@@ -102,6 +104,8 @@ class LatentTotals(Summed):
     first: np.ndarray
     second: np.ndarray
     evidence: float
+    doubt: np.ndarray | float = 0.0
+    """`Cov z`, where it is needed."""
 
 
 def expect(

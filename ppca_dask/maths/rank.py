@@ -1,5 +1,6 @@
 """How many components: a count, a fraction of the variance, or Minka's evidence."""
 
+from math import ceil
 from numbers import Integral
 
 import numpy as np
@@ -50,6 +51,16 @@ def reaching(fraction: float, eigenvalues: np.ndarray, total: float) -> int | No
     """The fewest of these eigenvalues that hold the fraction of the total, if they do."""
     enough = np.flatnonzero(np.cumsum(eigenvalues) >= fraction * total)
     return int(enough[0]) + 1 if len(enough) else None
+
+
+def holding(fraction: float, values: np.ndarray, census: Census) -> int:
+    """How many components hold the fraction or, if these do not, how many to look for next."""
+    if q := reaching(fraction, values, census.total_variance):
+        return q
+    most = min(census.n_samples - 1, census.n_features)
+    lacking = fraction * census.total_variance - values.sum()
+    more = max(len(values), ceil(min(lacking / (values[-1] or lacking), most)))
+    return min(len(values) + more, most)
 
 
 def by_evidence(spectrum: np.ndarray, n: float) -> int:

@@ -7,6 +7,8 @@ import numpy as np
 
 from ppca_dask.maths.moments import ColumnStats, RowStats
 
+_FEW_VALUES = 7
+
 
 @dataclass(frozen=True)
 class Scaling:
@@ -24,7 +26,7 @@ class Scaling:
         if self.scale is None:
             return self.weights * (stats.count > 0)
         if self.scale == "std":
-            return self.weights * _inverse_deviation(stats, rows.unit)
+            return self.weights * _inverse_deviation(stats, rows)
         frequency = stats.mean / self.ploidy
         if np.any((frequency < -1e-6) | (frequency > 1 + 1e-6)):
             raise ValueError(
@@ -88,16 +90,6 @@ class Census:
         return self.n_gaps / (self.n_gaps + self.rows.entries)
 
     @property
-    def excess(self) -> np.ndarray:
-        """What to take off the diagonal of the analysed covariance, if gaps are set to the mean.
-
-        That shrinks a covariance twice, but a variance only once. Left in, the difference
-        passes for components along single features, which EM is slow to be rid of.
-        """
-        seen = self.stats.count / self.weight
-        return self.variance * seen * (1 - seen)
-
-    @property
     def log_jacobian(self) -> float:
         """What turns a log-likelihood of the analysed data into one in the input's units."""
         return float(self.stats.count[self.fitted] @ np.log(self.factor[self.fitted]))
@@ -121,17 +113,19 @@ class Census:
             )
 
 
-def _inverse_deviation(stats: ColumnStats, unit: float) -> np.ndarray:
-    """1 / standard deviation, or 0 if constant. A feature seen once takes the typical value."""
+def _inverse_deviation(stats: ColumnStats, rows: RowStats) -> np.ndarray:
+    """1 / standard deviation, or 0 if constant. One that is seldom seen takes the typical value."""
     varies = stats.varies
     inverse = _inverse_root(stats.variance, varies)
-    if varies.any() and (once := ~varies & seen_once(stats, unit)).any():
+    if varies.any() and (once := ~varies & seldom_seen(stats, rows)).any():
         inverse[once] = np.median(inverse[varies])
     return inverse
 
 
-def seen_once(stats: ColumnStats, unit: float) -> np.ndarray:
-    return (stats.count > 0) & (stats.count <= unit * (1 + 1e-9))
+def seldom_seen(stats: ColumnStats, rows: RowStats) -> np.ndarray:
+    """Features with so few values, and so many gaps, that they may be all alike by chance."""
+    few = min(_FEW_VALUES * rows.unit, max(rows.weight / 2, rows.unit))
+    return (stats.count > 0) & (stats.count <= few * (1 + 1e-9))
 
 
 def _inverse_root(variance: np.ndarray, where: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from ppca_dask.storage.locations import is_url, local_path
 
 T = TypeVar("T")
 
-_FORMAT = "ppca-dask checkpoint 2"
+_FORMAT = "ppca-dask checkpoint 3"
 _REST = 4  # times as long as a save took, before the next: iterations may be quicker than saves
 
 
@@ -50,16 +50,30 @@ class Checkpoint:
             self._identity["data"] = stream.checksum()
             self._compare()
 
-    def resume(self, kind: type[T]) -> T | None:
-        """The saved state if it is of this kind. It is given out only once."""
-        if str(self._saved.get("kind")) != kind.__name__:
+    @property
+    def stage(self) -> str | None:
+        """That of the saved state, while it waits to be resumed."""
+        return str(self._saved.get("state.stage", "")) if self._saved else None
+
+    def resume(self, kind: type[T], stage: str = "") -> T | None:
+        """The saved state if it is of this kind and stage. It is given out only once."""
+        if (str(self._saved.get("kind")), self.stage) != (kind.__name__, stage):
             return None
         saved, self._saved = self._saved, {}
         return _restore(kind, saved, "state")
 
+    def forget(self) -> None:
+        """Stop waiting for the saved stage, which this run has not come to."""
+        self._saved = {}
+
+    def close(self) -> None:
+        """Keep what was last saved. What follows rests on unfinished work, and is not worth it."""
+        self._next_save = np.inf
+
     def save(self, state: Any) -> None:
         started = time.monotonic()
-        if self._path is None or started < self._next_save:
+        # On the way back to a saved stage, earlier ones are repeated.
+        if self._path is None or started < self._next_save or self.stage:
             return
         header = {"format": _FORMAT, "identity": json.dumps(self._identity)}
         arrays = {**header, "kind": type(state).__name__, **_flatten(state, "state")}

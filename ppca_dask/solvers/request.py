@@ -1,26 +1,25 @@
 """What a solver is asked for, and what it hands back."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 import numpy as np
 
+from ppca_dask.blocks.rounding import resolves_spectrum
+from ppca_dask.maths.model import LatentModel, from_spectrum, isotropic_fit
 from ppca_dask.maths.moments import Moments
 from ppca_dask.maths.noise import Noise
-from ppca_dask.maths.rank import Rank, needs_spectrum
+from ppca_dask.maths.rank import Rank
 from ppca_dask.maths.scaling import Census, Scaling
+
+_FEW_GAPS, _FEW_IN_A_FEATURE = 0.01, 0.2
 
 
 class Status(Enum):
-    """How a solver has ended."""
+    """Why a solver has given up."""
 
-    DONE = auto()
     TOO_SLOW = auto()
     """The spectrum is so flat that the plan's direct alternative would finish sooner."""
-    TOO_STEEP = auto()
-    """float32 cannot resolve the spectrum: start again in float64."""
-    STALLED = auto()
-    """float32's rounding hid the gain from a step that was still large: go on in float64."""
 
 
 @dataclass(frozen=True)
@@ -42,9 +41,13 @@ class Request:
     def fitting_scale(self) -> Scaling:
         return self.noise.scaling(self.scaling)
 
-    def has_closed_form(self, census: Census) -> bool:
-        """Whether the model follows from the spectrum, without EM."""
-        return self.noise.isotropic and not census.n_gaps
+    def wants_spectrum(self, census: Census) -> bool:
+        """Whether gaps are so few and so scattered that the mean-filled fit is nearly right."""
+        count = census.stats.count
+        rarest = count[count > 0].min() / census.weight
+        return not census.n_gaps or (
+            census.gap_fraction <= _FEW_GAPS and rarest >= 1 - _FEW_IN_A_FEATURE
+        )
 
     def accept(self, census: Census) -> Census:
         """Refuse, as soon as the first pass shows it, data that this request cannot fit."""
@@ -59,11 +62,10 @@ class Request:
                 f'{gaps}, which solver="{self.solver}" cannot model. '
                 'Use solver="auto" or solver="em".'
             )
-        if needs_spectrum(self.rank):
+        if self.rank == "mle":
             raise ValueError(
-                f"{gaps}, and n_components={self.rank!r} needs complete data. Give a count, "
-                "and choose it by the error on held-out entries (see the manual's page on "
-                "missing data)."
+                f'{gaps}, and n_components="mle" needs complete data. Use "cv", which chooses '
+                "by the error on held-out entries, or give a count or a fraction."
             )
         return census
 
@@ -97,7 +99,7 @@ class Report:
 
 @dataclass(frozen=True)
 class Spectrum:
-    """The leading eigenpairs of the analysed covariance, with any gaps set to the mean."""
+    """The leading eigenpairs of the analysed covariance, with any gaps filled."""
 
     census: Census
     values: np.ndarray
@@ -107,3 +109,28 @@ class Spectrum:
     """Of the passive features with each component."""
     report: Report
     moments: Moments | None = None
+
+    def resolved(self, slack: float = 1) -> bool:
+        """Whether float32 was good enough, if errors may be `slack` times the usual."""
+        census, values = self.census, self.values
+        mean = census.total_variance / census.n_features
+        noise = isotropic_fit(values, census)[0] if len(values) < census.n_features else mean
+        ends = np.array([values[0] / slack, values[-1]])
+        return resolves_spectrum(ends, noise, mean, entrywise=self.moments is not None)
+
+    def leading(self, q: int) -> "Spectrum":
+        vectors, correlations = self.vectors[:q], self.correlations[:q]
+        return replace(self, values=self.values[:q], vectors=vectors, correlations=correlations)
+
+    def model(self) -> LatentModel:
+        return from_spectrum(self.values, self.vectors, self.correlations, self.census)
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: LatentModel
+    report: Report
+    moments: Moments | None = None
+    """Kept if the fit formed them from complete data, so that more samples can be added."""
+    gap_model: LatentModel | None = None
+    """What fills the gaps, where that is not `model`."""

@@ -1,6 +1,6 @@
 import pytest
 
-from ppca_dask.solvers.planning import budget, planner
+from ppca_dask.solvers.planning import budget, costs, planner
 
 
 @pytest.fixture
@@ -17,7 +17,11 @@ def force_side(monkeypatch, small_strips):
     em = planner.Planner.em
 
     def force(side):
-        monkeypatch.setattr(planner.Planner, "em", lambda self, *_: em(self, None, side))
+        monkeypatch.setattr(
+            planner.Planner,
+            "em",
+            lambda self, cut, _=None, cost=costs.em: em(self, None, side, cost),
+        )
 
     return force
 

@@ -281,7 +281,8 @@ def test_a_full_disk_is_named_and_leaves_the_checkpoint_whole(finished, monkeypa
         (
             0.1,
             "EMIterate",
-            "change earlier highest_noise run stalled steps state state.carried state.common "
+            "change earlier fell heat highest_noise run stage stalled steps state state.carried "
+            "state.common state.latent state.rounding "
             "state.earlier_loadings_prior state.estimate state.latent_prior state.loadings_prior "
             "state.next_latent_prior state.objective state.plain_common state.typical_noise",
         ),
@@ -292,7 +293,7 @@ def test_the_format_is_not_changed_by_a_renaming(tmp_path, monkeypatch, gaps, ki
     monkeypatch.setattr("ppca_dask.solvers.checkpoint._REST", 0)
     PPCA(3, solver="em", checkpoint=tmp_path / "state").fit(low_rank((200, 30), gaps))
     with np.load(tmp_path / "state") as saved:
-        assert (saved["format"], saved["kind"]) == ("ppca-dask checkpoint 2", kind)
+        assert (saved["format"], saved["kind"]) == ("ppca-dask checkpoint 3", kind)
         paths = [key.split(".")[1:] for key in saved if key.startswith("state.")]
     found = {".".join(path[:depth]) for path in paths for depth in (1, 2)}
     shared = "side objective census census.factor census.rows census.stats"

@@ -89,7 +89,12 @@ def test_em_counts_repeated_rows(estimator, gaps, prior, side, kind, force_side)
     expected.fit(x.repeat(weights, axis=0))
     assert model.log_likelihood_ == pytest.approx(expected.log_likelihood_, rel=1e-8)
     assert_allclose(model.loadings_, expected.loadings_, atol=1e-5)
-    assert_allclose(model.impute(x, True), expected.impute(x, True), rtol=1e-5)
+    assert_allclose(model.impute(x), expected.impute(x), rtol=1e-5)
+    # Each calibrates its standard deviations on a hold-out of its own, so compare them before that.
+    mine, theirs = model._gap_model, expected._gap_model
+    assert_allclose(mine.noise, theirs.noise, rtol=1e-5)
+    if prior and theirs.uncertainty:
+        assert_allclose(mine.uncertainty.mean_variance(), theirs.uncertainty.mean_variance(), 1e-5)
 
 
 @pytest.mark.parametrize("gaps", [0, 0.3])

@@ -64,18 +64,18 @@ def test_em_describes_it_as_it_would_a_twin(estimator, gaps, prior, side, force_
     x[:, -1] = 1e3 * x[:, 0]
     x[:, 1] = 7.1
     weights = np.r_[np.ones(59), 0]
-    model = estimator(2, solver="em", weights=weights, prior=prior)
+    model = estimator(2, solver="em", weights=weights, prior=prior, tol=1e-5)
     model.fit(da.from_array(x, (50, 20)))
-    alone = estimator(2, solver="em", prior=prior).fit(x[:, :-1])
+    alone = estimator(2, solver="em", prior=prior, tol=1e-5).fit(x[:, :-1])
     assert_allclose(model.loadings_[:, :-1], alone.loadings_, atol=1e-3)
     assert_allclose(model.loadings_[:, -1] / 1e3, model.loadings_[:, 0], atol=0.02)
     assert_allclose(model.mean_[-1] / 1e3, model.mean_[0], atol=0.01)
     correlations = model.correlation_maps()
     assert_allclose(correlations[:, -1], correlations[:, 0], atol=0.03)
     assert np.isnan(correlations[:, 1]).all()
-    filled, std = model.impute(x, return_std=True)
+    filled, spread = model.impute(x), np.sqrt(model._gap_model.noise)
     assert_allclose(filled[:, -1] / 1e3, filled[:, 0], atol=0.05)
-    assert_allclose(std[:, -1] / 1e3, std[:, 0], rtol=0.1)
+    assert_allclose(spread[-1] / 1e3, spread[0], rtol=0.1)
 
 
 def test_a_component_that_ties_with_the_noise():

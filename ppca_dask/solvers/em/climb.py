@@ -1,10 +1,10 @@
-"""EM on the observed entries: for data with gaps, and for factor analysis."""
+"""EM on the observed entries, from a start to a maximum."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ppca_dask.blocks.rounding import resolves_likelihood
 from ppca_dask.engine.matrix import ROWS
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths.model import LatentModel, Uncertainty, from_parameters
@@ -15,121 +15,137 @@ from ppca_dask.maths.subspace import reciprocal
 from ppca_dask.solvers.checkpoint import Checkpoint
 from ppca_dask.solvers.em import starts
 from ppca_dask.solvers.em.iteration import EMIterate, advance
-from ppca_dask.solvers.em.state import Parameters, Problem
+from ppca_dask.solvers.em.state import Problem, State
 from ppca_dask.solvers.em.step import Step
 from ppca_dask.solvers.em.sweeps import ByColumns, ByRows, Sweep
-from ppca_dask.solvers.request import Report, Request, Status
+from ppca_dask.solvers.request import Report
+from ppca_dask.solvers.spectral.tally import recount
 
-DEFAULT_TOL = 1e-3
-_SMALL_ENTRIES, _SMALL_TOL = 1e5, 1e-4  # iterations on a small table cost next to nothing
+_POOR_START = 0.2  # gaps at random move the first fit by less, unless there are few samples
+_MANY_GAPS = 0.4  # With more, even a start that has mistaken their pattern moves slowly.
 _WORTH_CHANGING = 0.05  # nats
 
 
-@dataclass(frozen=True)
-class Maximum:
-    """Where a climb has ended, in the input's units."""
-
-    census: Census
-    parameters: Parameters
-    log_likelihood: float
-    uncertainty: Uncertainty | None
-    report: Report
-
-    def model(self) -> LatentModel:
-        found = self.parameters.mean, self.parameters.loadings, self.parameters.own
-        return from_parameters(*found, self.census, self.log_likelihood, self.uncertainty)
-
-
+@dataclass
 class Climb:
     """Iterates on the moments if there are any, and else on the stream.
 
     Iterates are large, so only this object holds one, and each replaces the last.
     """
 
-    def __init__(
-        self, stream: Stream, request: Request, start: EMIterate, moments: Moments | None = None
-    ) -> None:
-        self.stream, self.request, self.now, self.moments = stream, request, start, moments
-        self.problem = Problem.of(start.census, request.noise, start.state.q, request.prior)
-        self.sweep: Sweep = ByRows(moments or stream) if start.side == ROWS else ByColumns(stream)
-        small = moments is not None or self.problem.count.sum() < _SMALL_ENTRIES
-        self.tol = request.tol if request.tol is not None else _SMALL_TOL if small else DEFAULT_TOL
+    stream: Stream
+    problem: Problem
+    now: EMIterate
+    tol: float
+    max_iter: int
+    in_float64: Callable[[], object]
+    """Makes the stream's blocks float64."""
+    moments: Moments | None = None
 
-    def run(self, checkpoint: Checkpoint) -> Status:
-        if self.now.state.carried is None:
-            self.now = starts.set_off(self.now, self.problem, self.sweep, self.request.max_iter)
-        status = self._ascend(checkpoint)
-        if status is not Status.DONE:
-            return status
-        if not (second := starts.second_start(self.now, self.problem, self.moments or self.stream)):
-            return status
-        first, self.now = self.now, second
-        status = self._ascend(None)
-        gain = self.now.state.objective - first.state.objective
-        if status is not Status.TOO_STEEP and not gain > _WORTH_CHANGING:
-            self.now, status = first, Status.DONE
-        return status
+    @property
+    def _sweep(self) -> Sweep:
+        by_rows = self.now.side == ROWS
+        return ByRows(self.moments or self.stream) if by_rows else ByColumns(self.stream)
 
-    def _ascend(self, checkpoint: Checkpoint | None) -> Status:
-        problem, tol, max_iter = self.problem, self.tol, self.request.max_iter
-        single, fitted = self.now.single_precision, self.now.census.fitted
-        while not single or resolves_likelihood(self.now.state.noise[fitted], variance=1):
+    def starts_well(self) -> bool:
+        """Take the first step. If it is long, the gaps have a pattern that the start mistook."""
+        self.now = advance(self.now, self.problem, self._sweep)
+        gaps = self.now.census.gap_fraction
+        return not gaps or (self.now.change <= _POOR_START and gaps <= _MANY_GAPS)
+
+    def run(self, checkpoint: Checkpoint | None) -> None:
+        while True:
             if checkpoint:
                 checkpoint.save(self.now)
-                objective = problem.reported(self.now.state.objective)
-                self.stream.progress.note(objective, self.now.residual)
-            if self.now.iterations < max_iter:
-                self.now = starts.revived(self.now, problem) or self.now
-            if self.now.finished(tol, max_iter):
-                short = single and self.now.stalled and self.now.steps[-1] > tol
-                return Status.STALLED if short else Status.DONE
-            self.now = advance(self.now, problem, self.sweep)
-        return Status.TOO_STEEP
+            if self.now.iterations >= self.max_iter:
+                return
+            self.now = starts.revived(self.now, self.problem) or self.now
+            if self.now.single_precision and self.now.needs_float64(self.tol):
+                self._go_on_in_float64()
+            if self.now.finished(self.tol):
+                return
+            self.now = advance(self.now, self.problem, self._sweep)
+            objective = self.problem.reported(self.now.state.objective)
+            self.stream.progress.note(objective, self.now.residual)
 
-    def finish(self) -> Maximum:
-        problem, census = self.problem, self.now.census
-        report = Report(
+    def _go_on_in_float64(self) -> None:
+        """The noise is what is left of each feature's sum of squares, so those are taken again."""
+        self.in_float64()
+        old, census = self.problem, replace(self.now.census, stats=recount(self.stream)[1])
+        self.now = replace(self.now.in_float64(), census=census)
+        self.problem = Problem.of(census, old.noise, self.now.state.q, old.has_prior, old.shared)
+
+    def try_second_start(self) -> None:
+        """Climb again from factor analysis's other start, and keep the better maximum."""
+        if self.now.iterations >= self.max_iter or self.now.fell:
+            return
+        first = self.now
+        if second := starts.second_start(first, self.problem, self.moments or self.stream):
+            self.now = second
+            self.run(None)
+            if not self.now.state.objective - first.state.objective > _WORTH_CHANGING:
+                self.now = first
+
+    def report(self) -> Report:
+        return Report(
             solver="em" if self.moments is None else "covariance",
             converged=self.now.converged(self.tol),
             residual=self.now.residual,
-            objective=problem.reported(self.now.objective).tolist(),
+            objective=self.problem.reported(self.now.objective).tolist(),
         )
-        factor, doubt = problem.factor, self._measure() if problem.has_prior else None
-        if census.passive.any():
-            factor, doubt = self._add_passive(doubt)
 
-        state = self.now.state
+    def model(self, asked: Census) -> LatentModel:
+        """In the input's units, with the components of the data as `asked` scales it.
+
+        Under the prior its `log_likelihood` is only a bound.
+        """
+        problem, census, state = self.problem, self.now.census, self.now.state
+        if state.carried is None:
+            state = self._sweep(Step(problem, state))[0]
+        factor, doubt, before = problem.factor, None, state
+        if problem.has_prior:
+            estimate, doubt = self._sweep.maximise(Step(problem, state, last=True))
+            state = replace(state, estimate=estimate, latent_prior=state.next_latent_prior)
+        elif not problem.noise.isotropic:
+            doubt = _exact_fits(problem, census, state.q)
+        if census.passive.any():
+            factor, doubt = self._add_passive(before, state, doubt)
+
         standard, inverse = state.standardised(), reciprocal(factor)
         standard.coefficients[:] *= inverse
         standard.mean[:] += problem.centre
         standard.own[:] *= inverse**2
         doubt = doubt and doubt.turned(state.reduction[:-1, :-1], state.reduction[-1, :-1])
-        asked = self.request.scaling.factor(census.rows, census.stats) * census.fitted
-        log_likelihood = problem.reported(state.objective)
-        return Maximum(replace(census, factor=asked), standard, log_likelihood, doubt, report)
+        found = standard.mean, standard.loadings, standard.own
+        asked = replace(asked, factor=asked.factor * census.fitted)
+        return from_parameters(*found, asked, problem.reported(state.objective), doubt)
 
-    def _measure(self) -> Uncertainty | None:
-        """One more pass, after which the objective is the likelihood and not its bound."""
-        state, _, doubt = self.sweep(Step(self.problem, self.now.state, last=True))
-        self.now = replace(self.now, state=state)
-        return doubt
+    def _add_passive(
+        self, before: State, state: State, doubt: Uncertainty | None
+    ) -> tuple[np.ndarray, Uncertainty | None]:
+        """One M-step, from `before` to `state`, for the features of zero weight.
 
-    def _add_passive(self, doubt: Uncertainty | None) -> tuple[np.ndarray, Uncertainty | None]:
-        """One M-step for the features of zero weight, each with a noise of its own.
-
-        Return the factors of all the features that now have parameters, and their uncertainty.
+        Each has a noise of its own. Return the factors of all the features that now have
+        parameters, and their uncertainty.
         """
-        census, state = self.now.census, self.now.state
+        census, fitted = self.now.census, self.problem
         passive, typical = census.passive, float(np.median(state.noise[census.fitted]))
         census = replace(census, factor=reciprocal(np.sqrt(census.stats.variance)) * passive)
-        problem = Problem.of(census, Diagonal(), state.q, self.request.prior)
+        problem = Problem.of(census, Diagonal(), state.q, fitted.has_prior, fitted.shared)
         problem = replace(problem, rare=np.zeros_like(passive))
-        prior = state.earlier_loadings_prior
-        before = replace(state, common=typical, typical_noise=typical, loadings_prior=prior)
-        estimate, more = self.sweep.maximise(Step(problem, before, last=True))
+        before = replace(before, common=typical, typical_noise=typical)
+        estimate, more = self._sweep.maximise(Step(problem, before, last=True))
         found = estimate.used[passive]
         state.estimate.used[passive] = replace(found, own=found.own / state.common)
         if doubt and more:
             variance, shared = doubt.variance + more.variance, doubt.shared + more.shared
             doubt = replace(doubt, variance=variance, shared=shared)
-        return self.problem.factor + problem.factor, doubt
+        return fitted.factor + problem.factor, doubt
+
+
+def _exact_fits(problem: Problem, census: Census, q: int) -> Uncertainty | None:
+    """Maximum likelihood leaves no noise in a feature that is seen too seldom to show any."""
+    exact = census.fitted & (problem.count <= q + 1)
+    if not (census.n_gaps and exact.any()):
+        return None
+    return Uncertainty.plain(exact * reciprocal(problem.factor) ** 2, np.zeros(len(exact)), q)

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ppca_dask.blocks.rounding import LEAST_NOISE, resolves_likelihood
 from ppca_dask.maths.scaling import Census
-from ppca_dask.solvers.em.state import Estimate, Problem, State, movement
+from ppca_dask.solvers.em.state import Problem, State, movement
 from ppca_dask.solvers.em.step import Step, Totals
 from ppca_dask.solvers.em.sweeps import Sweep
 
@@ -20,12 +21,19 @@ class EMIterate:
     side: int
     census: Census
     state: State
+    stage: str = ""
+    """Which of a fit's climbs this is part of."""
+    heat: float = 0.0
+    """The least noise that the next step may give a feature. It halves with each."""
     objective: np.ndarray = field(default_factory=lambda: np.empty(0))
     steps: np.ndarray = field(default_factory=lambda: np.empty(0))
     """How far each iteration moved the fit."""
     run: int = 0
     """How many iterations momentum has been building for."""
     stalled: bool = False
+    """Whether rounding hid the last step's gain."""
+    fell: bool = False
+    """Whether the last step lowered the objective by more than rounding could."""
     change: float = 0.0
     """The last step, as a share of the size of the fit."""
     highest_noise: float = 0.0
@@ -42,11 +50,17 @@ class EMIterate:
         return self.state.dtype == np.float32
 
     def restarted(self, state: State) -> "EMIterate":
-        return EMIterate(self.side, self.census, state, earlier=self.iterations)
+        return EMIterate(
+            self.side, self.census, state, self.stage, self.heat, earlier=self.iterations
+        )
+
+    def carried_by(self, shared: bool) -> "EMIterate":
+        """For a sweep that may not be of the kind which left these sums."""
+        was_shared = self.state.latent is not None and np.ndim(self.state.latent.doubt) > 0
+        return self if shared == was_shared else self.restarted(self.state.afresh())
 
     def in_float64(self) -> "EMIterate":
-        used = self.state.estimate.used.astype(np.float64)
-        state = replace(self.state, estimate=Estimate(used, used), carried=None, objective=-np.inf)
+        state = self.state.afresh(np.float64)
         return replace(self.restarted(state), highest_noise=self.highest_noise)
 
     @property
@@ -59,38 +73,50 @@ class EMIterate:
         return float(last * np.clip(ahead, 1, _MOST_STEPS_AHEAD))
 
     def converged(self, tol: float) -> bool:
-        return self.stalled or self.residual <= tol
+        return not self.fell and (self.stalled or self.residual <= tol)
 
-    def finished(self, tol: float, max_iter: int) -> bool:
-        return self.converged(tol) or np.isnan(self.residual) or self.iterations >= max_iter
+    def finished(self, tol: float) -> bool:
+        return self.converged(tol) or self.fell or np.isnan(self.residual)
+
+    def needs_float64(self, tol: float) -> bool:
+        """Whether float32 rounds the noise away, or has hidden the gain from a large step."""
+        hidden = self.fell or (self.stalled and self.steps[-1] > tol)
+        return hidden or not resolves_likelihood(self.state.noise[self.census.fitted], variance=1)
 
 
 def advance(now: EMIterate, problem: Problem, sweep: Sweep) -> EMIterate:
     """One iteration, with Nesterov's momentum wherever that raises the objective."""
+    # float32 cannot work with less noise than this, and `needs_float64` well before it.
+    least = max(now.heat, LEAST_NOISE / 2 * now.single_precision)
+    problem = replace(problem, noise=problem.noise.at_least(least))
     if now.state.carried is None:
         now = replace(now, state=sweep(Step(problem, now.state))[0])
     carried = _with_momentum(now, problem, sweep) if now.run else None
-    state, totals = carried or sweep(Step(problem, now.state))[:2]
+    state, totals = carried or sweep(Step(problem, now.state))
     run = now.run if carried else 0
     moved, change = movement(now.state, state, totals.products, problem.count)
     steps = np.append(now.steps, moved)
-    # Plain EM cannot lower the objective, so if it seems to, only rounding is left.
-    stalled = not state.objective >= now.state.objective
-    if stalled:
+    # Plain EM cannot lower the objective. A shared scatter can, a little, and goes on regardless.
+    objective = state.objective
+    fell = not objective >= now.state.objective - state.rounding
+    stalled = not (fell or problem.shared) and objective < now.state.objective
+    if stalled or fell:
         state = now.state
     slow = run > 0 or (len(steps) > 1 and moved > _SLOW * steps[-2])
     return replace(
         now,
         state=state,
-        objective=np.append(now.objective, state.objective),
+        objective=np.append(now.objective, objective if fell else state.objective),
         steps=steps,
         run=run + 1 if slow and totals.alignment > 0 else 0,
         stalled=stalled,
+        fell=fell,
+        heat=now.heat / 2,
         change=change,
         highest_noise=max(now.highest_noise, float(now.state.noise[now.census.fitted].mean())),
     )
 
 
 def _with_momentum(now: EMIterate, problem: Problem, sweep: Sweep) -> tuple[State, Totals] | None:
-    state, totals, _ = sweep(Step(problem, now.state, now.run / (now.run + 3)))
+    state, totals = sweep(Step(problem, now.state, now.run / (now.run + 3)))
     return (state, totals) if state.objective >= now.state.objective else None

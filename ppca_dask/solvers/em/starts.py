@@ -4,61 +4,48 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppca_dask.blocks.rounding import LEAST_NOISE
+from ppca_dask.blocks.block import Block
+from ppca_dask.blocks.prepare import prepare
+from ppca_dask.blocks.rounding import FLOAT64, LEAST_NOISE
 from ppca_dask.engine.matrix import ROWS
 from ppca_dask.engine.stream import Stream
-from ppca_dask.maths.model import NOISE_FLOOR
+from ppca_dask.maths.model import NOISE_FLOOR, LatentModel
 from ppca_dask.maths.moments import Moments
-from ppca_dask.maths.noise import Isotropic, Noise
+from ppca_dask.maths.noise import Noise
 from ppca_dask.maths.posterior import Gaussian
-from ppca_dask.maths.subspace import leading_eigenpairs, narrow, reciprocal, singular_pairs, widen
-from ppca_dask.solvers.em.iteration import EMIterate, advance
+from ppca_dask.maths.subspace import (
+    leading_eigenpairs,
+    narrow,
+    random_vectors,
+    singular_pairs,
+    widen,
+)
+from ppca_dask.solvers.em.iteration import EMIterate
 from ppca_dask.solvers.em.state import Estimate, Parameters, Problem, State
-from ppca_dask.solvers.em.step import Step
-from ppca_dask.solvers.em.sweeps import Sweep
 from ppca_dask.solvers.request import Spectrum
-from ppca_dask.solvers.spectral import covariance
 
-_POOR_START = 0.2  # gaps at random move the first fit by less, unless there are few samples
-_TRIAL_ITERATIONS = 6
 _FEW_FEATURES = 500  # up to here, their covariance costs little
-_SETTLED = 0.03  # a residual at which the noise has stopped falling
+_SETTLED = 0.1  # a residual at which the noise has stopped falling
 _FALLEN = 0.5  # of its highest
 _WITHERED = 0.1  # a component's variance, against the noise
-_COOLING = 0.9
-_STEPS_PER_STAGE, _MOST_STAGES = 5, 12
-_SEED_SIZE = 1e-7  # the least variance that a component keeps, against the noise
 
 
-def begin(spectrum: Spectrum, noise: Noise, side: int, dtype: np.dtype) -> EMIterate:
-    return EMIterate(side, spectrum.census, _from_filled(spectrum, noise, dtype))
+def heated(now: EMIterate, start: State, noise: Noise) -> EMIterate:
+    """For gaps with a pattern, such as two cohorts that share few features.
 
-
-def set_off(start: EMIterate, problem: Problem, sweep: Sweep, max_iter: int) -> EMIterate:
-    """The first iteration. If that shows the start to be poor, an annealed one may replace it."""
-    now = advance(start, problem, sweep)
-    if not start.census.n_gaps or now.change <= _POOR_START:
-        return now
-    trial = min(_TRIAL_ITERATIONS, max_iter)
-    for _ in range(trial - 1):
-        now = advance(now, problem, sweep)
-    # Memory has room for one run at a time, so this one is made again if it stays ahead.
-    to_beat = now.state.objective
-    del now
-    now = replace(start, state=_annealed(start.state, problem, sweep))
-    for _ in range(trial):
-        now = advance(now, problem, sweep)
-    if now.state.objective > to_beat:
-        return now
-    del now
-    return advance(start, problem, sweep)
+    Filling such gaps gives components of each group's own, and EM cannot join them up. With
+    the noise held high and let down slowly, components form one at a time, and across groups.
+    """
+    used = start.estimate.used
+    state = _state(used.loadings, used.mean, np.ones(len(used.own)), 1.0, noise)
+    return replace(now.restarted(state), heat=0.5)
 
 
 def revived(now: EMIterate, problem: Problem) -> EMIterate | None:
     """A new start, if components have withered under a noise that has since fallen.
 
-    On a steep spectrum, filling the gaps makes more noise than the small components have
-    variance. They shrink to nothing while it comes down, and EM would stop at that saddle.
+    On a steep spectrum the noise starts above the small components' variance. They shrink to
+    nothing while it comes down, and EM would stop at that saddle.
     """
     if not (now.census.n_gaps and now.converged(_SETTLED)):
         return None
@@ -85,12 +72,30 @@ def second_start(fit: EMIterate, problem: Problem, source: Moments | Stream) -> 
     if isinstance(source, Stream):
         if source.side != ROWS or source.width > _FEW_FEATURES:
             return None
-        source = covariance.accumulate(source)
+        # One gap set to the mean would hide that a feature follows exactly from the others.
+        most_are_whole = 0 < census.n_gaps < census.n_samples - 2 * census.n_features
+        gather = _moments_of_whole_rows if most_are_whole else Moments.of
+        source = source.reduce("covariance", gather, source.width)
     start = _from_partial_variances(source, problem, fit.state.q, fit.state.dtype)
-    return EMIterate(fit.side, census, start)
+    return fit.restarted(start)
 
 
-def _from_filled(spectrum: Spectrum, noise: Noise, dtype: np.dtype) -> State:
+def from_model(model: LatentModel, problem: Problem, q: int, dtype: np.dtype) -> State:
+    """From its first q components. Any that it lacks begin at random, at the noise's size."""
+    factor, kept = problem.factor, min(q, model.q)
+    loadings = np.empty((q, len(factor)), dtype)
+    np.multiply(model.loadings[:kept], factor, out=loadings[:kept], casting="same_kind")
+    dropped = model.loadings[kept:]
+    left = (model.noise + np.einsum("qd,qd->d", dropped, dropped)) * factor**2
+    typical = max(float(left[factor > 0].mean()), NOISE_FLOOR)
+    left = np.where(model.fitted & (factor > 0), left, typical)
+    loadings[kept:] = random_vectors(np.random.default_rng(q), q - kept, len(factor), dtype)
+    loadings[kept:] *= np.sqrt(left * (1 + len(factor) / problem.size)) * (factor > 0)
+    mean = np.nan_to_num(model.mean - problem.centre) * factor
+    return _state(loadings, mean, left, typical, problem.noise)
+
+
+def from_filled(spectrum: Spectrum, noise: Noise, dtype: np.dtype) -> State:
     """From the fit with the gaps set to the mean, undoing the shrinkage that this causes."""
     census, q = spectrum.census, len(spectrum.values)
     unit = census.total_variance / census.n_features
@@ -110,6 +115,13 @@ def _from_filled(spectrum: Spectrum, noise: Noise, dtype: np.dtype) -> State:
     return _state(loadings, 0, np.maximum(left, 0.1), typical, noise)
 
 
+def _moments_of_whole_rows(block: Block, width: int) -> Moments:
+    rows = np.flatnonzero(block.observed().all(axis=1))
+    weights = None if block.weights is None else block.weights[rows]
+    whole = prepare(block.dense(rows), block.rows[rows], block.columns, FLOAT64, weights=weights)
+    return Moments.of(whole, width)
+
+
 def _from_partial_variances(moments: Moments, problem: Problem, q: int, dtype: np.dtype) -> State:
     """Factor analysis's usual start: each noise from what the other features leave unexplained."""
     fitted = problem.factor > 0
@@ -124,38 +136,6 @@ def _from_partial_variances(moments: Moments, problem: Problem, q: int, dtype: n
     return _state(widen(loadings.astype(dtype), fitted), 0, left, float(own.mean()), problem.noise)
 
 
-def _annealed(state: State, problem: Problem, sweep: Sweep) -> State:
-    """A start for gaps with a pattern, such as two cohorts that share few features.
-
-    Filling such gaps gives components of each group's own, and EM cannot join them up. With
-    the noise held high and let down slowly, components form one at a time, and across groups.
-    """
-    fitted, dtype = problem.factor > 0, state.dtype
-    values = singular_pairs(narrow(state.estimate.used.loadings, fitted))[0] + state.noise.mean()
-    heat, least = values[0] / 2, values[-1] / 10
-    span = heat / least
-    stages = int(min(np.log(span) / -np.log(_COOLING) // _STEPS_PER_STAGE + 1, _MOST_STAGES))
-    cooling = span ** (-1 / (stages * _STEPS_PER_STAGE))
-    plain = replace(problem, has_prior=False, fade=np.zeros(len(fitted)))
-    loadings, mean = state.estimate.used.loadings * dtype.type(0.1), state.estimate.used.mean
-    for stage in range(stages):
-        state = _state(loadings, mean, np.ones(len(fitted)), heat, Isotropic())
-        del loadings
-        for _ in range(_STEPS_PER_STAGE + 1):
-            heat *= cooling if state.carried is not None else 1
-            state = sweep(Step(replace(plain, noise=Isotropic(max(heat, 1e-3))), state))[0]
-        coefficients = state.reduction.astype(dtype) @ state.estimate.used.coefficients
-        # A component that is not yet wanted would dwindle to nothing, and never grow back.
-        values, axes = singular_pairs(narrow(coefficients[:-1], fitted))
-        seed = least if stage == stages - 1 else _SEED_SIZE * state.common
-        axes *= np.sqrt(np.maximum(values, seed))[:, None]
-        loadings, mean = widen(axes.astype(dtype), fitted), coefficients[-1].copy()
-        del coefficients, axes
-    left = problem.squares * reciprocal(problem.count) - np.einsum("qd,qd->d", loadings, loadings)
-    typical = float(np.clip(left[fitted].mean(), 0.03, 1))
-    return _state(loadings, mean, np.maximum(left, 0.1), typical, problem.noise)
-
-
 def _state(
     loadings: np.ndarray, mean: np.ndarray | float, left: np.ndarray, typical: float, noise: Noise
 ) -> State:
@@ -163,7 +143,7 @@ def _state(
     q, ones = len(loadings), np.ones(len(left))
     start = Parameters.empty(q, len(left), loadings.dtype)
     start.loadings[:], start.mean[:] = loadings, mean
-    start.own[:] = noise.own(left, ones, 0 * ones, typical)
+    start.own[:] = noise.own(left, ones, None)
     common, standard = noise.common(typical, 1), Gaussian.standard(q)
     return State(
         estimate=Estimate(start, start),

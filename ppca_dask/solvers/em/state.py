@@ -11,8 +11,7 @@ import numpy as np
 
 from ppca_dask.maths import packed
 from ppca_dask.maths.noise import Noise
-from ppca_dask.maths.posterior import Gaussian
-from ppca_dask.maths.regression import fade
+from ppca_dask.maths.posterior import Gaussian, LatentTotals
 from ppca_dask.maths.scaling import Census
 
 _RARE = 20  # observations per coefficient, below which a feature keeps its own spread
@@ -29,25 +28,26 @@ class Problem:
     """From the input's units to EM's; zero for a feature that is left out."""
     count: np.ndarray
     squares: np.ndarray
-    fade: np.ndarray
-    """The prior's weight; all zero for maximum likelihood."""
     rare: np.ndarray
     """Which features keep their own spread in the model."""
     has_prior: bool
+    shared: bool
+    """Whether the features share one scatter of z, which spares the sums of d q² / 2 numbers."""
+    size: float
+    """How many samples there are, by weight."""
     unit: float
     """EM divides the samples' weights by this, since a prior needs them to be counts."""
     log_jacobian: float
 
     @classmethod
-    def of(cls, census: Census, noise: Noise, q: int, prior: bool) -> "Problem":
+    def of(
+        cls, census: Census, noise: Noise, q: int, prior: bool, shared: bool = False
+    ) -> "Problem":
         factor = census.factor / np.sqrt(census.total_variance / census.n_features)
         unit = census.rows.unit
         count = census.stats.count / unit * census.fitted
-        weight = np.zeros(len(count))
-        if prior:
-            weight[census.fitted] = fade(count[census.fitted], census.rows.size, q)
         rare = np.zeros(len(count), bool)
-        candidates = np.flatnonzero(census.fitted & (count < _RARE * (q + 1)))
+        candidates = np.flatnonzero(census.fitted & (count < _RARE * (q + 1) * (not shared)))
         rarest = np.argsort(count[candidates], kind="stable")[
             : RARE_BYTES // (8 * packed.size(q + 1))
         ]
@@ -58,9 +58,10 @@ class Problem:
             factor=factor,
             count=count,
             squares=census.stats.squares / unit * factor**2,
-            fade=weight,
             rare=rare,
-            has_prior=bool(weight.any()),
+            has_prior=prior,
+            shared=shared,
+            size=census.rows.size,
             unit=unit,
             log_jacobian=replace(census, factor=factor).log_jacobian,
         )
@@ -128,6 +129,9 @@ class State:
     carried: np.ndarray | None
     """From the E-step to the next M-step: sums by column, or moments by row."""
     objective: float
+    latent: LatentTotals | None = None
+    rounding: float = 0.0
+    """How far the objective may be from its true value."""
 
     @property
     def q(self) -> int:
@@ -149,6 +153,11 @@ class State:
         matrix[:q, :q] = np.linalg.cholesky(self.latent_prior.covariance).T
         matrix[q, :q] = self.latent_prior.mean
         return matrix
+
+    def afresh(self, dtype: Any = None) -> "State":
+        """With the same parameters, but nothing carried from an E-step."""
+        used = self.estimate.used.astype(dtype or self.dtype)
+        return replace(self, estimate=Estimate(used, used), carried=None, objective=-np.inf)
 
     def standardised(self) -> Parameters:
         """For a standard normal z, and with the whole of each feature's noise as its own."""

@@ -1,6 +1,8 @@
 """One iteration of EM, in pieces that can run wherever the data's chunks put them."""
 
 from dataclasses import dataclass
+from math import isqrt
+from typing import Any
 
 import numpy as np
 
@@ -9,8 +11,13 @@ from ppca_dask.maths import packed
 from ppca_dask.maths.model import Uncertainty
 from ppca_dask.maths.moments import Summed
 from ppca_dask.maths.posterior import FeatureTerms, Gaussian, LatentTotals
-from ppca_dask.maths.regression import Regression, Spread, regress
+from ppca_dask.maths.prediction import Predictor
+from ppca_dask.maths.regression import Regression, Spread, regress, regress_shared
+from ppca_dask.maths.subspace import reciprocal
 from ppca_dask.solvers.em.state import Estimate, Parameters, Problem, State
+
+_ROUNDING = {4: 1e-6, 8: 1e-12}  # of the sums that the objective is the difference of
+_SHARING_ERROR = 1e-3  # nats an entry
 
 
 @dataclass(frozen=True)
@@ -22,11 +29,13 @@ class Totals(Summed):
     """`Σ E[(y − μ)²] / own`: the part of the squared error that does not involve z."""
     log_density: float
     """All of the objective that depends on neither z, the common noise nor a prior."""
-    log_own: float
-    inverse_own: float
+    log_own: np.ndarray
+    """The sums of its powers 0, 1 and 2."""
     first: np.ndarray
     second: np.ndarray
-    """Of the own noise and of the loadings, weighted by the prior's weight."""
+    """Of the loadings."""
+    penalty: np.ndarray
+    """What a shared spread adds to the precision of every z."""
     products: np.ndarray
     """Of the coefficients, new stacked on old: enough to tell how far the fit has moved."""
     alignment: float
@@ -46,8 +55,8 @@ class Piece:
 class Step:
     """An M-step from `state`, carried further by `momentum`.
 
-    With no sums yet, it takes the state's estimate as it is. The `last` step drops the spread
-    from the E-step that follows, which then measures the likelihood itself.
+    With no sums yet, it takes the state's estimate as it is. No E-step follows the `last`
+    step, which gives the estimate's uncertainty instead.
     """
 
     problem: Problem
@@ -61,51 +70,79 @@ class Step:
 
     def apply(
         self, columns: np.ndarray, sums: np.ndarray | None
-    ) -> tuple[list[Piece], FeatureTerms, Totals]:
-        """Update the features at `columns`, given their `column_sums`."""
-        q, dtype = self.q, self.state.dtype
-        slope, intercept = np.zeros((2, q, len(columns)), dtype)
-        quadratic = np.zeros((packed.size(q), len(columns)), dtype)
-        pieces = []
-        totals = Totals(0, 0, 0, 0, 0, np.zeros(q), np.zeros((q, q)), np.zeros((2 * q + 2,) * 2), 0)
+    ) -> tuple[list[Piece], Any, Totals]:
+        """Update the features at `columns`, given their sums, and give the E-step its terms."""
+        q, dtype, shared = self.q, self.state.dtype, self.problem.shared
+        slope, intercept = np.zeros((2, q, 0 if shared or self.last else len(columns)), dtype)
+        quadratic = np.zeros((packed.size(q), slope.shape[1]), dtype)
+        used = Parameters.empty(q, len(columns) * shared, dtype)
+        pieces, square = [], np.zeros((q, q))
+        totals = Totals(
+            0, 0, 0, np.zeros(3), square[0], square, square, np.zeros((2 * q + 2,) * 2), 0
+        )
         fitted = np.flatnonzero(self.problem.factor[columns])
-        for batch in packed.batches(len(fitted), q):
+        for batch in packed.batches(len(fitted), isqrt(2 * q) if shared else q):
             local = as_slice(fitted[batch])
             where = as_slice(columns[local])
             best = self._regress(where, None if sums is None else sums[:, local])
             estimate = self._estimate(where, best)
-            rows, part = self._summarise(where, estimate, best)
-            slope[:, local], quadratic[:, local], intercept[:, local] = rows
             pieces.append(Piece(columns[local], estimate, self._uncertainty(where, best.spread)))
-            totals += part
+            if self.last:
+                continue
+            if shared:
+                used[local] = estimate.used
+            else:
+                rows = self._terms(where, estimate.used, best.spread)
+                slope[:, local], quadratic[:, local], intercept[:, local] = rows
+            totals += self._totals(where, estimate, best)
+        if shared:
+            return pieces, self.predictor(columns, used), totals
         terms = FeatureTerms(self.problem.centre[columns], slope, quadratic, intercept)
         return pieces, terms, totals
 
+    def predictor(self, columns: np.ndarray, used: Parameters) -> Predictor:
+        factor = self.problem.factor[columns]
+        inverse = reciprocal(factor)
+        mean = self.problem.centre[columns] + used.mean * inverse
+        return Predictor(mean, used.loadings * inverse.astype(used.own.dtype), factor**2 / used.own)
+
     def _regress(self, where: slice | np.ndarray, sums: np.ndarray | None) -> Regression:
         problem, state, q = self.problem, self.state, self.q
-        count = problem.count[where]
-        noise = state.common * state.estimate.used.own[where].astype(np.float64)
+        count, factor, used = (
+            problem.count[where],
+            problem.factor[where],
+            state.estimate.used[where],
+        )
+        noise = state.common * used.own.astype(np.float64)
         if sums is None:
-            variance = noise / count
-            identity = packed.pack(np.eye(q))[:, None]
-            centre = np.zeros((q, len(count)))
-            spread = Spread(identity * variance, q * np.log(variance), centre, variance)
-            coefficients = state.estimate.used[where].coefficients
-            return Regression(coefficients, noise * count, spread if problem.has_prior else None)
-        sums = sums.astype(np.float64)
-        sums[-q:] *= problem.factor[where]
-        squares, weight = problem.squares[where], problem.fade[where]
-        prior = state.loadings_prior
+            spread = self._first_spread(noise / count) if problem.has_prior else None
+            return Regression(used.coefficients, noise * count, spread)
+        sums, prior = sums.astype(np.float64), state.loadings_prior
         if self.momentum and prior and state.earlier_loadings_prior:
             prior = prior.beyond(state.earlier_loadings_prior, self.momentum)
-        return regress(sums, count, squares, noise, weight, prior, q)
+        if not problem.shared:
+            sums[-q:] *= factor
+            return regress(sums, count, problem.squares[where], noise, prior, q)
+        assert prior
+        assert state.latent
+        sums *= factor / problem.unit
+        sums[-1] *= factor
+        before = used.coefficients.astype(np.float64)
+        return regress_shared(sums, count, before, noise, prior, state.latent)
+
+    def _first_spread(self, variance: np.ndarray) -> Spread:
+        """What a feature's spread would be if it were seen in samples chosen at random."""
+        q, zero = self.q, np.zeros((self.q, len(variance)))
+        if self.problem.shared:
+            return Spread(zero + variance, q * np.log(variance), zero, variance, np.eye(q))
+        identity = packed.pack(np.eye(q))[:, None]
+        return Spread(identity * variance, q * np.log(variance), zero, variance)
 
     def _estimate(self, where: slice | np.ndarray, best: Regression) -> Estimate:
-        problem, before = self.problem, self.state.estimate.plain[where]
-        own = problem.noise.own(
-            best.residual, problem.count[where], problem.fade[where], self.state.typical_noise
-        )
-        plain = Parameters(best.coefficients, own).astype(self.state.dtype)
+        problem, state, before = self.problem, self.state, self.state.estimate.plain[where]
+        typical = state.typical_noise if problem.has_prior and state.carried is not None else None
+        own = problem.noise.own(best.residual, problem.count[where], typical)
+        plain = Parameters(best.coefficients, own).astype(state.dtype)
         if not self.momentum:
             return Estimate(plain, plain)
         ahead = plain.coefficients + self.momentum * (plain.coefficients - before.coefficients)
@@ -118,56 +155,57 @@ class Step:
         """Momentum for a variance acts on its logarithm."""
         return np.maximum(variance * (variance / before) ** self.momentum, floor)
 
-    def _summarise(
-        self, where: slice | np.ndarray, estimate: Estimate, best: Regression
-    ) -> tuple[tuple[np.ndarray, np.ndarray, np.ndarray], Totals]:
+    def _terms(
+        self, where: slice | np.ndarray, used: Parameters, spread: Spread | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        used = used.astype(np.float64)
+        quadratic, intercept = packed.outer(used.loadings), used.loadings * used.mean
+        if spread:
+            quadratic += spread.loadings
+            intercept -= spread.lever
+        inverse = 1 / used.own
+        slope = used.loadings * (self.problem.factor[where] * inverse)
+        return slope, quadratic * inverse, intercept * inverse
+
+    def _totals(self, where: slice | np.ndarray, estimate: Estimate, best: Regression) -> Totals:
         problem, old = self.problem, self.state.estimate
-        count, weight = problem.count[where], problem.fade[where]
-        used = estimate.used.astype(np.float64)
-        loadings, mean, own = used.loadings, used.mean, used.own
-        quadratic, intercept, constant = packed.outer(loadings), loadings * mean, mean**2
-        log_density = -count @ np.log(2 * np.pi * own) / 2
-        second = (loadings * weight) @ loadings.T
-        if (spread := best.spread) and not self.last:
-            lever = packed.times(spread.loadings, spread.centre)
-            quadratic += spread.loadings * weight
-            intercept -= lever * weight
-            constant += weight * (spread.variance + np.einsum("qb,qb->b", lever, spread.centre))
-            second += packed.unpack(spread.loadings @ weight)
-            entropy = spread.log_det + np.log(2 * np.pi * spread.variance) + 1
-            log_density += weight @ entropy / 2
+        count, used = problem.count[where], estimate.used.astype(np.float64)
+        log_own, constant = np.log(used.own), used.mean**2
+        log_density = -count @ (np.log(2 * np.pi) + log_own) / 2
+        second = used.loadings @ used.loadings.T
+        penalty = 0 * second
+        if spread := best.spread:
+            constant += spread.variance
+            if problem.shared:
+                penalty = spread.total(count / used.own) / problem.size
+            else:
+                constant += np.einsum("qb,qb->b", spread.lever, spread.centre)
+            second += spread.total(np.ones(len(count)))
+            log_density += np.sum(spread.log_det + np.log(2 * np.pi * spread.variance) + 1) / 2
         both = np.concatenate([used.coefficients, old.used[where].coefficients])
         step, stride = (estimate.plain.since(before[where]) for before in (old.used, old.plain))
-        totals = Totals(
+        return Totals(
             residual=best.residual.sum(),
-            misfit=np.sum((problem.squares[where] + count * constant) / own),
+            misfit=np.sum((problem.squares[where] + count * constant) / used.own),
             log_density=log_density,
-            log_own=weight @ np.log(own),
-            inverse_own=weight @ (1 / own),
-            first=loadings @ weight,
+            log_own=np.array([len(count), log_own.sum(), log_own @ log_own]),
+            first=used.loadings.sum(axis=1),
             second=second,
+            penalty=penalty,
             products=both @ both.T,
             alignment=float(np.vdot(step, stride)),
         )
-        inverse = 1 / own
-        slope = loadings * (problem.factor[where] * inverse)
-        return (slope, quadratic * inverse, intercept * inverse), totals
 
     def _uncertainty(self, where: slice | np.ndarray, spread: Spread | None) -> Uncertainty | None:
         if spread is None or not self.last:
             return None
-        problem = self.problem
-        count, rare = problem.count[where], problem.rare[where]
-        # As the prior fades, the noise falls short by the freedom that the coefficients use.
-        freedom = count - (1 - problem.fade[where]) * (self.q + 1)
-        shortfall = count / np.maximum(freedom, np.minimum(count, 1))
-        weight = shortfall / problem.factor[where] ** 2
-        latent = packed.doubled(packed.pack(self.state.next_latent_prior.covariance))
+        rare, weight = self.problem.rare[where], self.problem.factor[where] ** -2
+        own = spread.loadings[:, rare] if rare.any() else np.empty((packed.size(self.q), 0))
         return Uncertainty(
-            variance=weight * spread.variance * (1 + count * (1 - 1 / shortfall)),
-            shared=weight * (latent @ spread.loadings) / self.q * ~rare,
+            variance=weight * spread.variance,
+            shared=weight * spread.trace(self.state.next_latent_prior.covariance) / self.q * ~rare,
             features=np.flatnonzero(rare),
-            covariance=spread.loadings[:, rare] * weight[rare],
+            covariance=own * weight[rare],
             centre=spread.centre[:, rare],
         )
 
@@ -199,13 +237,13 @@ class Step:
         objective = latent.evidence + totals.log_density
         objective -= (totals.misfit / common + problem.count.sum() * np.log(common)) / 2
         prior, typical = None, 1.0
-        if problem.has_prior and not self.last:
-            # With m and V at their best, this is all that is left of Σ f KL.
-            weight = problem.fade.sum()
-            prior = Gaussian.from_sums(weight, totals.first, totals.second)
-            objective -= weight * prior.log_det / 2
-            typical = weight / totals.inverse_own
-            objective += problem.noise.log_prior(totals.log_own - weight * np.log(typical))
+        if problem.has_prior:
+            # With m and V at their best, this is all that is left of Σ KL.
+            d, first, second = totals.log_own
+            prior = Gaussian.from_sums(d, totals.first, totals.second)
+            typical = float(np.exp(first / d))
+            objective -= (d * prior.log_det + second - first**2 / d) / 2
+        rounding = _ROUNDING[self.state.dtype.itemsize] * totals.misfit / common
         return State(
             estimate=estimate,
             common=common,
@@ -217,4 +255,6 @@ class Step:
             next_latent_prior=Gaussian.from_sums(latent.count, latent.first, latent.second),
             carried=carried,
             objective=float(objective),
+            latent=latent,
+            rounding=float(rounding + _SHARING_ERROR * problem.shared * problem.count.sum()),
         )

@@ -5,10 +5,11 @@ rows, n q² by columns, where no feature's q × q spread ever leaves its task.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from ppca_dask.blocks.block import Block
+from ppca_dask.blocks.block import Block, as_slice
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths import packed
 from ppca_dask.maths.model import Uncertainty
@@ -21,11 +22,12 @@ from ppca_dask.maths.posterior import (
     column_sums,
     expect,
 )
+from ppca_dask.maths.prediction import Predictor
 from ppca_dask.solvers.em.state import Estimate, State
-from ppca_dask.solvers.em.step import Piece, Step, Totals
+from ppca_dask.solvers.em.step import Step, Totals
 from ppca_dask.solvers.spectral.tally import row_weights
 
-Outcome = tuple[State, Totals, Uncertainty | None]
+Outcome = tuple[State, Totals]
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,16 @@ class ByRows:
 
     def __call__(self, step: Step) -> Outcome:
         pieces, terms, totals = step.apply(np.arange(len(step.problem.count)), step.state.carried)
-        estimate, uncertainty = step.assemble(pieces)
+        estimate, _ = step.assemble(pieces)
         parameters = terms, step.state.next_latent_prior, step.common(totals)[0], step.problem.unit
         if isinstance(self.source, Moments):
             sums, latent = _expect_from_moments(self.source, *parameters)
+        elif step.problem.shared:
+            given = terms, step.state.next_latent_prior, totals.penalty, step.problem.unit
+            sums, latent = self.source.reduce("em", _residual_rows, given)
         else:
             sums, latent = self.source.reduce("em", _expect_rows, parameters)
-        return step.conclude(estimate, totals, latent, sums), totals, uncertainty
+        return step.conclude(estimate, totals, latent, sums), totals
 
     def maximise(self, step: Step) -> tuple[Estimate, Uncertainty | None]:
         """The M-step alone."""
@@ -57,14 +62,18 @@ class ByColumns:
 
     def __call__(self, step: Step) -> Outcome:
         pieces, totals, sums, live = self.source.reduce("em", _maximise_columns, step)
-        estimate, uncertainty = step.assemble(pieces)
+        estimate, _ = step.assemble(pieces)
         prior, divisor = step.state.next_latent_prior, step.common(totals)[0]
         weights = row_weights(self.source, live) / step.problem.unit
-        moments, latent = expect(sums, weights, prior, divisor, step.state.dtype)
-        return step.conclude(estimate, totals, latent, moments), totals, uncertainty
+        if step.problem.shared:
+            posteriors, latent = sums.solve(weights, prior, totals.penalty)
+            moments = posteriors.mean.astype(step.state.dtype)
+        else:
+            moments, latent = expect(sums, weights, prior, divisor, step.state.dtype)
+        return step.conclude(estimate, totals, latent, moments), totals
 
     def maximise(self, step: Step) -> tuple[Estimate, Uncertainty | None]:
-        return step.assemble(self.source.reduce("em", _maximise_columns, step)[0])
+        return step.assemble(self.source.reduce("em", _maximise_columns, step))
 
 
 Sweep = ByRows | ByColumns
@@ -81,12 +90,26 @@ def _expect_rows(
     return block.spread(by_column, len(terms.centre)), latent
 
 
-def _maximise_columns(block: Block, step: Step) -> tuple[list[Piece], Totals, RowSums, np.ndarray]:
-    moments, sums = step.state.carried, None
-    if moments is not None:
+def _residual_rows(
+    block: Block, parameters: tuple[Predictor, Gaussian, np.ndarray, float]
+) -> tuple[np.ndarray, LatentTotals]:
+    predictor, prior, penalty, unit = parameters
+    mine = predictor.part(block)
+    posteriors, latent = mine.clues(block).solve(block.live_weights / unit, prior, penalty)
+    return block.spread(mine.residual(block, posteriors.mean).sums(), len(predictor.mean)), latent
+
+
+def _maximise_columns(block: Block, step: Step) -> Any:
+    moments, sums, shared = step.state.carried, None, step.problem.shared
+    if moments is not None and shared:
+        before = step.predictor(block.columns, step.state.estimate.used[as_slice(block.columns)])
+        sums = before.residual(block, moments).sums()
+    elif moments is not None:
         sums = column_sums(block, moments, step.q, block.pick(step.problem.centre))
     pieces, terms, totals = step.apply(block.columns, sums)
-    return pieces, totals, RowSums.of(block, terms), block.live
+    if step.last:
+        return pieces
+    return pieces, totals, terms.clues(block) if shared else RowSums.of(block, terms), block.live
 
 
 def _expect_from_moments(

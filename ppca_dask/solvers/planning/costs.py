@@ -1,6 +1,6 @@
 """What each solver needs in bytes and in core-seconds. Only the ratios of the times matter."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -78,6 +78,8 @@ class Cost:
     capacity: int = 0
     """For a subspace iteration: the vectors multiplied in a pass, and the most kept."""
     solver: str = "em"
+    shared: bool = False
+    """For a gap model: whether its features share one scatter of z."""
 
     @property
     def iterative(self) -> bool:
@@ -159,4 +161,33 @@ def em(size: Size, side: int) -> Cost:
         work=passes * (2 * size.thin_product(sums + q) + solving * size.across(1 - side)),
         per_strip=2 * _TOUCH * sums * m,
         serial=passes * (1e-3 + solving * m),
+    )
+
+
+def gap_model(size: Size, side: int) -> Cost:
+    """EM, and then products with the expected covariance, which take q² numbers a sample."""
+    cost, per_sample = em(size, side), 8 * size.q**2
+    if side == ROWS:
+        return replace(cost, line=max(cost.line, 2 * per_sample))
+    return replace(cost, result=max(cost.result, per_sample * size.n))
+
+
+def shared_gap_model(size: Size, side: int) -> Cost:
+    """The same when the features share one scatter of z, so that nothing is of size d q²."""
+    cost, q, dual = em(size, side), size.q, side != ROWS
+    vectors, sums = (q + 2) * size.d * size.item, 8 * packed.size(q + 1)
+    return replace(
+        cost,
+        state=6 * vectors + 96 * size.d + 2 * sums * size.n * dual,
+        update=3 * vectors,
+        broadcast=(2 + dual) * vectors,
+        result=sums * size.n if dual else size.summed_bytes((q + 2) * size.d, side),
+        # A strip's residuals take the room that reading it has left.
+        task=(3 * sums * size.n if dual else vectors) + packed.WORK_BYTES / 4,
+        line=32 * q * size.item if dual else 4 * sums,
+        lines=4 * q,
+        work=cost.passes * size.thin_product(packed.size(q + 3)),
+        per_strip=_TOUCH * packed.size(q) * size.across(side),
+        serial=cost.passes * 1e-9 * ((q + 4) ** 3 * size.n * dual + 50 * q * size.d * (not dual)),
+        shared=True,
     )

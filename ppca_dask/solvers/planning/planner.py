@@ -1,6 +1,6 @@
 """Choose the cheapest solver, and the way to cut the data for it, that fit in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,7 +10,7 @@ from ppca_dask.blocks.rounding import FLOAT32, FLOAT64
 from ppca_dask.engine.matrix import COLUMNS, ROWS, TiledMatrix
 from ppca_dask.engine.resources import InsufficientMemory, Resources
 from ppca_dask.engine.strips import Cut
-from ppca_dask.maths import rank
+from ppca_dask.maths import packed, rank
 from ppca_dask.solvers.planning import costs
 from ppca_dask.solvers.planning.budget import Budget
 from ppca_dask.solvers.planning.costs import Cost, Size
@@ -22,6 +22,10 @@ from ppca_dask.text import format_size
 _FLOAT64_FLOPS = {True: 4e9, False: 1e8}  # below this, float64's extra cost cannot be felt
 _EXACTNESS = 1.5  # a direct solver is worth this much more time
 _INERTIA = 1.5  # so is sparing the source a second read
+_MANY_SUMS = {True: 2**18, False: 2**21}  # for features that are all well seen, and for others
+_WIDE = 50  # features for each component
+
+Costing = Callable[[Size, int], Cost]
 
 
 @dataclass(frozen=True)
@@ -81,12 +85,34 @@ class Planner:
     def moments(self) -> Plan:
         return min(self._plans(self._costs("covariance")), key=_seconds)
 
-    def em(self, cut: Cut | None, side: int | None = None) -> Plan:
+    def em(self, cut: Cut | None, side: int | None = None, cost: Costing = costs.em) -> Plan:
         """The plan for EM. It keeps the present `cut`, and so the cache, unless that is dear."""
-        options = [costs.em(self._size, s) for s in (ROWS, COLUMNS) if side in (None, s)]
-        kept = cut and self._budget.keeping(costs.em(self._size, cut.side), cut)
+        options = [cost(self._size, s) for s in (ROWS, COLUMNS) if side in (None, s)]
+        kept = (
+            cut
+            and side in (None, cut.side)
+            and self._budget.keeping(cost(self._size, cut.side), cut)
+        )
         warm = [replace(kept, seconds=kept.seconds / _INERTIA)] if kept else []
         return min(self._plans(options, besides=warm), key=_seconds)
+
+    def gap_model(self, cut: Cut | None, well_seen: bool, side: int | None = None) -> Plan:
+        """Where each feature's own scatter of z would be a burden, they may share one.
+
+        That costs nothing in accuracy if all are `well_seen`. Otherwise it converges slowly, and
+        is only for data that would have to be read several times in every pass.
+        """
+        d = self.matrix.shape[1]
+        if packed.size(self.q) * d <= _MANY_SUMS[well_seen] or d < _WIDE * self.q:
+            return self.em(cut, side, costs.gap_model)
+        shared = self.em(cut, side, costs.shared_gap_model)
+        options = [costs.gap_model(self._size, s) for s in (ROWS, COLUMNS) if side in (None, s)]
+        reads = [
+            plan.schedule.cut.rereads for cost in options for plan in self._budget.fitting(cost)
+        ]
+        if well_seen or min(reads, default=np.inf) > 2 * shared.schedule.cut.rereads:
+            return shared
+        return self.em(cut, side, costs.gap_model)
 
     def _costs(self, name: str) -> list[Cost]:
         solver = SOLVERS[name]

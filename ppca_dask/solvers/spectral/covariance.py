@@ -13,8 +13,10 @@ from ppca_dask.solvers.request import Report, Request, Spectrum
 from ppca_dask.solvers.spectral.solver import Assignment, Solver
 
 
-def solve(assignment: Assignment) -> Spectrum:
-    return from_moments(accumulate(assignment.stream), assignment.request)
+def solve(assignment: Assignment) -> Spectrum | Census:
+    moments, request = accumulate(assignment.stream), assignment.request
+    census = request.accept(Census.take(moments.rows, moments.stats, request.fitting_scale))
+    return from_moments(moments, census, request) if request.wants_spectrum(census) else census
 
 
 SOLVER = Solver((ROWS,), costs.direct, solve)
@@ -24,15 +26,12 @@ def accumulate(stream: Stream) -> Moments:
     return stream.reduce("covariance", Moments.of, stream.width)
 
 
-def from_moments(moments: Moments, request: Request) -> Spectrum:
-    census = request.accept(Census.take(moments.rows, moments.stats, request.fitting_scale))
+def from_moments(moments: Moments, census: Census, request: Request) -> Spectrum:
     fitted, passive = census.fitted, census.passive
     factor = census.factor[fitted] / np.sqrt(census.weight)
     scatter = moments.scatter if fitted.all() else moments.scatter[np.ix_(fitted, fitted)]
     covariance = scatter * factor
     covariance *= factor[:, None]
-    if census.n_gaps:
-        covariance[np.diag_indices_from(covariance)] -= census.excess[fitted]
     values, vectors = leading_eigenpairs(covariance, rank.choose(request.rank, covariance, census))
     scoring = widen(vectors * np.outer(reciprocal(np.sqrt(values)), factor), fitted)
     correlations = (scoring @ moments.scatter)[:, passive] / np.sqrt(census.stats.squares[passive])

@@ -20,7 +20,6 @@ from ppca_dask.solvers.spectral.tally import (
     Pieces,
     join,
     own_factor,
-    row_excess,
     row_weights,
     take_census,
     tally,
@@ -33,17 +32,21 @@ def cost(size: Size, side: int) -> Cost:
     return replace(first, passes=2, state=first.state + 8 * size.q * size.d, work=work)
 
 
-def solve(assignment: Assignment) -> Spectrum:
+def solve(assignment: Assignment) -> Spectrum | Census:
     census, scores = _scores(assignment.stream, assignment.request)
+    if scores is None:
+        return census
     return Spectrum(census, *components_from(scores, assignment.stream, census), Report("gram"))
 
 
 SOLVER = Solver((COLUMNS,), cost, solve)
 
 
-def _scores(stream: Stream, request: Request) -> tuple[Census, np.ndarray]:
+def _scores(stream: Stream, request: Request) -> tuple[Census, np.ndarray | None]:
     gram, merged = stream.reduce("gram", _gram, request.fitting_scale)
     census, live = take_census(merged, stream, request), merged[0]
+    if not request.wants_spectrum(census):
+        return census, None
     gram = (gram if live.all() else gram[np.ix_(live, live)]).astype(np.float64, copy=False)
     # Each column was shifted by only roughly its mean. Centring both ways removes the rest.
     ones = np.sqrt(row_weights(stream, live)[live] / census.weight)
@@ -66,10 +69,7 @@ def components_from(
 
 
 def _gram(block: Block, scaling: Scaling) -> tuple[np.ndarray, Any]:
-    factor = own_factor(block, scaling)
-    gram = block.gram(factor)
-    gram[np.diag_indices_from(gram)] -= row_excess(block, factor)
-    return gram, tally(block, COLUMNS, len(scaling.weights))
+    return block.gram(own_factor(block, scaling)), tally(block, COLUMNS, len(scaling.weights))
 
 
 def _loadings(block: Block, scores: np.ndarray) -> Pieces:

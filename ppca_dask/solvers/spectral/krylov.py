@@ -39,10 +39,12 @@ class KrylovIterate:
     errors: np.ndarray
 
 
-def solve(assignment: Assignment) -> Spectrum | Status:
+def solve(assignment: Assignment) -> Spectrum | Census | Status:
     stream, request, plan = assignment.stream, assignment.request, assignment.plan
     state = _resumed(assignment) or _started(assignment)
     census, block = state.census, plan.cost.block
+    if not request.wants_spectrum(census):
+        return census
     operator = OPERATORS[stream.side](stream, census)
     n, d = census.n_samples, census.n_features
     q = min(plan.q, n - 1, d)
@@ -98,8 +100,7 @@ def _effort(request: Request, census: Census) -> tuple[float, int]:
     if not request.noise.isotropic:
         return 0.03, _STARTING_ITERATIONS
     if census.n_gaps:
-        tol = float(np.clip(census.gap_fraction / 4, DEFAULT_TOL, 0.03))
-        return tol, max(_STARTING_ITERATIONS, int(min(0.3 / census.gap_fraction, 200)))
+        return max(census.gap_fraction / 4, DEFAULT_TOL), request.max_iter
     return DEFAULT_TOL if request.tol is None else request.tol, request.max_iter
 
 

@@ -18,7 +18,7 @@ from ppca_dask.maths.scaling import Census, Scaling
 from ppca_dask.maths.subspace import Subspace, narrow, orthonormal, random_vectors, widen
 from ppca_dask.solvers.request import Request
 from ppca_dask.solvers.spectral.gram import components_from
-from ppca_dask.solvers.spectral.tally import own_factor, row_excess, take_census, tally
+from ppca_dask.solvers.spectral.tally import own_factor, take_census, tally
 
 # The first strip may lack a direction that matters elsewhere; a little noise lets it in.
 _STIRRING = 0.02
@@ -50,7 +50,7 @@ class OverFeatures:
         unit = np.median(factor)
         basis = narrow(vectors, census.fitted) * (unit / factor).astype(vectors.dtype)
         image = narrow(product, census.fitted) * (unit * factor).astype(product.dtype)
-        image = operator._less_excess(basis, image.astype(vectors.dtype, copy=False))
+        image = image.astype(vectors.dtype, copy=False)
         return operator, Subspace.spanning(
             basis, image, operator._riders(product, unit, basis.dtype)
         )
@@ -60,14 +60,6 @@ class OverFeatures:
         passive = self.census.passive
         factor = unit / np.sqrt(self.census.stats.squares[passive])
         return (product[:, passive] * factor).astype(dtype)
-
-    def _less_excess(self, vectors: np.ndarray, image: np.ndarray) -> np.ndarray:
-        census = self.census
-        if census.n_gaps:
-            image -= vectors * (census.excess[census.fitted] / census.total_variance).astype(
-                image.dtype
-            )
-        return image
 
     @property
     def _factor(self) -> np.ndarray:
@@ -81,7 +73,7 @@ class OverFeatures:
         product = self.stream.reduce("product", _scatter_times, (scaled, self.census.stats.mean))
         image = np.empty_like(vectors)
         np.multiply(narrow(product, fitted), factor * unit, out=image, casting="same_kind")
-        return self._less_excess(vectors, image), self._riders(product, unit, vectors.dtype)
+        return image, self._riders(product, unit, vectors.dtype)
 
     def eigenpairs(self, space: Subspace, q: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         values, vectors, correlations = space.refined(q)
@@ -137,13 +129,12 @@ def _first_scatter_times(block: Block, parameters: tuple[np.ndarray, np.ndarray]
 
 def _own_gram_times(block: Block, vectors: np.ndarray, factor: np.ndarray) -> np.ndarray:
     """`X D² Xᵀ u` for each u, in float64."""
-    excess = vectors * row_excess(block, factor)
     unit = float(np.max(factor * np.sqrt(block.squares), initial=0)) or 1.0
     factor = (factor / unit).astype(block.dtype)
     loadings = block.centred_t_times(vectors)
     loadings *= factor
     loadings *= factor
-    return np.multiply(block.centred_times(loadings), unit**2, dtype=np.float64) - excess
+    return np.multiply(block.centred_times(loadings), unit**2, dtype=np.float64)
 
 
 def _gram_times(block: Block, parameters: tuple[np.ndarray, np.ndarray]) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ppca_dask.engine.stream import Stream
+from ppca_dask.maths.scaling import Census
 from ppca_dask.solvers.checkpoint import Checkpoint
 from ppca_dask.solvers.planning.costs import Cost, Size
 from ppca_dask.solvers.planning.plan import Plan
@@ -26,4 +27,5 @@ class Solver:
     """Whether it takes strips of rows, of columns, or either."""
     cost: Callable[[Size, int], Cost]
     """For one of those sides."""
-    solve: Callable[[Assignment], Spectrum | Status]
+    solve: Callable[[Assignment], Spectrum | Census | Status]
+    """It stops at the census if that shows too many gaps."""

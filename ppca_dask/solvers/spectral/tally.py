@@ -25,13 +25,23 @@ def tally(block: Block, side: int, width: int) -> tuple[Any, ...]:
 
 
 def take_census(merged: tuple[Any, ...], stream: Stream, request: Request) -> Census:
+    return request.accept(Census.take(*_statistics(merged, stream), request.fitting_scale))
+
+
+def recount(stream: Stream) -> tuple[RowStats, ColumnStats]:
+    """A pass for the statistics alone."""
+    return _statistics(stream.reduce("census", _tally, (stream.side, stream.width)), stream)
+
+
+def _tally(block: Block, parameters: tuple[int, int]) -> tuple[Any, ...]:
+    return tally(block, *parameters)
+
+
+def _statistics(merged: tuple[Any, ...], stream: Stream) -> tuple[RowStats, ColumnStats]:
     if stream.side == ROWS:
-        rows, stats = merged
-    else:
-        live, entries, pieces = merged
-        rows = RowStats.of(row_weights(stream, live), entries)
-        stats = ColumnStats(*join(pieces, stream.width))
-    return request.accept(Census.take(rows, stats, request.fitting_scale))
+        return merged
+    live, entries, pieces = merged
+    return RowStats.of(row_weights(stream, live), entries), ColumnStats(*join(pieces, stream.width))
 
 
 def row_weights(stream: Stream, live: np.ndarray) -> np.ndarray:
@@ -44,12 +54,6 @@ def own_factor(block: Block, scaling: Scaling) -> np.ndarray:
     """D for a block's columns, from its own statistics: exact for a column strip."""
     rows = RowStats.of(block.live_weights, block.n_entries)
     return scaling.part(block.columns).factor(rows, ColumnStats.of(block))
-
-
-def row_excess(block: Block, factor: np.ndarray) -> np.ndarray:
-    """The dual of `Census.excess`: what to take off the diagonal of a strip's Gram matrix."""
-    shares = block.mask.gap_shares()
-    return block.squares_times(factor**2) * shares if shares.any() else np.zeros(block.n_rows)
 
 
 def join(pieces: Pieces, width: int) -> np.ndarray:

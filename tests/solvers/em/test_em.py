@@ -1,5 +1,7 @@
 """EM with gaps, and factor analysis."""
 
+from dataclasses import replace
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -12,9 +14,10 @@ from sklearn.datasets import load_breast_cancer
 
 from ppca_dask import PPCA, FactorAnalysis, open_data
 from ppca_dask.solvers.em import climb as em
-from ppca_dask.solvers.em import iteration, starts
+from ppca_dask.solvers.em import iteration, step
 from ppca_dask.solvers.em.step import Step
 from tests.solvers.helpers import covariance_of, field, observed_log_likelihood, svd_fit, with_gaps
+from tests.solvers.patterns import case as patterned
 
 MODELS = {"PPCA": PPCA, "FactorAnalysis": FactorAnalysis}
 
@@ -105,25 +108,40 @@ def test_chunks_do_not_matter_under_default_settings(shape):
 @pytest.mark.parametrize("prior", ["auto", None])
 @pytest.mark.parametrize("estimator", [PPCA, FactorAnalysis])
 def test_no_plain_step_lowers_the_objective(estimator, prior, side, force_side, monkeypatch):
-    """The report leaves out a step that rounding made worse, so look at the steps themselves."""
     force_side(side)
+    monkeypatch.setattr(iteration, "_SLOW", np.inf)
+    x = with_gaps(field(40, 25, rank=6), np.linspace(0.02, 0.8, 25))
     gains, conclude = [], Step.conclude
 
     def spy(step, *arguments):
         state = conclude(step, *arguments)
-        if not (step.momentum or step.last):
-            gains.append(state.objective - step.state.objective)
+        gains.append(state.objective - step.state.objective)
         return state
 
     monkeypatch.setattr(Step, "conclude", spy)
-    monkeypatch.setattr(iteration, "_SLOW", np.inf)
-    monkeypatch.setattr(starts, "_POOR_START", np.inf)
-    x = with_gaps(field(40, 25, rank=6), np.linspace(0.02, 0.8, 25))
     with pytest.warns(match="did not converge"):
-        estimator(3, prior=prior, tol=0, max_iter=15).fit(x)
-    climbs = 2 if (estimator, side) == (FactorAnalysis, 0) else 1
-    assert len(gains) == 16 * climbs
+        estimator(3, prior=prior, tol=0, max_iter=40).fit(x)
+    assert len(gains) > 40
     assert min(gains) > 0
+
+
+@pytest.mark.filterwarnings("ignore:.*no better")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("prior", ["auto", None])
+@pytest.mark.parametrize("estimator", [PPCA, FactorAnalysis])
+def test_a_broken_step_is_not_called_convergence(
+    estimator, prior, dtype, small_strips, monkeypatch
+):
+    regress = step.regress
+
+    def broken(*arguments):
+        best = regress(*arguments)
+        return replace(best, coefficients=np.roll(best.coefficients, 1, axis=1))
+
+    monkeypatch.setattr(step, "regress", broken)
+    with pytest.warns(match="did not converge"):
+        model = estimator(3, prior=prior).fit(with_gaps(field(200, 20, rank=3), 0.2).astype(dtype))
+    assert not model.report_.converged
 
 
 def test_sparse_input_with_gaps_matches_dense():
@@ -246,10 +264,9 @@ def test_a_solver_for_complete_data_refuses_gaps(solver):
         PPCA(2, solver=solver).fit(x)
 
 
-@pytest.mark.parametrize("rank", [0.9, "mle"])
-def test_choosing_the_rank_with_gaps_names_the_alternative(rank):
+def test_minkas_rank_with_gaps_names_the_alternative():
     with pytest.raises(ValueError, match="held-out"):
-        PPCA(rank).fit(with_gaps(field(50, 20), 0.1))
+        PPCA("mle").fit(with_gaps(field(50, 20), 0.1))
 
 
 @pytest.mark.parametrize("prior", ["auto", None])
@@ -296,8 +313,8 @@ def test_small_components_survive_beside_large_ones(case, gaps, prior):
     x = with_gaps(truth, gaps)
     x[3, 5] = np.nan
     model = PPCA(q, prior=prior).fit(x)
-    np.testing.assert_allclose(model.explained_variance_, values, rtol=0.01 + gaps)
-    assert model.noise_variance_ == pytest.approx(noise, rel=0.01 + gaps / 2)
+    np.testing.assert_allclose(model.explained_variance_, values, rtol=0.01 + gaps / 10)
+    assert model.noise_variance_ == pytest.approx(noise, rel=0.01 + gaps / 5)
 
 
 @pytest.mark.parametrize("estimator", [PPCA, FactorAnalysis])
@@ -331,16 +348,16 @@ def standardised(model, x):
     return model.mean_ / deviation, covariance_of(model) / np.outer(deviation, deviation)
 
 
-def test_a_restart_does_not_renew_max_iter(monkeypatch):
+@pytest.mark.filterwarnings("ignore:.*no better")
+@pytest.mark.parametrize("max_iter", [2, 12])
+@pytest.mark.parametrize("prior", ["auto", None])
+@pytest.mark.parametrize("estimator", [PPCA, FactorAnalysis])
+def test_max_iter_bounds_every_climb_together(estimator, prior, max_iter, monkeypatch):
     steps, advance = [], em.advance
     monkeypatch.setattr(em, "advance", lambda *arguments: steps.append(1) or advance(*arguments))
-    monkeypatch.setattr(starts, "_POOR_START", np.inf)
-    monkeypatch.setattr(
-        starts, "revived", lambda now, _: now.iterations == 3 and now.restarted(now.state)
-    )
     with pytest.warns(match="did not converge"):
-        model = PPCA(3, tol=0, max_iter=8).fit(with_gaps(field(40, 25), 0.5))
-    assert (len(steps), model.n_iter_) == (7, 5)
+        estimator(5, prior=prior, max_iter=max_iter).fit(patterned("cohorts", 30, 0).x)
+    assert len(steps) == max_iter
 
 
 def test_extended_precision_is_imputed_in_float64():

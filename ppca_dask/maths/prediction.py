@@ -1,0 +1,154 @@
+"""The posterior of z under a given model, in memory that does not grow as d q².
+
+Only a sample with gaps has a precision of its own, so a few gaps cost next to nothing.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppca_dask.blocks.block import Block, as_slice
+from ppca_dask.blocks.masks import FewGaps
+from ppca_dask.blocks.residual import Formed, Implied, residual
+from ppca_dask.maths import packed
+from ppca_dask.maths.model import LatentModel
+from ppca_dask.maths.posterior import Gaussian, LatentTotals
+from ppca_dask.maths.subspace import reciprocal
+
+_SLAB = 2**18
+
+
+@dataclass(frozen=True)
+class Posteriors:
+    """Of some samples, which are the last axis."""
+
+    mean: np.ndarray
+    covariances: np.ndarray
+    """Packed: the distinct ones."""
+    which: np.ndarray
+    """Each sample's column of `covariances`."""
+
+    def total(self, weights: np.ndarray) -> np.ndarray:
+        """`Σ weight Cov z`."""
+        shares = np.bincount(self.which, weights, self.covariances.shape[1])
+        return packed.unpack(self.covariances @ shares)
+
+
+@dataclass(frozen=True)
+class Clues:
+    """Sums over each sample's observed features. They add over strips of columns."""
+
+    linear: np.ndarray
+    """`Σ w (x − μ) / ψ`."""
+    precisions: np.ndarray
+    """`Σ w wᵀ / ψ`, packed: for each of `rows`, and last for all the others."""
+    rows: np.ndarray
+
+    @property
+    def which(self) -> np.ndarray:
+        which = np.full(self.linear.shape[1], len(self.rows))
+        which[self.rows] = np.arange(len(self.rows))
+        return which
+
+    def __add__(self, other: "Clues") -> "Clues":
+        rows = np.union1d(self.rows, other.rows)
+        mine, theirs = (
+            each.precisions.take(np.append(each.which[rows], -1), axis=1) for each in (self, other)
+        )
+        return Clues(self.linear + other.linear, mine + theirs, rows)
+
+    def evidence(self, weights: np.ndarray) -> float:
+        """z's part of the log-likelihood, under a standard prior."""
+        precisions = self.precisions + packed.pack(np.eye(len(self.linear)))[:, None]
+        rows = as_slice(self.rows)
+        mean, _, log_det = packed.solve(precisions[:, -1:], self.linear)
+        fit = np.einsum("qn,qn->n", mean, self.linear) - log_det
+        mean, _, log_det = packed.solve(precisions[:, :-1], self.linear[:, rows])
+        fit[rows] = np.einsum("qn,qn->n", mean, self.linear[:, rows]) - log_det
+        return float(fit @ weights / 2)
+
+    def solve(
+        self, weights: np.ndarray, prior: Gaussian | None = None, penalty: np.ndarray | float = 0
+    ) -> tuple[Posteriors, LatentTotals]:
+        """Under the prior, by default standard, with `penalty` added to each precision."""
+        prior, which = prior or Gaussian.standard(len(self.linear)), self.which
+        linear = self.linear + (prior.precision @ prior.mean)[:, None]
+        precisions = self.precisions + packed.pack(prior.precision + penalty)[:, None]
+        rows = as_slice(self.rows)
+        mean, common, log_det = packed.solve(precisions[:, -1:], linear, invert=True)
+        mean[:, rows], own, log_dets = packed.solve(precisions[:, :-1], linear[:, rows], True)
+        posteriors = Posteriors(mean, np.hstack([own, common]), which)
+        fit = np.einsum("qn,qn->n", mean, linear) - np.append(log_dets, log_det)[which]
+        fit -= prior.mean @ prior.precision @ prior.mean + prior.log_det
+        doubt = posteriors.total(weights)
+        second = (mean * weights) @ mean.T + doubt
+        totals = LatentTotals(weights.sum(), mean @ weights, second, fit @ weights / 2, doubt)
+        return posteriors, totals
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """`x = μ + w · z + ε` for some features, which are the last axis, in the input's units."""
+
+    mean: np.ndarray
+    loadings: np.ndarray
+    precision: np.ndarray
+    """`1 / ψ`, or zero for a feature that has no say in z."""
+
+    @classmethod
+    def of(cls, model: LatentModel, dtype: np.dtype) -> "Predictor":
+        precision = reciprocal(model.noise) * model.fitted
+        return cls(np.nan_to_num(model.mean), model.loadings.astype(dtype), precision)
+
+    def part(self, block: Block) -> "Predictor":
+        """For the block's own columns, as the other methods need it."""
+        return Predictor(*map(block.pick, vars(self).values()))
+
+    def clues(self, block: Block) -> Clues:
+        mask, root = block.mask, np.sqrt(self.precision).astype(block.dtype)
+        scaled = self.loadings * root
+        shift = ((block.origin - self.mean) * root).astype(block.dtype)
+        linear = block.unweighted(block.times(scaled * root)).astype(np.float64)
+        q, size = len(scaled), packed.size(len(scaled))
+        if isinstance(mask, FewGaps):
+            rows, sums = _less_gaps(mask, block.live, scaled, shift)
+        else:
+            rows, sums = np.arange(block.n_rows), np.zeros((size + q, block.n_rows + 1))
+            step = max(1, _SLAB // max(size, min(block.n_rows, 512)))
+            for left in range(0, len(root), step):
+                part = slice(left, left + step)
+                terms = _terms(scaled[:, part], shift[part])
+                sums[:, :-1] += mask.columns(part).times(terms)[0]
+        linear += sums[size:, -1:]
+        linear[:, as_slice(rows)] += sums[size:, :-1] - sums[size:, -1:]
+        return Clues(linear, sums[:size], rows)
+
+    def residual(self, block: Block, scores: np.ndarray) -> Formed | Implied:
+        """`√weight (x − μ − w · z)` where observed. Its `sums` are of `r z`, r and r²."""
+        left = np.vstack([scores, np.ones(block.n_rows)]) * block.ones
+        shift = (self.mean - block.origin).astype(self.loadings.dtype)
+        return residual(block, left, np.vstack([self.loadings, shift]))
+
+
+def _terms(scaled: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """Each feature's packed `v vᵀ`, stacked on its `v shift`."""
+    return packed.outer(np.vstack([scaled, shift]))[:-1]
+
+
+def _less_gaps(
+    mask: FewGaps, live: np.ndarray, scaled: np.ndarray, shift: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows with gaps, and the sums of `_terms` for each of them and then for a whole row."""
+    # In float64, since a gap may take most of the whole sum away.
+    both = np.vstack([scaled, shift], dtype=np.float64)
+    whole = packed.pack(both @ both.T)[:-1]
+    rows = np.flatnonzero(~live if mask.gaps is None else ~live | (mask.gaps.sum(axis=1) > 0))
+    lost = np.zeros((len(rows) + 1, len(whole)))
+    if mask.gaps is not None:
+        gaps = mask.gaps[rows].tocsc()
+        columns = np.flatnonzero(np.diff(gaps.indptr))
+        step = max(1, 4 * _SLAB // len(whole))
+        for left in range(0, len(columns), step):
+            part = columns[left : left + step]
+            lost[:-1] += gaps[:, part] @ packed.outer(both.take(part, axis=1))[:-1].T
+    return rows, ((whole - lost) * np.append(live[rows], True)[:, None]).T

@@ -1,0 +1,74 @@
+"""The rough spectrum of data whose gaps are set to the mean, from which EM starts.
+
+It begins at seeded random vectors, so that it does not depend on how the data is cut.
+"""
+
+import numpy as np
+
+from ppca_dask.blocks.block import Block
+from ppca_dask.blocks.residual import Formed, Implied, residual
+from ppca_dask.engine.matrix import ROWS
+from ppca_dask.engine.stream import Stream
+from ppca_dask.maths.scaling import Census
+from ppca_dask.maths.subspace import Subspace, narrow, random_vectors, widen
+from ppca_dask.solvers.request import Report, Spectrum
+from ppca_dask.solvers.spectral.tally import Pieces, join
+
+_SPARE = 4
+_TOL = 0.03
+
+
+def filled_spectrum(stream: Stream, census: Census, q: int, seed: int, passes: int) -> Spectrum:
+    """Setting gaps to the mean shrinks a covariance twice, but a variance only once.
+
+    The difference is taken off the diagonal, where it would pass for components of single features.
+    """
+    fitted, dtype, rng = census.fitted, stream.schedule.dtype, np.random.default_rng(seed)
+    count, seen = min(q + _SPARE, census.n_features), census.stats.count / census.weight
+    excess = (census.variance * seen * (1 - seen) / census.total_variance)[fitted].astype(dtype)
+    factor = (census.factor / np.sqrt(census.total_variance)).astype(dtype)
+
+    def image(vectors: np.ndarray) -> np.ndarray:
+        product = _product(stream, widen(vectors, fitted) * factor, census.stats.mean)
+        product *= factor / dtype.type(census.weight)
+        return narrow(product, fitted).astype(dtype, copy=False) - vectors * excess
+
+    vectors = random_vectors(rng, count, census.n_features, np.dtype(np.float32)).astype(dtype)
+    space = Subspace.spanning(vectors, image(vectors), vectors[:, :0])
+    for _ in range(passes - 1):
+        vectors = space.residuals(count)
+        if space.error(vectors, q, _TOL) <= _TOL:
+            break
+        vectors = space.directions(vectors, count, rng)
+        space = space.extended(vectors, image(vectors), vectors[:, :0])
+    values, vectors, _ = space.refined(q)
+    return Spectrum(
+        census, values * census.total_variance, widen(vectors, fitted), vectors[:, :0], Report("em")
+    )
+
+
+def _product(stream: Stream, vectors: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    if stream.side == ROWS:
+        return stream.reduce("start", _there_and_back, (vectors, mean))
+    scores = stream.reduce("start", _there, (vectors, mean))
+    return join(stream.reduce("start", _back, (scores, mean)), stream.width)
+
+
+def _centred(block: Block, mean: np.ndarray) -> Formed | Implied:
+    return residual(block, block.ones[None], (block.pick(mean) - block.origin)[None])
+
+
+def _there(block: Block, parameters: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    vectors, mean = parameters
+    return _centred(block, mean).times(block.pick(vectors))
+
+
+def _back(block: Block, parameters: tuple[np.ndarray, np.ndarray]) -> Pieces:
+    scores, mean = parameters
+    return [(block.columns, _centred(block, mean).t_times(scores))]
+
+
+def _there_and_back(block: Block, parameters: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    vectors, mean = parameters
+    centred = _centred(block, mean)
+    return block.spread(centred.t_times(centred.times(block.pick(vectors))), len(mean))
