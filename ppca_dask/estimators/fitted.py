@@ -10,11 +10,11 @@ from sklearn.exceptions import NotFittedError
 from ppca_dask.estimators.summary import Summary
 from ppca_dask.filling.validation import Checks, Validation
 from ppca_dask.labels.layout import Layout
+from ppca_dask.labels.rows import name_components
 from ppca_dask.maths.model import LatentModel
 from ppca_dask.preprocessing.pipeline import Pipeline
 from ppca_dask.solvers.fit import Fit
 from ppca_dask.solvers.request import Report
-from ppca_dask.text import with_prefix
 
 
 class FittedAttributes:
@@ -55,7 +55,7 @@ class FittedAttributes:
 
     def _latent(self, result: Any) -> Any:
         """Name the components of a result over z, which need not be the principal axes."""
-        return with_prefix(result, "RC" if self._parameters["rotation"] else self._prefix)
+        return name_components(result, "RC" if self._parameters["rotation"] else self._prefix)
 
     @property
     def components_(self) -> Any:

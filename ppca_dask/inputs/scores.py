@@ -12,7 +12,7 @@ from scipy import sparse
 from ppca_dask.inputs.arrays import unlabelled, values_of
 from ppca_dask.labels.frames import is_frame, named_components, to_pandas
 from ppca_dask.labels.layout import COMPONENT, SAMPLE, Layout, coords_over
-from ppca_dask.labels.rows import row_names
+from ppca_dask.labels.rows import prefix_of, row_names
 from ppca_dask.storage.reader import Reader
 from ppca_dask.text import with_prefix
 
@@ -74,7 +74,7 @@ def labelled(scores: Any) -> xr.DataArray:
                 f"Expected scores of shape (samples, components), but received {scores!r:.60}. "
                 "Pass the result of transform or project."
             )
-        scores = _labelled_rows(scores, row_names(scores))
+        scores = with_prefix(_labelled_rows(scores, row_names(scores)), prefix_of(scores))
     if COMPONENT not in scores.dims or scores.ndim < 2:
         raise ValueError(
             f"Scores have sample dimensions and {COMPONENT!r}, but these have {scores.dims}. "

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 DIFFERENT, SAME, SWAPPED = 0, 1, -1
 
-# An allele that nobody carries, as VCF Zarr, VCF, PLINK 1 and gVCF write it.
-_UNSEEN = {"", ".", "0", "<NON_REF>", "<*>"}
+# An allele that nobody carries, as VCF Zarr, VCF, PLINK 1, its `N` option and gVCF write it.
+_UNSEEN = {"", ".", "0", "N", "<NON_REF>", "<*>"}
 _COMPLEMENT = {"A": "T", "C": "G", "G": "C", "T": "A", "": ""}
 
 

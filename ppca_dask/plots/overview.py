@@ -34,7 +34,7 @@ def summary(
     model : PPCA or FactorAnalysis
         A fitted model.
     scores : array, optional
-        The result of ``project``, which is drawn beside ``components_``. Labelled scores from
+        The result of ``project``, which is drawn beside ``components_``. Scores from
         ``transform`` of a rotated model, or of factor analysis, are drawn beside ``loadings_``.
         Scores over time are drawn as series, and others as a scatter.
     components : int or sequence of int, optional

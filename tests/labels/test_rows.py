@@ -1,12 +1,13 @@
 """The scores of a DataFrame are a plain array, and are still written with its index."""
 
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from ppca_dask import PPCA, write_plink, write_table
+from ppca_dask import PPCA, FactorAnalysis, write_plink, write_table
 from tests.solvers.helpers import field
 
 TABLE = pd.DataFrame(field(30, 6, rank=2), pd.Index([f"s{i}" for i in range(30)], name="person"))
@@ -52,3 +53,13 @@ def test_an_index_of_several_levels_becomes_columns(tmp_path):
     index = pd.MultiIndex.from_product([list("abc"), range(10)], names=["site", "visit"])
     table = written(PPCA(2).fit_transform(TABLE.set_axis(index)), tmp_path)
     assert table.set_index("visit", append=True).index.equals(index)
+
+
+@pytest.mark.parametrize("data", [TABLE, TABLE.to_numpy(), da.from_array(TABLE.to_numpy(), 10)])
+def test_only_principal_axes_are_called_pc(data, tmp_path):
+    rotated, factors = PPCA(2, rotation="varimax").fit(data), FactorAnalysis(2).fit(data)
+    methods = {"RC": rotated.transform, "PC": rotated.project, "F": factors.transform}
+    for prefix, method in methods.items():
+        table = written(method(data), tmp_path)
+        assert list(table) == [f"{prefix}1", f"{prefix}2"]
+        assert table.index.equals(getattr(data, "index", pd.RangeIndex(30)))

@@ -63,7 +63,7 @@ def recoded(x, rng):
     table.loc[swap, ["ref", "alt"]] = table.loc[swap, ["alt", "ref"]].to_numpy()
     table["alt"] = table["alt"].replace("C,T", rng.choice(["C,T", "T,C", "T,C,<NON_REF>"]))
     for column, dosage in (("alt", 0), ("ref", 2)):
-        table.loc[(x == dosage).all(0), column] = rng.choice(["", ".", "0", None])
+        table.loc[(x == dosage).all(0), column] = rng.choice(["", ".", "0", "N", None])
     if rng.random() < 0.5:
         table[["ref", "alt"]] = table[["ref", "alt"]].apply(lambda column: column.str.lower())
     contigs = [["1", "X", "Y", "MT"], ["chr1", "chrX", "chrY", "chrM"], [1, 23, 24, 26]]
