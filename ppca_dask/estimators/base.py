@@ -111,6 +111,7 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
             request = rehearsal.settle_rank(stream, request)
             fit = fitting.fit(stream, request, self.checkpoint, rehearsal)
             checks = rehearsal.checks(stream)
+        checks = rehearsal.carried_over(checks, fit, stream.resources.client_memory)
         self._finish(fit, weights, checks)
         self._remember(samples.layout, pipeline, samples.sources)
         for doubt in doubts(fit.report, checks.validation, rehearsal.stray, Data(samples, X)):

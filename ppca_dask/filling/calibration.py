@@ -11,6 +11,7 @@ import numpy as np
 Z95 = 1.959963984540054
 _TRUST = 25  # slopes of zero count for as much as this many held-out entries
 _ENOUGH = 2**14  # entries, to place a 95% quantile within 0.2%
+_MOST_SURER = 1.5
 _TINY = float(np.finfo(np.float32).tiny)
 
 
@@ -49,6 +50,16 @@ class Calibration:
         evidence = excess**2 * len(errors)
         shift = excess * evidence / (evidence + 4) - centre @ slopes
         return cls(float(shift), slopes.tolist(), low.tolist(), high.tolist())
+
+    def for_surer(self, ratio: float) -> "Calibration":
+        """For a model whose deviations are `ratio` times smaller than those that were checked.
+
+        More entries make a model better, but also let it fit more of their noise. Nothing is
+        left to tell which, so half of the gain is believed.
+        """
+        step = float(np.log(np.clip(ratio, 1, _MOST_SURER))) / 2
+        low, high = ([first - step, *rest] for first, *rest in (self.low, self.high))
+        return Calibration(self.shift + (1 + self.slopes[0]) * step, self.slopes, low, high)
 
     def __call__(self, deviation: np.ndarray, *others: np.ndarray) -> np.ndarray:
         """The calibrated deviation. The other covariates broadcast against it."""

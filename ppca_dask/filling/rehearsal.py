@@ -119,6 +119,13 @@ class Rehearsal:
         found = self.trial.predictions(stream.matrix.steps, stream.resources.client_memory)
         return Checks(self.gap_fraction, *validate(found))
 
+    def carried_over(self, checks: Checks, fit: fitting.Fit, memory: float) -> Checks:
+        """From the model that was checked to the one that was then fitted to everything."""
+        if not (self.trial and checks.calibration and fit.gap_model):
+            return checks
+        surer = self.trial.surer(fit.gap_model, memory)
+        return replace(checks, calibration=checks.calibration.for_surer(surer))
+
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng([self.seed, 13])
 

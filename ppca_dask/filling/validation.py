@@ -99,6 +99,17 @@ class Trial:
             parts.append(Predictions(rows, columns, *scores))
         return Predictions.joined(parts)
 
+    def surer(self, final: LatentModel, memory: float) -> float:
+        """How many times smaller this other model's deviations are, at the same entries."""
+        mine, theirs = (_typical_deviation(self.hold_out, m, memory) for m in (self.model, final))
+        return mine / theirs
+
+
+def _typical_deviation(hold_out: HoldOut, model: LatentModel, memory: float) -> float:
+    slabs = predict(hold_out, model, memory, True)
+    found = np.concatenate([std[~np.isnan(truth.values) & (std > 0)] for truth, _, std in slabs])
+    return float(np.exp(np.mean(np.log(found)))) if len(found) else 1.0
+
 
 def predict(
     hold_out: HoldOut, model: LatentModel, memory: float, with_std: bool = False

@@ -97,6 +97,8 @@ def test_calibration_finds_how_errors_grow_with_the_predicted_deviation():
     true = 3 * predicted**0.5 * spread**0.25
     calibration = Calibration.fit(true * rng.normal(size=10_000), predicted, spread)
     assert np.quantile(np.abs(np.log(calibration(predicted, spread) / true)), 0.95) < 0.07
+    carried = calibration.for_surer(1.21)
+    assert_allclose(carried(predicted / 1.1, spread), calibration(predicted, spread))
     assert calibration(np.zeros(1), np.ones(1)) == 0
 
 
