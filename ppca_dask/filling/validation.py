@@ -8,7 +8,7 @@ import numpy as np
 from ppca_dask.engine.tile import Steps, Tile
 from ppca_dask.filling.calibration import Z95, Calibration
 from ppca_dask.filling.holdout import HoldOut
-from ppca_dask.inference.entries import Predictor
+from ppca_dask.inference.entries import Predictor, common_scale
 from ppca_dask.inference.features import Arranged
 from ppca_dask.maths import packed
 from ppca_dask.maths.model import LatentModel
@@ -56,7 +56,10 @@ class Checks:
 
 @dataclass(frozen=True)
 class Predictions:
-    """One number for each held-out entry. All but the last two are of the data after the steps."""
+    """One number for each held-out entry. The last two are in the input's units.
+
+    The others are of the data after the steps, on the `common_scale`.
+    """
 
     rows: np.ndarray
     columns: np.ndarray
@@ -82,7 +85,7 @@ class Trial:
     means: np.ndarray
 
     def predictions(self, steps: Steps, memory: float) -> Predictions:
-        parts, spread = [], self.model.deviation
+        parts, (scale, spread) = [], common_scale(self.model)
         for truth, mean, deviation in predict(self.hold_out, self.model, memory, True):
             # A constant feature's fill is exact, and has no interval to check.
             at = np.nonzero(~np.isnan(truth.values + mean) & (truth.pick(spread) > 0))
@@ -95,8 +98,8 @@ class Trial:
                 for values in (truth.values, mean, baseline)
             )
             rows, columns = truth.rows[at[0]], truth.columns[at[1]]
-            scores = error, deviation[at], spread[columns], fill - true, plain - true
-            parts.append(Predictions(rows, columns, *scores))
+            scaled = error * scale[columns], deviation[at] * scale[columns], spread[columns]
+            parts.append(Predictions(rows, columns, *scaled, fill - true, plain - true))
         return Predictions.joined(parts)
 
     def surer(self, final: LatentModel, memory: float) -> float:

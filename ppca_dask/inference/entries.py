@@ -18,9 +18,13 @@ from ppca_dask.maths.model import LatentModel
 from ppca_dask.maths.subspace import reciprocal
 
 _SLAB = 2**17
+_WELL_SEEN = 16  # entries
 
 Calibrate = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""From predicted standard deviations, and their features' own, to ones that hold."""
+"""From predicted standard deviations, and their features' own, to ones that hold.
+
+All are on the `common_scale`.
+"""
 
 
 def linear_table(mean: np.ndarray, loadings: np.ndarray) -> np.ndarray:
@@ -63,6 +67,20 @@ def reconstruction(matched: Matched, chosen: Sequence[int]) -> list[Any]:
     table = linear_table(matched.mean, matched.signed(patterns))
     fill = partial(_reconstructed, table)
     return matched.compute(classical_weighing(matched), classical_solution, fill=fill, outputs=1)
+
+
+def common_scale(model: LatentModel) -> np.ndarray:
+    """(2, d): a factor that brings a feature in unusual units among the rest, and its spread then.
+
+    A feature that is seldom seen may have an unusual spread by chance, and is left as it is.
+    """
+    spread, moved = model.deviation, model.deviation > 0
+    usual = np.quantile(spread[moved], [0.05, 0.95])
+    if model.uncertainty is not None:
+        # A mean's variance is about the noise's over the number of entries.
+        moved &= model.noise >= _WELL_SEEN * model.uncertainty.variance
+    scale = np.divide(spread.clip(*usual), spread, out=np.ones_like(spread), where=moved)
+    return np.stack([scale, spread * scale])
 
 
 def imputation(
@@ -162,7 +180,7 @@ class _Variance:
     """For each feature: its column of `own` or −1, a constant, a shared spread, and w."""
     own: np.ndarray
     """For each rarely seen feature: its spread S, and `−2 S z̄`."""
-    spread: np.ndarray
+    scales: np.ndarray
     calibration: Calibrate | None
 
     @classmethod
@@ -180,7 +198,7 @@ class _Variance:
         table = matched.unsigned(np.vstack([number, constant, shared, model.loadings]))
         table[0] -= 1
         table[1] += 0 * matched.mean
-        return cls(table.T, own, matched.unsigned(model.deviation), calibration)
+        return cls(table.T, own, matched.unsigned(common_scale(model)).T, calibration)
 
     def deviation(self, tile: Tile, posterior: packed.Solution, room: float) -> np.ndarray:
         mean, covariance, log_det = posterior
@@ -192,7 +210,8 @@ class _Variance:
         moments = np.concatenate([second, mean]).T if self.own.size else left[:, :0]
         # A sample with nothing observed gets its features' own spread, which needs no correcting.
         informed = np.broadcast_to(log_det > 0, len(left))[:, None]
-        spread = tile.pick(self.spread).astype(result.dtype)
+        scale, spread = tile.pick(self.scales).T
+        scale, spread = np.where(scale, scale, 1).astype(result.dtype), spread.astype(result.dtype)
         width = int(np.clip(room / (32 * len(second)), 1, min(len(table), 4096)))
         step = max(64, _SLAB // width)
         for start in range(0, len(table), width):
@@ -209,5 +228,6 @@ class _Variance:
                 np.abs(variance, out=variance)
                 found = np.sqrt(variance, out=result[rows, columns], casting="same_kind")
                 if self.calibration:
-                    np.copyto(found, self.calibration(found, spread[columns]), where=informed[rows])
+                    held = self.calibration(found * scale[columns], spread[columns])
+                    np.divide(held, scale[columns], out=found, where=informed[rows])
         return result

@@ -56,6 +56,12 @@ def test_it_does_not_depend_on_the_chunks(shape):
         assert_allclose(model.impute(x, True), expected.impute(x, True), atol=0.02)
 
 
+def test_a_feature_s_units_hardly_change_its_deviation():
+    x, units = table()[0], np.r_[1e3, 1e-3, np.ones(28)]
+    plain, scaled = (FactorAnalysis(3).fit(y).impute(y, True)[1] for y in (x, x * units))
+    assert_allclose(scaled / units, plain, 0.07)
+
+
 def test_samples_of_no_weight_are_not_held_out():
     x, _ = table()
     padded, weights = np.vstack([x, 1e3 + x[:50]]), np.arange(350) < 300
