@@ -2,8 +2,6 @@
 
 import sys
 
-import numpy as np
-
 from . import contenders, harness
 from .data import dataset
 from .reference import eigenvalue_error
@@ -28,9 +26,7 @@ def measure(name, args):
     row = {"Store": f"{name}, {data.shape[0]:,} × {data.shape[1]:,}"}
     if "failure" in run:
         return row | {"Goal": harness.verdict(False), "Notes": run["failure"]}
-    # The prior shrinks each eigenvalue by about 2 f d σ² / (samples seen): here, 2 d / n.
-    shrinkage = 2 * data.shape[1] / data.shape[0] * ("gaps" in name)
-    error = eigenvalue_error(np.add(run["eigenvalues"], shrinkage), data.eigenvalues)
+    error = eigenvalue_error(run["eigenvalues"], data.eigenvalues)
     right = error <= TOLERANCES[name] and run["converged"]
     return row | {
         "Peak MB": run["peak_mb"],

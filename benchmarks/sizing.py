@@ -1,6 +1,7 @@
 """Hold the planner's model of time and memory to measurements, then project it to large jobs."""
 
 import sys
+from dataclasses import replace
 
 from . import harness
 from .data import dataset
@@ -37,6 +38,11 @@ def _planner(x, resources):
     return Planner.of(samples.matrix, resources, request), request
 
 
+def _gap_plan(planner, first):
+    """For the gap model, if the gaps are scattered."""
+    return replace(planner, q=COMPONENTS + 4).gap_model(first.schedule.cut, well_seen=True)
+
+
 def one_pass(path, solver):
     """Time each pass of a fit, and return the last of its main kind beside the plan's figure."""
     from ppca_dask import PPCA, open_data
@@ -46,13 +52,14 @@ def one_pass(path, solver):
     x, model = open_data(path), PPCA(COMPONENTS, solver=solver, memory_limit=LIMIT)
     plan = model.plan(x)
     if gappy := "gaps" in path:
-        plan = _planner(x, find_resources(LIMIT, True))[0].em(plan.schedule.cut)
+        plan = _gap_plan(_planner(x, find_resources(LIMIT, True))[0], plan)
     passes, reduce = [], Stream.reduce
 
     def timed(stream, label, *arguments):
         with clock() as result:
             merged = reduce(stream, label, *arguments)
-        passes.append(result["seconds"])
+        if label == "em" or not gappy:
+            passes.append(result["seconds"])
         return merged
 
     Stream.reduce, before = timed, harness.peak_megabytes()
@@ -63,7 +70,7 @@ def one_pass(path, solver):
         "Solver": "em, with gaps" if gappy else solver,
         "Timed": "a later pass" if iterative else "the fit",
         "Model s": plan.pass_seconds if iterative else plan.seconds,
-        "Measured s": passes[-1] if iterative else result["seconds"],
+        "Measured s": passes[1 if gappy else -1] if iterative else result["seconds"],
         "Plan MB": plan.memory / 1e6,
         "Measured MB": result["peak_mb"] - before,
     }
@@ -79,7 +86,7 @@ def projections():
         x = zarr.create_array({}, shape=shape, chunks=chunks, dtype="float32")
         planner, request = _planner(x, cluster)
         first = planner.first(request)
-        for gaps, plan in (("no", first), ("yes", planner.em(first.schedule.cut))):
+        for gaps, plan in (("no", first), ("yes", _gap_plan(planner, first))):
             cut, cost = plan.schedule.cut, plan.cost
             yield {
                 "Job": name,

@@ -8,7 +8,7 @@ import numpy as np
 from ppca_dask.blocks.block import Block, refuse_infinity
 from ppca_dask.blocks.masks import FewGaps, Mask, zero_gaps
 from ppca_dask.blocks.rounding import holds_values
-from ppca_dask.blocks.slabs import by_columns, column_squares, shift_and_sum
+from ppca_dask.blocks.slabs import by_columns, column_squares, keep_only, shift_and_sum
 
 _SAMPLED_ROWS = 16
 
@@ -122,7 +122,8 @@ def _float32_will_do(
 
 
 def _sample(matrix: np.ndarray) -> np.ndarray:
-    return matrix[:: max(1, len(matrix) // _SAMPLED_ROWS)]
+    """Some rows: fewer from a short matrix, of which they would be a large part."""
+    return matrix[:: max(1, len(matrix) // _SAMPLED_ROWS, min(4, len(matrix) // 8))]
 
 
 def _keep(matrix: np.ndarray, kept: np.ndarray) -> np.ndarray:
@@ -142,9 +143,10 @@ def _trimmed_mean(sample: np.ndarray) -> np.ndarray:
 
 def _centre_of(raw: np.ndarray, sample: np.ndarray) -> np.ndarray:
     """The mean of the sampled rows or, for a column unseen there, any of its values."""
-    seen = ~np.isnan(sample)
-    count = seen.sum(axis=0)
-    centre = np.where(seen, sample, 0).sum(axis=0, dtype=np.float64) / np.maximum(count, 1)
+    seen, values = ~np.isnan(sample), sample.astype(np.float32 if sample.itemsize <= 4 else float)
+    keep_only(values, seen)
+    count = seen.sum(axis=0, dtype=np.uint8)
+    centre = values.sum(axis=0, dtype=np.float64) / np.maximum(count, 1)
     if not count.all():
         centre[count == 0] = np.fmax.reduce(_keep(raw, count == 0), axis=0)
     return centre

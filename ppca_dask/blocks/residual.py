@@ -1,5 +1,6 @@
 """What a low-rank fit leaves of a block's observed entries."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ from scipy import sparse
 
 from ppca_dask.blocks.block import Block
 from ppca_dask.blocks.masks import FewGaps
-from ppca_dask.blocks.slabs import column_squares, keep_only
+from ppca_dask.blocks.slabs import by_columns, keep_only, slabs
 
 
 def residual(block: Block, left: np.ndarray, right: np.ndarray) -> "Formed | Implied":
@@ -15,30 +16,45 @@ def residual(block: Block, left: np.ndarray, right: np.ndarray) -> "Formed | Imp
     left, right = left.astype(block.dtype, copy=False), right.astype(block.dtype, copy=False)
     if isinstance(block.mask, FewGaps):
         return Implied(block, left * block.live, right, block.mask.in_gaps(left, right))
-    observed = block.mask.observed
-    values = (right.T @ left).T if observed.flags.f_contiguous else left.T @ right
-    np.subtract(block.rows_of_a(slice(None)), values, out=values)
-    keep_only(values, observed)
-    return Formed(values, left)
+    return Formed(block, left, right, block.mask.observed)
 
 
 @dataclass(frozen=True)
 class Formed:
-    """Thin matrices hold one vector per row, as a block's do."""
+    """Made a slab at a time, which stays in cache. Thin matrices hold one vector per row."""
 
-    values: np.ndarray
+    block: Block
     left: np.ndarray
+    right: np.ndarray
+    observed: np.ndarray
 
     def times(self, vectors: np.ndarray) -> np.ndarray:
-        return (self.values @ vectors.astype(self.values.dtype, copy=False).T).T
+        vectors = vectors.astype(self.block.dtype, copy=False)
+        product = np.zeros((len(vectors), self.block.n_rows))
+        for rows, columns, slab in self._slabs():
+            product[:, rows] += vectors[:, columns] @ slab.T
+        return product
 
-    def t_times(self, vectors: np.ndarray) -> np.ndarray:
-        return vectors.astype(self.values.dtype, copy=False) @ self.values
+    def t_times(self, vectors: np.ndarray, squares: bool = False) -> np.ndarray:
+        vectors, count = vectors.astype(self.block.dtype, copy=False), len(vectors)
+        product = np.zeros((count + squares, len(self.block.columns)), vectors.dtype)
+        for rows, columns, slab in self._slabs():
+            product[:count, columns] += vectors[:, rows] @ slab
+            if squares:
+                product[-1, columns] += np.einsum("ij,ij->j", slab, slab)
+        return product
 
     def sums(self) -> np.ndarray:
         """`t_times` of the fit's own `left`, stacked on each column's sum of squares."""
-        squares = column_squares(self.values).astype(self.values.dtype)
-        return np.vstack([self.t_times(self.left), squares])
+        return self.t_times(self.left, squares=True)
+
+    def _slabs(self) -> Iterator[tuple[slice, slice, np.ndarray]]:
+        for rows, columns, _ in slabs(self.observed, False):
+            left, right = self.left[:, rows], self.right[:, columns]
+            slab = (right.T @ left).T if by_columns(self.observed) else left.T @ right
+            np.subtract(self.block.rows_of_a(rows)[:, columns], slab, out=slab)
+            keep_only(slab, self.observed[rows, columns])
+            yield rows, columns, slab
 
 
 @dataclass(frozen=True)

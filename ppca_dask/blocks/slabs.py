@@ -21,7 +21,7 @@ def shift_and_sum(
     sums, total = np.zeros(values.shape[1]), 0.0
     ones = np.ones(min(len(values), _LONGEST_SUM), values.dtype)
     foldable = values.flags.c_contiguous and (raw is None or raw.flags.c_contiguous)
-    for rows, columns, fold in _slabs(values, foldable):
+    for rows, columns, fold in slabs(values, foldable):
         slab = _folded(values[rows, columns], fold)
         if raw is not None and origin is not None:
             shift = origin[columns] if fold == 1 else np.tile(origin, fold)
@@ -34,7 +34,7 @@ def shift_and_sum(
 
 def column_squares(values: np.ndarray) -> np.ndarray:
     squares = np.zeros(values.shape[1])
-    for rows, columns, fold in _slabs(values, values.flags.c_contiguous):
+    for rows, columns, fold in slabs(values, values.flags.c_contiguous):
         slab = _folded(values[rows, columns], fold)
         squares[columns] += _unfolded(np.einsum("ij,ij->j", slab, slab), fold)
     return squares
@@ -50,7 +50,7 @@ def shifted_times(
     product, every = np.zeros((len(raw), len(vectors))), used.all()
     with np.errstate(over="ignore", invalid="ignore"):
         across = np.ascontiguousarray(vectors.T, origin.dtype)
-        for rows, columns, _ in _slabs(raw, False):
+        for rows, columns, _ in slabs(raw, False):
             slab = np.subtract(raw[rows, columns], origin[columns], dtype=origin.dtype)
             if not every:
                 keep_only(slab, used[columns])
@@ -63,7 +63,7 @@ def shifted_times(
 
 def keep_observed(guesses: np.ndarray, values: np.ndarray) -> None:
     """Overwrite the guesses with the values that are not NaN, bit for bit and with no branch."""
-    for rows, columns, _ in _slabs(guesses, False):
+    for rows, columns, _ in slabs(guesses, False):
         mine, theirs = (
             guesses[rows, columns],
             values[rows, columns].astype(guesses.dtype, copy=False),
@@ -80,7 +80,7 @@ def keep_only(values: np.ndarray, kept: np.ndarray) -> None:
     np.multiply(bits, kept, out=bits)
 
 
-def _slabs(matrix: np.ndarray, foldable: bool) -> Iterator[tuple[slice, slice, int]]:
+def slabs(matrix: np.ndarray, foldable: bool) -> Iterator[tuple[slice, slice, int]]:
     """Rows, columns, and how many short rows to treat as one long one."""
     n_rows, width = matrix.shape
     if not matrix.size:

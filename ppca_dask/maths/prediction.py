@@ -106,19 +106,18 @@ class Predictor:
 
     def clues(self, block: Block) -> Clues:
         mask, root = block.mask, np.sqrt(self.precision).astype(block.dtype)
-        scaled = self.loadings * root
-        shift = ((block.origin - self.mean) * root).astype(block.dtype)
-        linear = block.unweighted(block.times(scaled * root)).astype(np.float64)
-        q, size = len(scaled), packed.size(len(scaled))
+        shift = (block.origin - self.mean).astype(block.dtype)
+        linear = block.unweighted(block.times(self.loadings * root * root)).astype(np.float64)
+        q, size = len(linear), packed.size(len(linear))
         if isinstance(mask, FewGaps):
-            rows, sums = _less_gaps(mask, block.live, scaled, shift)
+            rows, sums = _less_gaps(mask, block.live, self.loadings * root, shift * root)
         else:
             rows, sums = np.arange(block.n_rows), np.zeros((size + q, block.n_rows + 1))
             step = max(1, _SLAB // max(size, min(block.n_rows, 512)))
             for left in range(0, len(root), step):
                 part = slice(left, left + step)
-                terms = _terms(scaled[:, part], shift[part])
-                sums[:, :-1] += mask.columns(part).times(terms)[0]
+                terms = packed.outer(np.vstack([self.loadings[:, part], shift[part]]) * root[part])
+                sums[:, :-1] += mask.columns(part).times(terms[:-1])[0]
         linear += sums[size:, -1:]
         linear[:, as_slice(rows)] += sums[size:, :-1] - sums[size:, -1:]
         return Clues(linear, sums[:size], rows)
@@ -130,15 +129,10 @@ class Predictor:
         return residual(block, left, np.vstack([self.loadings, shift]))
 
 
-def _terms(scaled: np.ndarray, shift: np.ndarray) -> np.ndarray:
-    """Each feature's packed `v vᵀ`, stacked on its `v shift`."""
-    return packed.outer(np.vstack([scaled, shift]))[:-1]
-
-
 def _less_gaps(
     mask: FewGaps, live: np.ndarray, scaled: np.ndarray, shift: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows with gaps, and the sums of `_terms` for each of them and then for a whole row."""
+    """The rows with gaps; and for each, then for a whole row, packed `Σ v vᵀ` on `Σ v shift`."""
     # In float64, since a gap may take most of the whole sum away.
     both = np.vstack([scaled, shift], dtype=np.float64)
     whole = packed.pack(both @ both.T)[:-1]

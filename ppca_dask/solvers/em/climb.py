@@ -73,7 +73,8 @@ class Climb:
         self.in_float64()
         old, census = self.problem, replace(self.now.census, stats=recount(self.stream)[1])
         self.now = replace(self.now.in_float64(), census=census)
-        self.problem = Problem.of(census, old.noise, self.now.state.q, old.has_prior, old.shared)
+        new = Problem.of(census, old.noise, self.now.state.q, old.has_prior, old.shared)
+        self.problem = replace(new, hasty=old.hasty)
 
     def try_second_start(self) -> None:
         """Climb again from factor analysis's other start, and keep the better maximum."""

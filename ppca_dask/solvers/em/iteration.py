@@ -12,6 +12,7 @@ from ppca_dask.solvers.em.sweeps import Sweep
 
 _SLOW = 0.5  # once steps shrink by less than this, momentum pays
 _MOST_STEPS_AHEAD = 5
+_STEP_PER_NAT = 4  # of each entry
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,9 @@ def advance(now: EMIterate, problem: Problem, sweep: Sweep) -> EMIterate:
     state, totals = carried or sweep(Step(problem, now.state))
     run = now.run if carried else 0
     moved, change = movement(now.state, state, totals.products, problem.count)
+    if problem.hasty:
+        gain = abs(state.objective - now.state.objective) / problem.count.sum()
+        moved = min(moved, _STEP_PER_NAT * gain)
     steps = np.append(now.steps, moved)
     # Plain EM cannot lower the objective. A shared scatter can, a little, and goes on regardless.
     objective = state.objective

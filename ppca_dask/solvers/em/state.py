@@ -33,6 +33,8 @@ class Problem:
     has_prior: bool
     shared: bool
     """Whether the features share one scatter of z, which spares the sums of d q² / 2 numbers."""
+    hasty: bool
+    """Whether a step that hardly raises the objective is short, however far it moves the fit."""
     size: float
     """How many samples there are, by weight."""
     unit: float
@@ -61,6 +63,7 @@ class Problem:
             rare=rare,
             has_prior=prior,
             shared=shared,
+            hasty=shared,
             size=census.rows.size,
             unit=unit,
             log_jacobian=replace(census, factor=factor).log_jacobian,

@@ -218,7 +218,9 @@ class Step:
     def assemble(self, pieces: list[Piece]) -> tuple[Estimate, Uncertainty | None]:
         """Join the pieces, emptying the list so that they are freed as they are copied."""
         width = len(self.problem.count)
-        whole = Estimate(*(Parameters.empty(self.q, width, self.state.dtype) for _ in range(2)))
+        used = Parameters.empty(self.q, width, self.state.dtype)
+        plain = Parameters.empty(self.q, width, self.state.dtype) if self.momentum else used
+        whole = Estimate(used, plain)
         doubts = []
         while pieces:
             piece = pieces.pop()

@@ -45,6 +45,7 @@ class ByRows:
         elif step.problem.shared:
             given = terms, step.state.next_latent_prior, totals.penalty, step.problem.unit
             sums, latent = self.source.reduce("em", _residual_rows, given)
+            sums = sums.astype(step.state.dtype, copy=False)
         else:
             sums, latent = self.source.reduce("em", _expect_rows, parameters)
         return step.conclude(estimate, totals, latent, sums), totals

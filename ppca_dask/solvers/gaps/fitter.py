@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +18,9 @@ from ppca_dask.solvers.em.climb import Climb
 from ppca_dask.solvers.em.iteration import EMIterate
 from ppca_dask.solvers.em.state import Problem
 from ppca_dask.solvers.gaps.filled import filled_spectrum
-from ppca_dask.solvers.gaps.hiding import HoldOut, hiding
+from ppca_dask.solvers.gaps.hiding import Hiding, HoldOut
 from ppca_dask.solvers.planning.planner import Planner
-from ppca_dask.solvers.request import Report, Request
+from ppca_dask.solvers.request import Report, Request, Spectrum
 from ppca_dask.solvers.spectral.tally import recount
 
 DEFAULT_TOL = 0.02
@@ -26,7 +28,8 @@ _TIGHTEST = 1e-3  # Below this only spare components move, and they never stop.
 _SPARE = 4  # With no more components than the data has, patterned gaps trap EM.
 _NOISE = Diagonal(own_floor=1e-10)
 _MOST = 0.8  # of the entries: a fit to fewer may have let components wither that the rest support
-_NEARLY_ALL = 0.98
+_NEARLY_ALL = 0.99  # On large data, the rest is not worth the passes that it would take.
+_MANY_ENTRIES = 2**23
 STARTING_PASSES = 4
 
 
@@ -78,64 +81,86 @@ class GapFitter:
 
         With a hold-out it takes at most half of the iterations that are left.
         """
-        request, census = self.request, self._standard
-        k = max(1, min(k, census.n_samples - 1, census.n_features))
-        stream = hiding(self.stream, hold_out)
-        self._follow(k)
-        if hold_out:
-            census = Census.take(*recount(stream), _NOISE.scaling(request.scaling))
-            census = replace(census, factor=self._standard.factor * (census.stats.count > 0))
-        left = (request.max_iter - self.spent) // (2 if hold_out else 1)
-        limit = left if max_iter is None else min(left, max_iter)
+        request, whole = self.request, self._standard
+        k = max(1, min(k, whole.n_samples - 1, whole.n_features))
         if tol is None:
             tol = DEFAULT_TOL
             if request.tol is not None and not hold_out:
                 # Whoever sets a tolerance gets an answer that owes nothing to the hold-out.
                 tol, start = request.tol and max(request.tol, _TIGHTEST), None
-        if not hold_out and self._seen < _MOST:
-            start = None
-        if follows := bool(start and start.q == k and not hold_out and self._nearly_done):
-            limit = 0
+        if start and not hold_out:
+            if start.q == k and _NEARLY_ALL <= self._seen < 1 and self._large:
+                return start
+            start = start if self._seen >= _MOST else None
+        left = (request.max_iter - self.spent) // (2 if hold_out else 1)
+        limit = left if max_iter is None else min(left, max_iter)
 
-        stage = f"gap model of {k} on {census.rows.entries}"
-        now = self.checkpoint.resume(EMIterate, stage)
-        if now:
-            self._follow(k, now.side, now.state.dtype)
-            now = now.carried_by(self.shared)
-        elif not hold_out and request.prior and request.noise.isotropic:
-            self.checkpoint.forget()
-        problem = Problem.of(census, _NOISE, k, True, self.shared)
-        cold, dtype = not (now or start), self.planner.dtype
-        if not now and start:
-            now = EMIterate(stream.side, census, starts.from_model(start, problem, k, dtype), stage)
-        elif not now:
-            passes = STARTING_PASSES // (2 if self.shared else 1)
-            spectrum = filled_spectrum(stream, census, k, request.seed, passes)
-            now = EMIterate(stream.side, census, starts.from_filled(spectrum, _NOISE, dtype), stage)
-            del spectrum
-        first = now.state if cold else None
-        climb = Climb(
-            stream, problem, now, tol, limit, lambda: self._follow(k, stream.side, FLOAT64)
-        )
-        del now
-        if first and not climb.starts_well():
-            climb.now = starts.heated(climb.now, first, _NOISE)
-        del first
+        climb = self._begin(k, start, hold_out, tol, limit)
         climb.run(self.checkpoint)
-
-        if self.planner.dtype == FLOAT64:
-            self.use_float64()
+        self.report, census = climb.report(), climb.now.census
         self.spent += climb.now.iterations
-        self.report = self.report if follows else climb.report()
+        self._seen = census.rows.entries / whole.rows.entries
         if not self.report.converged and limit == left:
             self.checkpoint.close()
-        self._seen = census.rows.entries / self.census.rows.entries
-        return climb.model(census)
+        model = climb.model(census)
+        if self.planner.dtype == FLOAT64:
+            self.use_float64()
+        return model
+
+    def _begin(
+        self, k: int, start: LatentModel | None, hold_out: HoldOut | None, tol: float, limit: int
+    ) -> Climb:
+        """At the checkpoint, at the `start`, or else at the fit with the gaps set to the mean."""
+        self._follow(k)
+        census, dtype = self._standard, self.planner.dtype
+        stream: Any = Hiding(self.stream, hold_out) if hold_out else self.stream
+        spectrum, resuming = None, self.checkpoint.stage
+        if not start and (hold_out or not resuming):
+            spectrum = self._filled(stream, k)
+        if hold_out:
+            rows, stats = stream.statistics()
+            census = Census(rows, stats, census.factor * (stats.count > 0))
+
+        stage = f"gap model of {k} on {census.rows.entries}"
+        if now := self.checkpoint.resume(EMIterate, stage):
+            self._follow(k, now.side, now.state.dtype)
+            now = now.carried_by(self.shared)
+        elif not hold_out and self.request.prior and self.request.noise.isotropic:
+            self.checkpoint.forget()
+        problem = Problem.of(census, _NOISE, k, True, self.shared)
+        problem = replace(problem, hasty=self.shared or (self._large and self._well_seen(k)))
+        climbing = partial(
+            Climb,
+            stream,
+            problem,
+            tol=tol,
+            max_iter=limit,
+            in_float64=lambda: self._follow(k, self.stream.side, FLOAT64),
+        )
+        if now:
+            return climbing(now)
+        if start:
+            state = starts.from_model(start, problem, k, dtype)
+            return climbing(EMIterate(stream.side, census, state, stage))
+        state = starts.from_filled(spectrum or self._filled(stream, k), _NOISE, dtype)
+        del spectrum
+        climb = climbing(EMIterate(stream.side, census, state, stage))
+        if not climb.starts_well():
+            climb.now = starts.heated(climb.now, state, _NOISE)
+        return climb
+
+    def _filled(self, stream: Stream, k: int) -> Spectrum:
+        passes = STARTING_PASSES // 2 if self._large else STARTING_PASSES
+        return filled_spectrum(stream, self._standard, k, self.request.seed, passes)
 
     @property
-    def _nearly_done(self) -> bool:
-        """Whether the last model lacks only one M-step, which on large data spares a read."""
-        return self.shared and self.report.converged and _NEARLY_ALL <= self._seen < 1
+    def _large(self) -> bool:
+        return self.census.rows.entries > _MANY_ENTRIES
+
+    def _well_seen(self, k: int) -> bool:
+        census = self._standard
+        seen = census.stats.count[census.fitted].min() / census.weight
+        return bool(seen >= 0.6 and census.rows.size >= 4 * k and not census.passive.any())
 
     def prepare(self) -> None:
         """Cut the stream as the first gap model will want it."""
@@ -149,11 +174,8 @@ class GapFitter:
             self._recounted = True
 
     def _follow(self, k: int, side: int | None = None, dtype: np.dtype | None = None) -> None:
-        census = self._standard
         self.planner = replace(self.planner, q=k, dtype=dtype or self.planner.dtype)
-        seen = census.stats.count[census.fitted].min() / census.weight
-        well_seen = seen >= 0.6 and census.rows.size >= 4 * k and not census.passive.any()
-        plan = self.planner.gap_model(self.stream.schedule.cut, bool(well_seen), side)
+        plan = self.planner.gap_model(self.stream.schedule.cut, self._well_seen(k), side)
         self.shared = plan.cost.shared
         self.stream.follow(plan.schedule)
 

@@ -25,19 +25,19 @@ def tally(block: Block, side: int, width: int) -> tuple[Any, ...]:
 
 
 def take_census(merged: tuple[Any, ...], stream: Stream, request: Request) -> Census:
-    return request.accept(Census.take(*_statistics(merged, stream), request.fitting_scale))
+    return request.accept(Census.take(*statistics(merged, stream), request.fitting_scale))
 
 
 def recount(stream: Stream) -> tuple[RowStats, ColumnStats]:
     """A pass for the statistics alone."""
-    return _statistics(stream.reduce("census", _tally, (stream.side, stream.width)), stream)
+    return statistics(stream.reduce("census", _tally, (stream.side, stream.width)), stream)
 
 
 def _tally(block: Block, parameters: tuple[int, int]) -> tuple[Any, ...]:
     return tally(block, *parameters)
 
 
-def _statistics(merged: tuple[Any, ...], stream: Stream) -> tuple[RowStats, ColumnStats]:
+def statistics(merged: tuple[Any, ...], stream: Stream) -> tuple[RowStats, ColumnStats]:
     if stream.side == ROWS:
         return merged
     live, entries, pieces = merged
