@@ -176,7 +176,7 @@ def _genotypes(path, scale, gaps=0.0):
     x[x < 0] = np.nan
     p = np.nanmean(x, axis=0) / 2
     x /= np.sqrt(2 * p * (1 - p))
-    values = reference.Gappy(x).optimum()["eigenvalues"] if gaps else reference.eigenvalues(x)
+    values = reference.Gappy(x).rough_step() if gaps else reference.eigenvalues(x)
     return {"shape": x.shape, "eigenvalues": values}
 
 

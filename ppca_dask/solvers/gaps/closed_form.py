@@ -45,15 +45,16 @@ def rough_step(
 ) -> tuple[Spectrum, LatentModel] | None:
     """With few gaps: the closed form once the mean-filled fit has filled them, and its gap model.
 
-    None if that is not enough. What setting the gaps to the mean takes from the data might make
-    a component of its own, so it must be less than the smallest.
+    None if that is not enough. What setting the gaps to the mean takes from one feature, or
+    from a few samples, might make a component of its own, so it must be less than the smallest.
     """
     census, q = first.census, len(first.values)
     seen, weights = census.stats.count / census.weight, request.scaling.weights[census.fitted]
     # A fit that is weighted serves the features of little weight badly.
     weighted = weights.min() < weights.max() and census.n_gaps > _TOO_FEW_TO_MATTER
-    lost = np.einsum("q,qd,qd,d->", first.values, first.vectors, first.vectors, 1 - seen)
-    if weighted or lost > first.values[-1] or census.rows.size < _SAMPLES_EACH * (q + 1):
+    losses = np.einsum("q,qd,qd->d", first.values, first.vectors, first.vectors) * (1 - seen)
+    lost, least = losses.sum(), first.values[-1]
+    if weighted or losses.max() > least or census.rows.size < _SAMPLES_EACH * (q + 1):
         return None
     filled = replace(census.stats, count=census.weight * (seen > 0))
     unchanged = replace(first, census=replace(census, stats=filled), report=Report("em"))
@@ -71,7 +72,7 @@ def rough_step(
     model = found.model()
     noises = (each.analysed_noise[census.fitted].mean() for each in (model, before))
     changes = np.append(found.values / before.eigenvalues, np.divide(*noises)) - 1
-    if abs(changes).max() > _SETTLED:
+    if abs(changes).max() > _SETTLED or expected.crowded * first.values.sum() > least:
         return None
     return found, _with_own_noise(model, census)
 

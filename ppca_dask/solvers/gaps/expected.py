@@ -32,6 +32,8 @@ class _Latent(Summed):
     doubt: np.ndarray
     lost: float
     """`Cov z` times how much precision the sample's gaps cost it, and that alone."""
+    crowded: float
+    """What is lost beyond each sample's usual share."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class _Job:
     """`W v`: (q, vectors)."""
     precision: float
     """The trace of a complete sample's."""
+    usual: float
+    """The most of it that a sample loses if gaps are scattered."""
     exact: bool
     first: bool
     """Whether the features' own sums are wanted too."""
@@ -53,7 +57,9 @@ class Expected:
     """If not `exact`, the low-rank term is that of gaps at random, which needs no products."""
 
     stats: ColumnStats
-    """The features' expected statistics, known after the first product."""
+    crowded: float
+    """Known after the first product: the features' expected statistics, and the share of the
+    signal that is missing from samples which have far more gaps than most."""
 
     def __init__(self, stream: Stream, model: LatentModel, census: Census, exact: bool) -> None:
         self._stream, self._model, self._census, self._exact = stream, model, census, exact
@@ -69,7 +75,8 @@ class Expected:
         """`S v` for each v, in the input's units."""
         stream, loadings, n = self._stream, self._predictor.loadings, self._census.weight
         mix = loadings @ vectors.T
-        job = _Job(self._predictor, vectors, mix, self._precision, self._exact, self._first)
+        usual = 3 * self._census.gap_fraction * self._precision
+        job = _Job(self._predictor, vectors, mix, self._precision, usual, self._exact, self._first)
         if stream.side == ROWS:
             back, mix, latent = stream.reduce("expected", _by_rows, job)
         else:
@@ -106,6 +113,7 @@ class Expected:
         model, census, gaps, totals = self._model, self._census, self._gaps, latent.totals
         loadings, q, n = model.loadings, model.q, census.weight
         self._shift = totals.first @ loadings / n + sums[q]
+        self.crowded = latent.crowded / (n * self._precision or 1)
         self._doubt = latent.doubt / (latent.lost or 1)
         self._diagonal = gaps * (
             model.noise + (model.uncertainty.mean_variance() if model.uncertainty else 0)
@@ -160,7 +168,8 @@ def _solve(clues: Clues, weights: np.ndarray, job: _Job) -> tuple[Posteriors, _L
     traces = packed.pack(np.eye(len(clues.linear))) @ clues.precisions
     # Less than a millionth may be rounding.
     lost = np.maximum(job.precision * (1 - 1e-6) - traces, 0)[posteriors.which] * weights
-    return posteriors, _Latent(totals, posteriors.total(lost), lost.sum())
+    crowded = np.maximum(lost - job.usual * weights, 0).sum()
+    return posteriors, _Latent(totals, posteriors.total(lost), lost.sum(), crowded)
 
 
 def _by_rows(block: Block, job: _Job) -> tuple[np.ndarray, np.ndarray, _Latent]:

@@ -134,7 +134,16 @@ def test_wide_data_chunked_by_samples_is_read_a_few_times():
     truth = field(400, 30_000).astype(np.float32)
     store = stored(with_gaps(truth, 0.2), (10, 30_000))
     model = PPCA(10, memory_limit="64MB").fit(store)
-    assert max(store.store.reads.values()) <= 12
+    assert max(store.store.reads.values()) <= 15
     centred = truth - truth.mean(axis=0, dtype=float)
     expected = np.linalg.eigvalsh(centred @ centred.T)[::-1][:10] / 400
     assert_allclose(model.explained_variance_, expected, rtol=0.01)
+
+
+def test_one_sample_with_many_gaps_does_not_make_a_component():
+    truth = field(200, 400, rank=3, strength=30)
+    x = truth.copy()
+    x[7, :200] = np.nan
+    model = PPCA(6).fit(x)
+    assert_allclose(model.explained_variance_, svd_fit(truth, 6)[0], rtol=0.03)
+    assert np.std((model.impute(x) - truth)[7, :200]) < 1.2
