@@ -281,8 +281,8 @@ def test_a_full_disk_is_named_and_leaves_the_checkpoint_whole(finished, monkeypa
         (
             0.1,
             "EMIterate",
-            "change earlier fell heat highest_noise run stage stalled steps state state.carried "
-            "state.common state.latent state.rounding "
+            "change earlier fell floor heat highest_noise run stage stalled steps state "
+            "state.carried state.common state.latent state.rounding "
             "state.earlier_loadings_prior state.estimate state.latent_prior state.loadings_prior "
             "state.next_latent_prior state.objective state.plain_common state.typical_noise",
         ),

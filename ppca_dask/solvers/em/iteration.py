@@ -12,6 +12,8 @@ from ppca_dask.solvers.em.sweeps import Sweep
 
 _SLOW = 0.5  # once steps shrink by less than this, momentum pays
 _MOST_STEPS_AHEAD = 5
+_LEAST_OF_MEDIAN = 0.1
+_COOLING = 0.5
 _STEP_PER_NAT = 4  # of each entry
 
 
@@ -26,6 +28,8 @@ class EMIterate:
     """Which of a fit's climbs this is part of."""
     heat: float = 0.0
     """The least noise that the next step may give a feature. It halves with each."""
+    floor: float = np.inf
+    """The same under a prior, whatever the heat. It follows the median noise, but never rises."""
     objective: np.ndarray = field(default_factory=lambda: np.empty(0))
     steps: np.ndarray = field(default_factory=lambda: np.empty(0))
     """How far each iteration moved the fit."""
@@ -87,8 +91,11 @@ class EMIterate:
 
 def advance(now: EMIterate, problem: Problem, sweep: Sweep) -> EMIterate:
     """One iteration, with Nesterov's momentum wherever that raises the objective."""
+    # Features that repeat each other would lose all their noise, and then dictate z.
+    floor = _LEAST_OF_MEDIAN * np.median(now.state.noise[now.census.fitted]) * problem.has_prior
+    now = replace(now, floor=min(now.floor, float(floor)))
     # float32 cannot work with less noise than this, and `needs_float64` well before it.
-    least = max(now.heat, LEAST_NOISE / 2 * now.single_precision)
+    least = max(now.heat, now.floor, LEAST_NOISE / 2 * now.single_precision)
     problem = replace(problem, noise=problem.noise.at_least(least))
     if now.state.carried is None:
         now = replace(now, state=sweep(Step(problem, now.state))[0])
@@ -115,7 +122,7 @@ def advance(now: EMIterate, problem: Problem, sweep: Sweep) -> EMIterate:
         run=run + 1 if slow and totals.alignment > 0 else 0,
         stalled=stalled,
         fell=fell,
-        heat=now.heat / 2,
+        heat=now.heat * _COOLING,
         change=change,
         highest_noise=max(now.highest_noise, float(now.state.noise[now.census.fitted].mean())),
     )

@@ -118,8 +118,8 @@ class GapFitter:
         if not start and (hold_out or not resuming):
             spectrum = self._filled(stream, k)
         if hold_out:
-            rows, stats = stream.statistics()
-            census = Census(rows, stats, census.factor * (stats.count > 0))
+            # With its own scale: a rare feature's spread would give its hidden values away.
+            census = Census.take(*stream.statistics(), _NOISE.scaling(self.request.scaling))
 
         stage = f"gap model of {k} on {census.rows.entries}"
         if now := self.checkpoint.resume(EMIterate, stage):
