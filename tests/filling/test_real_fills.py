@@ -28,7 +28,10 @@ def test_intervals_cover_what_they_claim(name, q, data_dir):
 def test_intervals_hold_under_clouds_on_labelled_fields(name, step, share, data_dir):
     truth = open_data(data_dir / f"{name}.nc")[:, ::step, ::step].load()
     seen = truth.where(~clouds(truth.shape, share, 3))
-    assert 0.93 <= covered(PPCA(10).fit(seen), seen, truth) <= 0.97
+    model = PPCA(10).fit(seen)
+    assert 0.93 <= covered(model, seen, truth) <= 0.97
+    error = rmse(model.impute(seen), truth, scored(seen, truth))
+    assert error < 0.8 * model.validation_.baseline_rmse
 
 
 @pytest.mark.parametrize("q", [5, 10])
