@@ -11,6 +11,7 @@ nav:
   - The model: model.md
   - Solvers and memory: solvers.md
   - Missing data: missing-data.md
+  - Filling fields: filling.md
   - Preprocessing: preprocessing.md
   - Climate: climate.md
   - NetCDF files: netcdf.md

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Callable
 from itertools import permutations
 from pathlib import PurePosixPath
 from typing import Any
@@ -13,6 +14,7 @@ from ppca_dask import plots
 from ppca_dask.cli.console import progress_bar, say
 from ppca_dask.cli.inputs import Data, Model, options_for
 from ppca_dask.cli.values import LabelFile
+from ppca_dask.outputs.netcdf import NETCDF_SUFFIXES, write_netcdf
 from ppca_dask.outputs.plink import write_plink
 from ppca_dask.outputs.stores import write_store
 from ppca_dask.outputs.tables import SEPARATORS, write_table
@@ -84,20 +86,56 @@ def check_figure(path: str, args: Namespace) -> None:
 
 
 def write_figure(model: Model, data: Data | None, path: str, args: Namespace) -> None:
+    def draw() -> Any:
+        scores = None
+        if data is not None:
+            rotated = model.rotation and not args.classical
+            scores = model.transform(data) if rotated else model.project(data)
+        return plots.summary(model, scores)
+
+    save_figure(draw, path, args)
+    say(args, f"Drew the summary in {path}")
+
+
+def save_figure(draw: Callable[[], Any], path: str, args: Namespace) -> None:
     from matplotlib import pyplot
 
     # A display that is named but dead, as after an SSH session, would fail any other backend.
     pyplot.switch_backend("agg")
     with progress_bar(args, "figure"):
-        scores = None
-        if data is not None:
-            rotated = model.rotation and not args.classical
-            scores = model.transform(data) if rotated else model.project(data)
-        figure = plots.summary(model, scores)
+        figure = draw()
     with atomic_file(path, **_file_rules(args)) as temporary:
         figure.savefig(temporary, dpi=FIGURE_DPI)
     pyplot.close(figure)
-    say(args, f"Drew the summary in {path}")
+
+
+def check_filled(path: str, args: Namespace) -> None:
+    if _suffix(path) in NETCDF_SUFFIXES:
+        check_file(path, **_file_rules(args))
+    else:
+        check_output(path, "imputed", **store_rules(path, args))
+
+
+def write_filled(filled: Data, std: Data, path: str, args: Namespace) -> None:
+    result = _side_by_side(filled, std)
+    with progress_bar(args, "fill"):
+        if _suffix(path) in NETCDF_SUFFIXES:
+            write_netcdf(result, path, **_file_rules(args))
+        else:
+            write_store(result, path, "imputed", **store_rules(path, args))
+    say(args, f"Wrote {', '.join(map(str, result.data_vars))} to {path}")
+
+
+def _side_by_side(filled: Any, std: Any) -> xr.Dataset:
+    """Each variable NAME beside its NAME_std, from two DataArrays or two Datasets."""
+    if isinstance(filled, xr.DataArray):
+        filled, std = filled.to_dataset(), std.to_dataset()
+    deviations = {f"{name}_std": array for name, array in zip(filled, std.values(), strict=True)}
+    if clashes := set(deviations) & set(filled.variables):
+        raise ValueError(
+            f"The input's {clashes.pop()!r} has the name of a standard deviation. Rename it."
+        )
+    return filled.assign(deviations)
 
 
 def _file_rules(args: Namespace) -> dict[str, Any]:

@@ -14,6 +14,7 @@ PROGRAM = "ppca-dask"
 USAGE_ERROR = 2
 
 _STORE = "a Zarr store or URL, a NetCDF file or quoted glob, VCF Zarr or AnnData Zarr"
+_FILLED = "a Zarr store, or a .nc file, for NAME and NAME_std"
 _SCORES = "a .zarr store, a .csv or .tsv table, or PLINK's .eigenvec (with its .eigenval)"
 
 
@@ -51,6 +52,7 @@ def build_parser() -> ArgumentParser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, add_arguments, purpose in (
         ("fit", _fit, "fit a model to a store, and save it"),
+        ("fill", _fill, "choose a model, fill the gaps in a store, and say how good the fill is"),
         ("transform", _transform, "write the scores of a store under a saved model"),
         ("impute", _impute, "fill the gaps in a store, with standard deviations"),
         ("plan", _plan, "show the solver, passes and memory of a fit, from metadata alone"),
@@ -78,6 +80,31 @@ def _fit(parser: ArgumentParser) -> None:
     _add_cluster(parser)
 
 
+def _fill(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("store", metavar="STORE", help=_STORE)
+    add("-o", "--output", required=True, metavar="FILE", help=_FILLED)
+    add("--figure", metavar="FILE", help="draw one sample and the calibration: .png, .pdf, ...")
+    _add_overwrite(parser)
+    _add_quiet(parser)
+    add(
+        "-k",
+        "--n-components",
+        type=values.n_components,
+        default="cv",
+        metavar="K",
+        help="a count (default: cv, the count that best predicts held-out entries)",
+    )
+    _add_sample_dims(parser)
+    _add_memory_limit(parser, "from the machine")
+    add("--random-state", type=int, default=0, metavar="SEED", help="(default: 0)")
+    _add_steps(parser)
+    _add_input(parser)
+    _add_cluster(parser)
+    unused = "weights", "scale", "rotation", "tol", "max_iter", "checkpoint"
+    parser.set_defaults(estimator="ppca", solver="auto", prior="auto", **dict.fromkeys(unused))
+
+
 def _transform(parser: ArgumentParser) -> None:
     _add_saved_model(parser)
     parser.add_argument("store", metavar="STORE", help=_STORE)
@@ -93,9 +120,7 @@ def _transform(parser: ArgumentParser) -> None:
 def _impute(parser: ArgumentParser) -> None:
     _add_saved_model(parser)
     parser.add_argument("store", metavar="STORE", help=_STORE)
-    parser.add_argument(
-        "-o", "--output", required=True, metavar="FILLED", help="a Zarr store for NAME and NAME_std"
-    )
+    parser.add_argument("-o", "--output", required=True, metavar="FILLED", help=_FILLED)
     _add_overwrite(parser)
     _add_quiet(parser)
     _add_memory_limit(parser, "the model's")
@@ -155,13 +180,7 @@ def _add_model(parser: ArgumentParser) -> None:
         "cheapest that fits in memory)",
         default="auto",
     )
-    add(
-        "--sample-dims",
-        nargs="+",
-        action="extend",
-        metavar="DIM",
-        help="the dimensions that index samples (default: time, else the first)",
-    )
+    _add_sample_dims(group)
     add(
         "--weights",
         metavar="NAME",
@@ -186,6 +205,16 @@ def _add_model(parser: ArgumentParser) -> None:
     add("--max-iter", type=values.count, metavar="N", help="the most iterations")
     add("--random-state", type=int, default=0, metavar="SEED", help="(default: 0)")
     add("--checkpoint", metavar="FILE", help="save an iterative fit here, and resume from here")
+
+
+def _add_sample_dims(parser: Any) -> None:
+    parser.add_argument(
+        "--sample-dims",
+        nargs="+",
+        action="extend",
+        metavar="DIM",
+        help="the dimensions that index samples (default: time, else the first)",
+    )
 
 
 def _add_memory_limit(parser: Any, default: str) -> None:

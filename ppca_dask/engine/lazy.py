@@ -89,7 +89,7 @@ def map_lazily(matrix: TiledMatrix, resources: Resources, formula: Formula) -> l
     if not formula.fill:
         pieces = [((*region.rows, *whole(formula.shape)), key, 0) for region, key in done]
         chunks = (*_sample_chunks(fields), *zip(formula.shape, strict=False))
-        return [_assembled(tasks, token, pieces, np.dtype(np.float64), chunks)]
+        return [assembled(tasks, token, pieces, np.dtype(np.float64), chunks)]
     results = []
     for output in range(formula.outputs):
         for index, field in enumerate(fields):
@@ -100,7 +100,7 @@ def map_lazily(matrix: TiledMatrix, resources: Resources, formula: Formula) -> l
                 if which == index
             ]
             dtype = float_type(field.data.dtype)
-            results.append(_assembled(tasks, token, pieces, dtype, _entry_chunks(field)))
+            results.append(assembled(tasks, token, pieces, dtype, entry_chunks(field)))
     return results
 
 
@@ -118,7 +118,7 @@ def _add_sums(*parts: tuple[Any, Any]) -> tuple[Any, Any]:
     return reduce(add, (sums for sums, _ in parts)), parts[0][1]
 
 
-def _assembled(
+def assembled(
     tasks: HighLevelGraph,
     token: str,
     pieces: Sequence[_Piece],
@@ -148,7 +148,7 @@ def _assembled(
     )
 
 
-def _entry_chunks(field: Field) -> Chunks | None:
+def entry_chunks(field: Field) -> Chunks | None:
     """The input's own. A reader's are evened out, since Zarr can store no others."""
     if not field.lazy or field.in_graph:
         return field.data.chunks if field.lazy else None
@@ -158,7 +158,7 @@ def _entry_chunks(field: Field) -> Chunks | None:
 def _sample_chunks(fields: Sequence[Field]) -> Chunks:
     """Those of the input's samples, joined where its chunks are small."""
     field = next(field for field in fields if field.lazy)
-    chunks = tuple((_entry_chunks(field) or ())[axis] for axis in field.sample_axes)
+    chunks = tuple((entry_chunks(field) or ())[axis] for axis in field.sample_axes)
     chunk_bytes = field.data.chunk_entries * field.item
     if chunk_bytes >= _SMALL_BYTES or np.isnan(field.data.shape).any():
         return chunks

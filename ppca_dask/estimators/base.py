@@ -16,6 +16,7 @@ from ppca_dask.engine.stream import Stream
 from ppca_dask.estimators.doubts import doubts
 from ppca_dask.estimators.methods import Methods
 from ppca_dask.estimators.parameters import make_request
+from ppca_dask.estimators.surroundings import surroundings
 from ppca_dask.filling.rehearsal import Rehearsal, first_plan
 from ppca_dask.filling.validation import Checks
 from ppca_dask.inputs.sample_weights import sample_weights
@@ -110,7 +111,8 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
             rehearsal = Rehearsal(request.seed)
             request = rehearsal.settle_rank(stream, request)
             fit = fitting.fit(stream, request, self.checkpoint, rehearsal)
-            checks = rehearsal.checks(stream)
+            around = surroundings(samples.layout, Data(samples, X)) if rehearsal.trial else None
+            checks = rehearsal.checks(stream, around)
         checks = rehearsal.carried_over(checks, fit, stream.resources.client_memory)
         self._finish(fit, weights, checks)
         self._remember(samples.layout, pipeline, samples.sources)

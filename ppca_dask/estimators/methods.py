@@ -1,5 +1,6 @@
 """What a fitted estimator says about data, and the data that it makes."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
@@ -16,6 +17,9 @@ from ppca_dask.engine.matrix import is_dask
 from ppca_dask.engine.resources import Resources, find_resources
 from ppca_dask.estimators.fitted import FittedAttributes
 from ppca_dask.estimators.parameters import is_count, seed_of
+from ppca_dask.estimators.surroundings import surroundings, with_unseen
+from ppca_dask.filling.local.imputation import imputation
+from ppca_dask.filling.local.sizing import Sizing
 from ppca_dask.inference import entries
 from ppca_dask.inference import samples as per_sample
 from ppca_dask.inference.evidence import RefuseGaps
@@ -25,7 +29,10 @@ from ppca_dask.inputs.scores import Scores
 from ppca_dask.labels.layout import COMPONENT, SAMPLE, SECOND_COMPONENT, Layout
 from ppca_dask.labels.matching import match
 from ppca_dask.labels.rows import name_rows
+from ppca_dask.maths.model import LatentModel
 from ppca_dask.preprocessing.data import Data
+from ppca_dask.preprocessing.pipeline import Pipeline
+from ppca_dask.text import format_size
 
 
 class Methods(FittedAttributes):
@@ -45,15 +52,47 @@ class Methods(FittedAttributes):
             validate_data(self, x, reset=False, skip_check_array=True)
         return samples, match(self._input_layout, samples.layout, type(self).__name__)
 
-    def _open(self, x: Any, filling: bool = False) -> tuple[Samples, Matched]:
-        model = self._gap_model if filling else self._model
+    def _open(self, x: Any) -> tuple[Samples, Matched]:
+        model = self._model
         samples, found = self._match(x)
-        steps = self._pipeline.on(Data(samples, x, found.index if found else None))
+        return samples, self._matched(x, samples, found, model, self._pipeline)
+
+    def _matched(
+        self, x: Any, samples: Samples, found: Match | None, model: LatentModel, pipeline: Pipeline
+    ) -> Matched:
+        steps = pipeline.on(Data(samples, x, found.index if found else None))
         if objection := samples.gaps_objection:
             used = model.fitted if found is None else found.take(model.fitted, False)
             steps = replace(steps, changes=(RefuseGaps(used, objection), *steps.changes))
         matrix = replace(samples.matrix, steps=steps)
-        return samples, Matched(model, found, matrix, self._room(matrix.lazy))
+        return Matched(model, found, matrix, self._room(matrix.lazy))
+
+    def _fill(self, x: Any, wanted: entries.Wanted, local: bool) -> tuple[Any, ...]:
+        model, pipeline, checks = self._gap_model, self._pipeline, self._checks
+        samples, found = self._match(x)
+        around = None
+        if local and (checks.local or not checks.settled):
+            around = surroundings(self._input_layout, Data(samples, x))
+        matched = self._matched(x, samples, found, model, pipeline)
+        memory = matched.resources.memory
+        if around and (sizing := Sizing.of(matched.matrix, model, memory)):
+            model, pipeline, around = with_unseen(model, pipeline, around)
+            matched = self._matched(x, samples, found, model, pipeline)
+            outputs = imputation(matched, around, checks, wanted, sizing)
+        else:
+            if around and checks.local:
+                warnings.warn(
+                    f"The memory limit of {format_size(memory)} leaves no room to fill from "
+                    "neighbours, so the errors are larger than validation_ says. Raise "
+                    "memory_limit, or pass local=False.",
+                    stacklevel=3,
+                )
+            outputs = entries.imputation(matched, wanted, checks.calibration)
+        deviations = False, wanted.reach is None
+        return tuple(
+            self._framed(samples.per_entry(arrays, deviation), x, like_input=True)
+            for arrays, deviation in zip(outputs, deviations, strict=False)
+        )
 
     def _scores(self, values: Any, samples: Samples, x: Any) -> Any:
         return name_rows(samples.per_sample(values, "scores"), x, samples.layout.sample_dims[0])
@@ -122,23 +161,23 @@ class Methods(FittedAttributes):
         return self._framed(samples.per_entry(arrays), X, like_input=True)
 
     def impute(self, X: Any, return_std: bool = False, local: bool = True) -> Any:
-        """X with each gap filled by its posterior mean. Observed entries are untouched.
+        """X with each gap filled by its best prediction. Observed entries are untouched.
 
         Parameters
         ----------
         return_std : bool
             Also return the predictive standard deviation, which is 0 where X is observed.
+        local : bool
+            Use the neighbours in space and time, where labels say which they are and held-out
+            entries show that they help. If False, each sample is filled from the patterns alone.
         """
-        samples, matched = self._open(X, filling=True)
-        outputs = entries.imputation(matched, return_std, self._checks.calibration)
-        results = tuple(
-            self._framed(samples.per_entry(arrays, deviation=index > 0), X, like_input=True)
-            for index, arrays in enumerate(outputs)
-        )
+        results = self._fill(X, entries.Wanted(bool(return_std)), local)
         return results if return_std else results[0]
 
-    def impute_interval(self, X: Any, level: float = 0.95) -> tuple[Any, Any]:
+    def impute_interval(self, X: Any, level: float = 0.95, local: bool = True) -> tuple[Any, Any]:
         """The bounds between which each gap's value lies, with this probability.
+
+        `local` is as for `impute`.
 
         Returns
         -------
@@ -149,12 +188,8 @@ class Methods(FittedAttributes):
             raise ValueError(
                 f"level={level!r} must be a probability between 0 and 1, such as 0.95."
             )
-        samples, matched = self._open(X, filling=True)
         reach = NormalDist().inv_cdf((1 + float(level)) / 2)
-        low, high = (
-            self._framed(samples.per_entry(arrays), X, like_input=True)
-            for arrays in entries.interval(matched, reach, self._checks.calibration)
-        )
+        low, high = self._fill(X, entries.Wanted(True, reach), local)
         return low, high
 
     def inverse_transform(self, X: Any) -> Any:

@@ -42,14 +42,14 @@ class Summary:
             *(("preprocess", _described(step)) for step in self.steps),
             ("samples", f"{model.n_samples:,}"),
             ("features", f"{len(noise):,}" + f" ({left_out:,} left out)" * (left_out > 0)),
-            *self._gaps(),
+            *self.gaps(),
             ("noise variance", low if low == high else f"{low} to {high}"),
             ("log-likelihood", f"{model.log_likelihood:.10g}"),
             ("solver", report.solver + effort * (iterations > 1 or report.residual > 0)),
             ("passes", str(report.passes)),
         ]
 
-    def _gaps(self) -> Rows:
+    def gaps(self) -> Rows:
         share, found = self.checks.gap_fraction, self.checks.validation
         rows = [("gaps", f"{100 * share:.3g}% of the entries")] if share else []
         if found:

@@ -16,6 +16,7 @@ from ppca_dask.engine.tile import Tile
 _ENTRIES, _ENTRY_BYTES = 2**21, 64
 _FEWEST_ROWS, _MOST_ROWS = 16, 2048
 _ENOUGH_ROWS = 512  # errors go together within a sample, so a coverage needs many samples
+_SHORTEST_RUN = 8
 _RUNS, _LONGEST_RUN = 16, 64
 _STRETCH = 0.6  # of the features
 _GOLDEN = (5**0.5 - 1) / 2  # steps that spread the stretches evenly
@@ -43,6 +44,12 @@ class HoldOut:
         alike = [used[pattern == at] for at in range(min(pattern.max() + 1, _PATTERNS))]
         groups = alike if pattern.max() < _PATTERNS else [used]
         return [rows[top : top + height] for rows in groups for top in range(0, len(rows), height)]
+
+    def amid(self, rows: np.ndarray, values: np.ndarray) -> "HoldOut":
+        """With more samples, in which nothing is hidden."""
+        hidden = np.zeros(values.shape, bool)
+        hidden[np.searchsorted(rows, self.rows)] = self.hidden
+        return HoldOut(rows, values, hidden)
 
     def hider(self) -> "Hider":
         used = self.hidden.any(axis=1)
@@ -74,7 +81,8 @@ def choose_rows(stream: Stream, rng: np.random.Generator) -> np.ndarray:
     affordable = int(stream.resources.client_memory / _ENTRY_BYTES / d)
     most = max(4, min(max(_ENTRIES // d, _FEWEST_ROWS), _MOST_ROWS, affordable))
     count = min(n, most, max(n // 3, _ENOUGH_ROWS))
-    length = _run_length(count)
+    # Long enough for samples to have their neighbours in time.
+    length = max(_run_length(count), min(count // 2, _SHORTEST_RUN))
     runs = rng.choice(-(-n // length), -(-count // length), replace=False)
     rows = (np.sort(runs)[:, None] * length + np.arange(length)).ravel()
     rows = rows[rows < n]

@@ -9,9 +9,12 @@ from ppca_dask.blocks.block import Block
 from ppca_dask.engine.matrix import TiledMatrix
 from ppca_dask.engine.resources import Resources
 from ppca_dask.engine.stream import Stream
+from ppca_dask.engine.threads import blas_threads
 from ppca_dask.filling import holdout, ranks, strays
 from ppca_dask.filling.holdout import HoldOut
-from ppca_dask.filling.validation import FEWEST_ENTRIES, Checks, Trial, validate
+from ppca_dask.filling.local.sizing import Sizing
+from ppca_dask.filling.local.tuning import Surroundings, tune
+from ppca_dask.filling.validation import FEWEST_ENTRIES, Checks, Trial, Validation, validate
 from ppca_dask.maths.model import LatentModel
 from ppca_dask.maths.moments import Moments
 from ppca_dask.maths.subspace import reciprocal
@@ -113,11 +116,22 @@ class Rehearsal:
             self.trial = Trial(hold_out, start, _means_without(hold_out, fitter))
         return Choice(rank if choosing else None, start)
 
-    def checks(self, stream: Stream) -> Checks:
-        if self.trial is None:
+    def checks(self, stream: Stream, around: Surroundings | None) -> Checks:
+        if (trial := self.trial) is None:
             return Checks(self.gap_fraction)
-        found = self.trial.predictions(stream.matrix.steps, stream.resources.client_memory)
-        return Checks(self.gap_fraction, *validate(found))
+        steps, memory = stream.matrix.steps, stream.resources.client_memory
+        validation, calibration = validate(trial.predictions(steps, memory))
+        sizing = around and Sizing.of(stream.matrix, trial.model, memory)
+        if not (around and sizing and validation and self._sample):
+            return Checks(self.gap_fraction, validation, calibration)
+        # With the samples around those that have something hidden.
+        hold_out = trial.hold_out.amid(*self._sample)
+        with blas_threads(1):
+            tuned = tune(hold_out, trial.model, around, sizing.length)
+        if not tuned:
+            return Checks(self.gap_fraction, validation, calibration, settled=True)
+        validation = Validation.of(tuned.errors(steps), validation.baseline_rmse, tuned.ratios)
+        return Checks(self.gap_fraction, validation, calibration, tuned.settings, settled=True)
 
     def carried_over(self, checks: Checks, fit: fitting.Fit, memory: float) -> Checks:
         """From the model that was checked to the one that was then fitted to everything."""

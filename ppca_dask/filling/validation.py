@@ -1,13 +1,15 @@
 """Score a model's fill of held-out entries."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from statistics import NormalDist
 
 import numpy as np
 
 from ppca_dask.engine.tile import Steps, Tile
-from ppca_dask.filling.calibration import Z95, Calibration
+from ppca_dask.filling.calibration import Calibration
 from ppca_dask.filling.holdout import HoldOut
+from ppca_dask.filling.local.settings import Settings
 from ppca_dask.inference.entries import Predictor, common_scale
 from ppca_dask.inference.features import Arranged
 from ppca_dask.maths import packed
@@ -18,6 +20,8 @@ FEWEST_ENTRIES = 30
 
 _SCORED, _SCORED_BYTES = 2**16, 1024  # more would change no figure's second digit
 _PARTS = 5
+
+LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 @dataclass(frozen=True)
@@ -34,12 +38,22 @@ class Validation:
         Of filling with each feature's mean instead.
     n_entries : int
         How many were scored.
+    coverages : sequence of float
+        As `coverage`, for intervals of 10%, 20%, …, 90%, 95% and 99%.
     """
 
     rmse: float
     coverage: float
     baseline_rmse: float
     n_entries: int
+    coverages: Sequence[float] = field(default=(), repr=False, compare=False)
+
+    @classmethod
+    def of(cls, errors: np.ndarray, baseline: float, ratios: np.ndarray) -> "Validation":
+        """From errors in the input's units, and their `ratios` to their standard deviations."""
+        shares = [float(np.mean(ratios <= NormalDist().inv_cdf((1 + p) / 2))) for p in LEVELS]
+        rmse = float(np.sqrt(np.nanmean(errors**2)))
+        return cls(rmse, shares[LEVELS.index(0.95)], baseline, len(errors), shares)
 
     def __getitem__(self, name: str) -> float:
         return vars(self)[name]
@@ -52,6 +66,10 @@ class Checks:
     gap_fraction: float = 0.0
     validation: Validation | None = None
     calibration: Calibration | None = None
+    """Of the global fill."""
+    local: Settings | None = None
+    settled: bool = False
+    """Whether a hold-out has chosen `local`. If not, the data that is to be filled does."""
 
 
 @dataclass(frozen=True)
@@ -140,20 +158,18 @@ def validate(found: Predictions) -> tuple[Validation, Calibration] | tuple[None,
     if len(found.error) < FEWEST_ENTRIES:
         return None, None
     evidence = np.stack([found.error, found.deviation, found.spread])
-    rmse, baseline = (np.sqrt(np.mean(e**2)) for e in (found.input_error, found.baseline_error))
-    validation = Validation(
-        float(rmse), coverage(found.rows, *evidence), float(baseline), len(found.error)
-    )
+    baseline = float(np.sqrt(np.mean(found.baseline_error**2)))
+    validation = Validation.of(found.input_error, baseline, error_ratios(found.rows, *evidence))
     return validation, Calibration.fit(*evidence)
 
 
-def coverage(rows: np.ndarray, errors: np.ndarray, *covariates: np.ndarray) -> float:
-    """Of 95% intervals, when each fifth of the samples is calibrated on the others."""
+def error_ratios(rows: np.ndarray, errors: np.ndarray, *covariates: np.ndarray) -> np.ndarray:
+    """|error| / deviation, when each fifth of the samples is calibrated on the others."""
     samples, place = np.unique(rows, return_inverse=True)
     part = place * _PARTS // len(samples) if len(samples) > 1 else np.arange(len(rows)) % _PARTS
-    covered = 0
+    ratios = np.abs(errors)
     for mine in (part == number for number in np.unique(part)):
         calibration = Calibration.fit(errors[~mine], *(values[~mine] for values in covariates))
         deviation = calibration(*(values[mine] for values in covariates))
-        covered += int(np.sum(np.abs(errors[mine]) <= Z95 * deviation))
-    return float(covered / len(errors))
+        ratios[mine] /= deviation
+    return ratios

@@ -83,18 +83,44 @@ def common_scale(model: LatentModel) -> np.ndarray:
     return np.stack([scale, spread * scale])
 
 
-def imputation(
-    matched: Matched, with_std: bool, calibration: Calibrate | None = None
-) -> list[list[Any]]:
-    """The fields with their gaps filled and, if asked for, their standard deviations."""
-    predictor = Predictor.of(matched, with_std, calibration)
-    return _over_entries(matched, predictor, partial(_filled, predictor), 1 + with_std)
+@dataclass(frozen=True)
+class Wanted:
+    """The fill, with or without its deviation; or bounds at `reach` deviations on either side."""
+
+    with_std: bool
+    reach: float | None = None
+
+    @property
+    def outputs(self) -> int:
+        return 1 + self.with_std
+
+    def __call__(self, tile: Tile, mean: np.ndarray, deviation: Any, steps: Steps) -> list[Any]:
+        """From a tile as it was read, and predictions after the steps, which are overwritten."""
+        values = tile.dense()
+        if self.reach is None:
+            filled, deviation = steps.undo(tile.holding(mean), deviation)
+            keep_observed(filled, values)
+            if deviation is None:
+                return [filled]
+            keep_only(deviation, np.isnan(values))
+            return [filled, deviation]
+        # Every step keeps values in order, so a quantile before it is that of the one after it.
+        deviation *= self.reach
+        ends = mean - deviation, np.add(mean, deviation, out=mean)
+        bounds = [steps.undo(tile.holding(end))[0] for end in ends]
+        for bound in bounds:
+            keep_observed(bound, values)
+        return bounds
 
 
-def interval(matched: Matched, reach: float, calibration: Calibrate | None) -> list[list[Any]]:
-    """The fields with their gaps filled `reach` standard deviations too low, and too high."""
-    predictor = Predictor.of(matched, True, calibration)
-    return _over_entries(matched, predictor, partial(_bounds, predictor, reach), 2)
+def imputation(matched: Matched, wanted: Wanted, calibration: Calibrate | None) -> list[list[Any]]:
+    """For each of the wanted outputs, an array like each field."""
+    predictor = Predictor.of(matched, wanted.with_std, calibration)
+    finish = partial(Evidence.solve, invert=wanted.with_std)
+    fill = partial(_filled, predictor, wanted)
+    arrays = matched.compute(predictor.weighing, finish, fill=fill, outputs=wanted.outputs)
+    count = len(matched.matrix.fields)
+    return [arrays[start : start + count] for start in range(0, len(arrays), count)]
 
 
 @dataclass(frozen=True)
@@ -123,13 +149,6 @@ class Predictor:
         return mean, self.variance and self.variance.deviation(tile, posterior, room)
 
 
-def _over_entries(matched: Matched, predictor: Predictor, fill: Any, outputs: int) -> list[Any]:
-    finish = partial(Evidence.solve, invert=predictor.variance is not None)
-    arrays = matched.compute(predictor.weighing, finish, fill=fill, outputs=outputs)
-    count = len(matched.matrix.fields)
-    return [arrays[start : start + count] for start in range(0, len(arrays), count)]
-
-
 def _predicted(table: np.ndarray, tile: Tile, scores: np.ndarray) -> Tile:
     return tile.holding(predict(scores, tile.pick(table), float_type(tile.values.dtype)))
 
@@ -141,35 +160,14 @@ def _reconstructed(
 
 
 def _filled(
-    predictor: Predictor, tile: Tile, posterior: packed.Solution, steps: Steps, room: float
-) -> list[np.ndarray]:
-    values = tile.dense()
-    mean, deviation = predictor.predict(tile, posterior, room)
-    filled, deviation = steps.undo(tile.holding(mean), deviation)
-    keep_observed(filled, values)
-    if deviation is None:
-        return [filled]
-    keep_only(deviation, np.isnan(values))
-    return [filled, deviation]
-
-
-def _bounds(
     predictor: Predictor,
-    reach: float,
+    wanted: Wanted,
     tile: Tile,
     posterior: packed.Solution,
     steps: Steps,
     room: float,
 ) -> list[np.ndarray]:
-    """Every step keeps values in order, so a quantile before it is that of the one after it."""
-    values = tile.dense()
-    mean, margin = predictor.predict(tile, posterior, room)
-    margin *= reach
-    ends = mean - margin, np.add(mean, margin, out=mean)
-    bounds = [steps.undo(tile.holding(end))[0] for end in ends]
-    for bound in bounds:
-        keep_observed(bound, values)
-    return bounds
+    return wanted(tile, *predictor.predict(tile, posterior, room), steps)
 
 
 @dataclass(frozen=True)

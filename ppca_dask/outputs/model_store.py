@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from ppca_dask.filling.calibration import Calibration
+from ppca_dask.filling.local.settings import Settings
 from ppca_dask.filling.validation import Checks, Validation
 from ppca_dask.labels.attributes import truthful
 from ppca_dask.labels.layout import COMPONENT, Grid, Layout
@@ -243,11 +244,19 @@ def _read_arrays(dataset: xr.Dataset, stored: StoredLayout) -> dict[str, np.ndar
     return arrays
 
 
-def _checks(gap_fraction: float = 0.0, validation: Any = None, calibration: Any = None) -> Checks:
+def _checks(
+    gap_fraction: float = 0.0,
+    validation: Any = None,
+    calibration: Any = None,
+    local: Any = None,
+    settled: bool = True,
+) -> Checks:
     return Checks(
         gap_fraction,
         validation and Validation(**validation),
         calibration and Calibration(**calibration),
+        local and Settings(**local | {"calibration": Calibration(**local["calibration"])}),
+        settled,
     )
 
 

@@ -1,9 +1,18 @@
 """Pictures of a fitted model. They need matplotlib, which the ``plot`` extra installs."""
 
+from ppca_dask.plots.filling import fill_summary
 from ppca_dask.plots.genome import genome_loadings
 from ppca_dask.plots.maps import component_maps
 from ppca_dask.plots.overview import summary
 from ppca_dask.plots.scores import score_scatter, score_series
 from ppca_dask.plots.spectrum import scree
 
-__all__ = ["component_maps", "genome_loadings", "score_scatter", "score_series", "scree", "summary"]
+__all__ = [
+    "component_maps",
+    "fill_summary",
+    "genome_loadings",
+    "score_scatter",
+    "score_series",
+    "scree",
+    "summary",
+]

@@ -75,7 +75,7 @@ def long_dims(pattern: xr.DataArray) -> list[str]:
 
 def draw_pattern(ax: Axes, pattern: xr.DataArray) -> None:
     """Draw one component of one variable, in the way that suits its dimensions."""
-    pattern = _in_one_piece(pattern.squeeze().compute())
+    pattern = in_one_piece(pattern.squeeze().compute())
     if pattern.ndim == 2:
         _draw_map(ax, pattern)
     elif pattern.ndim == 1:
@@ -84,11 +84,11 @@ def draw_pattern(ax: Axes, pattern: xr.DataArray) -> None:
         _draw_profile(ax, xr.DataArray(pattern.values.ravel(), dims="feature"))
 
 
-def _in_one_piece(pattern: xr.DataArray) -> xr.DataArray:
+def in_one_piece(pattern: xr.DataArray) -> xr.DataArray:
     """From west to east, even if the labels cut the region in two: 0 to 40, and 280 to 360."""
     for name in longitudes(pattern.coords):
         line = reduced(degrees(pattern[name]))
-        is_axis = name in pattern.dims or (pattern.ndim == 2 and _plane(pattern)[0].name == name)
+        is_axis = name in pattern.dims or (pattern.ndim == 2 and plane(pattern)[0].name == name)
         if not is_axis or line.ndim != 1 or line.isnull().any():
             continue
         order = from_western_edge(line.values)
@@ -103,7 +103,7 @@ def _in_one_piece(pattern: xr.DataArray) -> xr.DataArray:
 
 
 def _draw_map(ax: Axes, pattern: xr.DataArray) -> None:
-    x, y = _plane(pattern)
+    x, y = plane(pattern)
     # The sign of a component is arbitrary, so the colours are symmetric about zero.
     limit = float(abs(pattern).fillna(0).max()) or 1.0
     mesh = ax.pcolormesh(
@@ -120,9 +120,9 @@ def _draw_map(ax: Axes, pattern: xr.DataArray) -> None:
     ax.figure.colorbar(mesh, ax=ax, label=literal(pattern.attrs.get("units", "")))
 
 
-def _plane(pattern: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
+def plane(pattern: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
     """The horizontal and vertical coordinates: longitude and latitude, if there are both."""
-    lon, lat = _geographic(pattern, "longitude"), _geographic(pattern, "latitude")
+    lon, lat = coordinate_of(pattern, "longitude"), coordinate_of(pattern, "latitude")
     if lon is None or lat is None or {*lon.dims, *lat.dims} != set(pattern.dims):
         rows, columns = map(str, pattern.dims)
         return _positions(pattern, columns), _positions(pattern, rows)
@@ -135,7 +135,7 @@ def _plane(pattern: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
     return lon.copy(data=unwrapped), lat
 
 
-def _geographic(pattern: xr.DataArray, axis: str) -> xr.DataArray | None:
+def coordinate_of(pattern: xr.DataArray, axis: str) -> xr.DataArray | None:
     coords = {name: coordinate for name, coordinate in pattern.coords.items() if coordinate.ndim}
     return next((coords[n] for n in geographic(coords, axis) if _is_finite(coords[n])), None)
 

@@ -31,14 +31,16 @@ class Data:
     def per_feature(self, values: Any, what: str) -> np.ndarray:
         return over_features(values, self.samples.layout, what)
 
-    def times(self, step: object) -> Times:
-        samples, found = self.samples, None
-        dims = samples.layout.sample_dims
+    def any_times(self) -> Times | None:
+        samples, dims = self.samples, self.samples.layout.sample_dims
         if samples.arrays:
             sizes = dict(zip(dims, samples.matrix.fields[0].shape(ROWS), strict=True))
-            found = Times.of(samples.arrays[0], sizes)
-        elif (index := frame_index(self.x, dims[0])) is not None:
-            found = Times.of_index(index)
+            return Times.of(samples.arrays[0], sizes)
+        index = frame_index(self.x, dims[0])
+        return None if index is None else Times.of_index(index)
+
+    def times(self, step: object) -> Times:
+        found, dims = self.any_times(), self.samples.layout.sample_dims
         if found is None:
             raise ValueError(
                 f"{type(step).__name__} needs each sample's time, but the data has no time axis: "

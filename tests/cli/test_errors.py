@@ -27,7 +27,7 @@ from ppca_dask import PPCA, load
         ("transform STORE MODEL -o s.csv", "not a model"),
         ("impute MODEL STORE -o MODEL --overwrite", "is the input"),
         ("fit STORE -o m.zarr --variable lat", "labels of a dimension"),
-        ("impute MODEL STORE -o filled.nc", "not a .nc file"),
+        ("impute MODEL STORE -o filled.csv", "not a .csv file"),
         ("info absent.zarr", "absent.zarr"),
     ],
 )

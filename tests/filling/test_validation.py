@@ -11,7 +11,7 @@ from ppca_dask import PPCA, FactorAnalysis, load
 from ppca_dask.cli import main
 from ppca_dask.filling import holdout
 from ppca_dask.filling.calibration import Z95, Calibration
-from ppca_dask.filling.validation import coverage
+from ppca_dask.filling.validation import error_ratios
 from ppca_dask.preprocessing import Anomalies, Log
 from tests.filling.made import clouds, covered, rmse, scored, table
 from tests.memory import peak_growth
@@ -114,7 +114,7 @@ def test_coverage_is_not_the_quantile_that_was_fitted():
     errors[rows >= 8] *= 10
     ones = np.ones(5000)
     assert np.mean(abs(errors) <= Z95 * Calibration.fit(errors, ones)(ones)) > 0.945
-    assert coverage(rows, errors, ones) < 0.85
+    assert np.mean(error_ratios(rows, errors, ones) <= 1.96) < 0.85
 
 
 def test_under_a_logarithm_figures_and_intervals_are_in_the_input_s_units():

@@ -1,0 +1,1 @@
+"""Fill gaps from their neighbours in space and time. `docs/filling.md` states the method."""

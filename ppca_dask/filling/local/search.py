@@ -1,0 +1,145 @@
+"""Choose the settings that best predict held-out entries."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from ppca_dask.filling.local.ladder import separated, spread_out
+from ppca_dask.filling.local.settings import Settings
+from ppca_dask.filling.local.timeline import LONGEST, cut
+from ppca_dask.filling.local.trial import Trial
+from ppca_dask.filling.local.window import Filler, Window
+
+_IN_SPACE = {
+    "length": tuple(2.0 ** np.arange(13)),
+    "reach": (0.25, 1, 2, 4, 8, 16, 64),
+    "even": (0, 0.3, 0.7, 1),
+    "share": (0.05, 0.25, 0.5, 0.75, 0.95),
+    "noise": (0.02, 0.2, 0.5, 1),
+    "smooth": (0, 0.6, 1),
+    "lean": (0, 0.3, 0.6, 0.9, 1),
+}
+_IN_TIME = {
+    "duration": tuple(2.0 ** np.arange(-3, 7)),
+    "steady": (0, 0.6, 1),
+    "flicker": (0, 0.1, 0.3, 0.6, 0.9),
+    "period": (0, 12, 24, 8, 4),  # months in a year, and the usual samples in a day
+}
+_ENTRIES = 2**18  # that the search fills, each time
+_MOST_FEATURES = 4096
+_WINDOWS = 3
+_ROUNDS = 2
+_SIGMAS = 1.25
+_WORTH_A_STEP = 0.002  # in the log of the squared error, as are the next
+_WORTH_KEEPING = 0.01
+_WORTH_IN_EMPTY = 0.4
+_LUCK = 30  # over the number of entries: what the search can gain by chance
+_EMPTY_WEIGHT = 0.15
+
+
+class Search:
+    """One setting at a time, on a part of the trial small enough to fill dozens of times."""
+
+    def __init__(self, trial: Trial, step: float) -> None:
+        n = len(trial.times)
+        length = min(n, LONGEST * _WINDOWS)
+        held = (trial.hidden & ~trial.emptied).any(axis=0)
+        start = int(np.convolve(held, np.ones(length), "valid").argmax())
+        samples = slice(start, start + length)
+        count = min(_ENTRIES // length, _MOST_FEATURES)
+        trial = trial.part(_thinned(trial, samples, count), samples)
+        ladder = trial.features.on_ladder()[1]
+        self.trial = trial = trial.part(ladder.order, slice(None))
+        self.step, self.placed = step, bool(ladder.parents.size)
+        parts = cut(length, LONGEST)
+        self.windows = [(trial.evidence(part), trial.hidden[:, part]) for part in parts]
+        self.truth = self._picked(trial.truth[:, part] for part in parts)
+        self.sample = np.concatenate([np.nonzero(trial.hidden[:, p])[1] + p.start for p in parts])
+        self.empty = trial.emptied[self.sample]
+        self.filler = lru_cache(2)(lambda settings: Filler.of(settings, trial.features, ladder))
+        self.losses = lru_cache(None)(self._losses)
+
+    def best(self) -> Settings | None:
+        if self.empty.all():
+            return None
+        plain = Settings(step=self.step)
+        residual = replace(plain, lean=1, even=0, noise=1, length=4, reach=1, flicker=0.6)
+        best = min(plain, residual, key=self.loss)
+        choices = _IN_SPACE if self.placed else {"lean": _IN_SPACE["lean"]}
+        for _ in range(_ROUNDS):
+            if not self._helps(best, 0.25):
+                return None
+            for name, values in (choices | (_IN_TIME if self.step else {})).items():
+                best = self._improved(best, name, values)
+        return best if self._helps(best, 1) else None
+
+    def loss(self, settings: Settings) -> float:
+        return float(np.dot(self._logs(self.losses(settings)), (1, _EMPTY_WEIGHT)))
+
+    def _better(self, tried: Settings, best: Settings) -> bool:
+        """By more than chance. Errors go together within a sample, so samples are what count."""
+        new, old = (self.losses(settings)[~self.trial.emptied] for settings in (tried, best))
+        chance = np.linalg.norm(new / new.sum() - old / old.sum())
+        return self.loss(best) - self.loss(tried) > max(_WORTH_A_STEP, _SIGMAS * chance)
+
+    def _improved(self, best: Settings, name: str, values: tuple[float, ...]) -> Settings:
+        """Walk along the values, either way, for as long as that pays. Periods have no order."""
+        at = values.index(getattr(best, name))
+        for way in (values[at + 1 :], values[:at][::-1]):
+            for value in way:
+                tried = replace(best, **{name: float(value)})  # type: ignore[arg-type]
+                if self._better(tried, best):
+                    best = tried
+                elif name != "period":
+                    break
+            if name != "period" and getattr(best, name) != values[at]:
+                break
+        return best
+
+    def _helps(self, settings: Settings, strictness: float) -> bool:
+        loadings = self.trial.features.loadings
+        error = self.truth - self._picked(loadings @ e.scores.T for e, _ in self.windows)
+        amid, empty = self._logs(self._by_sample(error)) - self._logs(self.losses(settings))
+        least = strictness * (_WORTH_KEEPING + _LUCK / np.sum(~self.empty))
+        return amid > least or (empty > strictness * _WORTH_IN_EMPTY and amid > -_WORTH_KEEPING)
+
+    def _losses(self, settings: Settings) -> np.ndarray:
+        # What happens in time changes nothing on the ladder.
+        timeless = replace(settings, **{name: getattr(Settings, name) for name in _IN_TIME})
+        filler = replace(self.filler(timeless), settings=settings)
+        fills = [Window(filler, evidence).fills() for evidence, _ in self.windows]
+        kriged, overall = map(self._picked, zip(*fills, strict=True))
+        error, other = self.truth - kriged, overall - kriged
+        return self._by_sample(error - best_blend(error[~self.empty], other[~self.empty]) * other)
+
+    def _by_sample(self, error: np.ndarray) -> np.ndarray:
+        return np.bincount(self.sample, np.square(error, dtype=float), len(self.trial.rows)) + 1e-30
+
+    def _logs(self, losses: np.ndarray) -> np.ndarray:
+        """In samples that have something observed, and in those that are emptied."""
+        return np.log(np.bincount(self.trial.emptied, losses, 2) + 1e-30)
+
+    def _picked(self, arrays: Iterable[np.ndarray]) -> np.ndarray:
+        return np.concatenate([a[held] for a, (_, held) in zip(arrays, self.windows, strict=True)])
+
+
+def _thinned(trial: Trial, samples: slice, count: int) -> np.ndarray:
+    """Half spread over everything, to judge wide gaps, and half in one patch, to judge detail."""
+    features = trial.features
+    if len(features.mean) <= count * 1.25:
+        return np.arange(len(features.mean))
+    held = (trial.hidden & ~trial.emptied)[:, samples].sum(axis=1)
+    if not features.points.size:
+        return np.argsort(-held, kind="stable")[:count]
+    path, turns = spread_out(separated(features.points, features.layers)[0])
+    # The patch has the median share of held-out entries, among those that have any.
+    patches = np.array_split(path, 2 * len(path) // count)
+    patches = sorted((p for p in patches if held[p].any()), key=lambda p: held[p].sum())
+    return np.union1d(path[turns[: count // 2]], patches[len(patches) // 2])
+
+
+def best_blend(error: np.ndarray, other: np.ndarray) -> float:
+    error, other = error.astype(float), other.astype(float)
+    return float(np.clip(error @ other / (other @ other + 1e-30), 0, 1))

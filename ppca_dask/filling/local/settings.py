@@ -1,0 +1,73 @@
+"""The few numbers that held-out entries choose, and the covariance that they describe."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppca_dask.filling.calibration import Calibration
+
+_LEAST_NOISE = 1e-3  # of the variance: keeps float32 safe, and features that coincide apart
+_SLOWING = 0.3  # a pattern twice as wide lasts 2 ** this times as long
+_LASTING = 1000  # steps: for what outlasts a window, such as the error of a feature's mean
+_CYCLES = 3  # how long a cycle keeps its shape
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Lengths are in the features' usual spacing, and times in `step`s."""
+
+    length: float = 8
+    smooth: float = 1
+    """From 0, for an exponential correlation in space, to 1, for Matérn's of order 3/2."""
+    share: float = 0.5
+    """Of the covariance that follows the gap model's own correlation, for `reach` lengths."""
+    reach: float = 4
+    noise: float = 0.02
+    """The share of the gap model's noise that neighbours know nothing of."""
+    even: float = 0.3
+    """How far each feature's variance is moved to the typical one."""
+    lean: float = 0
+    """How much of the global fill is taken away before kriging."""
+    duration: float = 1
+    steady: float = 0.6
+    """As `smooth`, in time."""
+    flicker: float = 0
+    """The share of the variance that does not last from one sample to the next."""
+    period: float = 0
+    step: float = 0
+    """The usual time between samples; 0 if they have no times."""
+    dated: bool = False
+    """Whether that is in days, and so means the same for other data."""
+    blend: float = 0
+    """The weight on the global fill."""
+    calibration: Calibration | None = None
+    """From a window's clues to its standard deviation."""
+
+    def in_space(self, apart: np.ndarray, alike: np.ndarray) -> np.ndarray:
+        """The correlation of features so far `apart`, whose loadings have the cosine `alike`."""
+        h = apart / self.length
+        plain = _matern(h, self.smooth) * (1 + alike) / 2
+        return (1 - self.share) * plain + self.share * alike * np.exp(h / -self.reach)
+
+    def nugget(self, noise_share: np.ndarray) -> np.ndarray:
+        return self.noise * noise_share + _LEAST_NOISE
+
+    def in_time(self, times: np.ndarray, widths: np.ndarray) -> np.ndarray:
+        """For patterns of each width: the covariance between samples taken at these times."""
+        same = np.eye(len(times))
+        if not self.step:
+            return np.broadcast_to(same, (len(widths), *same.shape))
+        lag = abs(times[:, None] - times) / self.step
+        h = lag / (self.duration * widths[:, None, None] ** _SLOWING)
+        passing = (1 - self.flicker) * _matern(h, self.steady) + self.flicker * same
+        lasting = np.exp(-lag / _LASTING)
+        if self.period:
+            cycles = lag / self.period
+            lasting += np.exp(-2 * np.sin(np.pi * cycles) ** 2 - cycles / _CYCLES)
+        return passing + lasting + _LEAST_NOISE * same
+
+
+def _matern(h: np.ndarray, smooth: float) -> np.ndarray:
+    """Stretched, so that the correlation at h = 1 is about the same however smooth it is."""
+    h = h * (1 + 1.2 * smooth)
+    return (1 + smooth * h) * np.exp(-h)
