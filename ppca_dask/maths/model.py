@@ -12,6 +12,8 @@ from ppca_dask.maths.subspace import narrow, reciprocal, singular_pairs, widen
 NOISE_FLOOR = 1e-13
 """The least noise variance, as a fraction of the mean variance: about rounding level."""
 
+_SLAB = 4096
+
 
 @dataclass(frozen=True)
 class Uncertainty:
@@ -209,21 +211,30 @@ def from_parameters(
     census: Census,
     log_likelihood: float,
     uncertainty: Uncertainty | None,
+    with_axes: bool = True,
 ) -> LatentModel:
     """From an estimate in the input's units, turned so that `Wᵀ Ψ⁻¹ W` is diagonal.
 
-    The components are the principal axes of `C = W Wᵀ + Ψ` within the span of W.
-    `loadings` is turned in place.
+    The components are the principal axes of `C = W Wᵀ + Ψ` within the span of W, or zero
+    for a model that only predicts. `loadings` is turned in place.
     """
     fitted, factor = census.fitted, census.factor
-    turn = np.linalg.eigh((loadings * (reciprocal(noise) * fitted)) @ loadings.T)[1].T[::-1]
-    turn = turn * _signs((turn @ loadings) * factor)
-    loadings[:] = turn @ loadings
+    weight = reciprocal(noise) * fitted
+    turn = np.linalg.eigh(np.array([loadings @ (row * weight) for row in loadings]))[1].T[::-1]
+    for start in range(0, len(noise), _SLAB):
+        loadings[:, start : start + _SLAB] = turn @ loadings[:, start : start + _SLAB]
+    signs = np.concatenate([_signs(row[None] * factor) for row in loadings])
+    loadings *= signs
+    turn = turn * signs
 
-    signal, axes = singular_pairs(narrow(loadings, fitted) * factor[fitted])
-    values, mix = np.linalg.eigh(np.diag(signal) + (axes * (noise * factor**2)[fitted]) @ axes.T)
-    axes = mix.T[::-1] @ axes
-    axes *= _signs(axes)
+    values, axes = np.zeros(len(turn)), np.broadcast_to(0.0, loadings.shape)
+    if with_axes:
+        signal, axes = singular_pairs(narrow(loadings, fitted) * factor[fitted])
+        values, mix = np.linalg.eigh(
+            np.diag(signal) + (axes * (noise * factor**2)[fitted]) @ axes.T
+        )
+        axes = mix.T[::-1] @ axes
+        axes = widen(axes * _signs(axes), fitted)
     variance = np.einsum("qd,qd->d", loadings, loadings) + noise
     may_vary = census.stats.varies | seldom_seen(census.stats, census.rows)
     return LatentModel(
@@ -232,7 +243,7 @@ def from_parameters(
         noise=noise,
         factor=factor,
         deviation=np.sqrt(variance) * may_vary,
-        components=widen(axes, fitted),
+        components=axes,
         eigenvalues=values[::-1].copy(),
         rotation=np.eye(len(turn)),
         total_variance=float((variance if census.n_gaps else census.stats.variance) @ factor**2),

@@ -95,7 +95,7 @@ class Climb:
             objective=self.problem.reported(self.now.objective).tolist(),
         )
 
-    def model(self, asked: Census) -> LatentModel:
+    def model(self, asked: Census, with_axes: bool = True) -> LatentModel:
         """In the input's units, with the components of the data as `asked` scales it.
 
         Under the prior its `log_likelihood` is only a bound.
@@ -119,7 +119,7 @@ class Climb:
         doubt = doubt and doubt.turned(state.reduction[:-1, :-1], state.reduction[-1, :-1])
         found = standard.mean, standard.loadings, standard.own
         asked = replace(asked, factor=asked.factor * census.fitted)
-        return from_parameters(*found, asked, problem.reported(state.objective), doubt)
+        return from_parameters(*found, asked, problem.reported(state.objective), doubt, with_axes)
 
     def _add_passive(
         self, before: State, state: State, doubt: Uncertainty | None

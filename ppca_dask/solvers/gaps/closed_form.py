@@ -20,7 +20,7 @@ from ppca_dask.solvers.gaps.expected import Expected
 from ppca_dask.solvers.request import Report, Request, Spectrum
 
 _TOL = 0.01  # An eigenvalue's relative error is about the square of this, over its relative gap.
-_BLOCKS = 4
+_BLOCKS = 3
 _SETTLED = 0.05  # the most that a rough step may change an eigenvalue, or the noise
 _SAMPLES_EACH = 4  # for a component, or a sample's own fill holds it in place
 _TOO_FEW_TO_MATTER = 20  # gaps
@@ -32,8 +32,9 @@ def expected_spectrum(
     """q eigenpairs or, for a fraction of the variance, as many as hold it."""
     expected = Expected(stream, gap_model, census, exact)
     while True:
-        start = _axes(gap_model, census, q, stream.schedule.dtype)
-        found = _eigenpairs(expected, start, census, request, q)
+        found = _eigenpairs(
+            expected, _axes(gap_model, census, q, stream.schedule.dtype), census, request, q
+        )
         if not isinstance(request.rank, float):
             return found
         if (q := rank.holding(request.rank, found.values, found.census)) <= len(found.values):
@@ -93,13 +94,18 @@ def _with_own_noise(model: LatentModel, census: Census) -> LatentModel:
 def _axes(model: LatentModel, census: Census, q: int, dtype: np.dtype) -> np.ndarray:
     """Orthonormal vectors near the leading axes of the model's own `W Wᵀ + Ψ`, as analysed."""
     fitted, d = census.fitted, census.n_features
-    loadings = narrow(model.loadings * census.factor, fitted)
-    noise, count = (model.noise * census.factor**2)[fitted], min(max(q, model.q), d)
+    loadings = np.empty(model.loadings.shape, dtype)
+    np.multiply(model.loadings, census.factor / np.sqrt(census.total_variance), out=loadings)
+    loadings = narrow(loadings, fitted)
+    noise, count = (
+        (model.noise * census.factor**2 / census.total_variance)[fitted],
+        min(max(q, model.q), d),
+    )
     # A very noisy feature is a component by itself, and the loadings may know nothing of it.
     noisiest = np.argsort(-noise, kind="stable")[:q]
     noisiest = noisiest[noise[noisiest] > 4 * np.median(noise)]
-    units = (noisiest[:, None] == np.arange(d)).astype(np.float64)
-    vectors = loadings * reciprocal(np.linalg.norm(loadings, axis=1))[:, None]
+    units = (noisiest[:, None] == np.arange(d)).astype(dtype)
+    vectors = loadings * reciprocal(np.linalg.norm(loadings, axis=1) + 1e-30).astype(dtype)[:, None]
     basis = orthonormal(np.concatenate([vectors, units]) if len(units) else vectors)
     if len(basis) < count:
         more = random_vectors(np.random.default_rng(q), count - len(basis), d, basis.dtype)

@@ -83,7 +83,7 @@ class Expected:
             back, mix, latent = self._by_columns(job)
         if self._first:
             self._first = False
-            self._learn(back[len(vectors) :].astype(np.float64) / n, latent)
+            self._learn(back[len(vectors) :] / n, latent)
         image = back[: len(vectors)].astype(vectors.dtype, copy=False)
         image += mix.T.astype(vectors.dtype) @ loadings
         image /= vectors.dtype.type(n)
@@ -106,7 +106,8 @@ class Expected:
         scores, doubts, mix = _turn(forward, posteriors, weights, job)
         spread = _spread(posteriors, weights, job)
         given = replace(job, vectors=job.vectors[:, :0]), posteriors.mean, scores, doubts, spread
-        return join(stream.reduce("expected", _back_columns, given), stream.width), mix, latent
+        pieces = stream.reduce("expected", _back_columns, given)
+        return join(pieces, stream.width, job.vectors.dtype), mix, latent
 
     def _learn(self, sums: np.ndarray, latent: _Latent) -> None:
         """From the means of `r z`, r and r², and if exact of `wᵀ Cov(z) w` where observed."""
@@ -119,12 +120,12 @@ class Expected:
             model.noise + (model.uncertainty.mean_variance() if model.uncertainty else 0)
         )
         second = totals.second if self._exact else totals.second - totals.doubt
-        variance = np.einsum("qd,qd->d", loadings, second / n @ loadings + 2 * sums[:q])
+        variance = _forms(second / n, loadings) + 2 * np.einsum("qd,qd->d", loadings, sums[:q])
         variance += sums[q + 1] + self._diagonal - self._shift**2
         if self._exact:
             variance -= sums[q + 2]
         else:
-            unsure = gaps * np.einsum("qd,qd->d", loadings, self._doubt @ loadings)
+            unsure = gaps * _forms(self._doubt, loadings)
             self._diagonal += unsure * (1 - gaps)
             variance += unsure
         # A feature with no gaps has its statistics already, and with less rounding.
@@ -134,6 +135,12 @@ class Expected:
             np.where(known, stats.mean, self._predictor.mean + self._shift),
             n * np.where(known, stats.variance, np.maximum(variance, 0)),
         )
+
+
+def _forms(matrix: np.ndarray, loadings: np.ndarray) -> np.ndarray:
+    """`wᵀ matrix w` for each feature, with no temporary as large as the loadings."""
+    terms = (row @ loadings * own for row, own in zip(matrix, loadings, strict=True))
+    return sum(terms, np.zeros(loadings.shape[1]))
 
 
 def log_likelihood(stream: Stream, model: LatentModel, census: Census) -> float:

@@ -10,12 +10,13 @@ from ppca_dask.blocks.residual import Formed, Implied, residual
 from ppca_dask.engine.matrix import ROWS
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths.scaling import Census
-from ppca_dask.maths.subspace import Subspace, narrow, random_vectors, widen
+from ppca_dask.maths.subspace import Subspace, narrow, orthonormal, random_vectors, widen
 from ppca_dask.solvers.request import Report, Spectrum
 from ppca_dask.solvers.spectral.tally import Pieces, join
 
 _SPARE = 4
 _TOL = 0.03
+_SMALL_BASIS = 2**17  # A larger one is replaced by its image rather than extended.
 
 
 def filled_spectrum(stream: Stream, census: Census, q: int, seed: int, passes: int) -> Spectrum:
@@ -39,8 +40,15 @@ def filled_spectrum(stream: Stream, census: Census, q: int, seed: int, passes: i
         vectors = space.residuals(count)
         if space.error(vectors, q, _TOL) <= _TOL:
             break
-        vectors = space.directions(vectors, count, rng)
-        space = space.extended(vectors, image(vectors), vectors[:, :0])
+        if space.basis.size < _SMALL_BASIS:
+            vectors = space.directions(vectors, count, rng)
+            space = space.extended(vectors, image(vectors), vectors[:, :0])
+        else:
+            vectors = orthonormal(
+                vectors + space.vectors(count) * space.values[:count, None].astype(dtype)
+            )
+            del space
+            space = Subspace.spanning(vectors, image(vectors), vectors[:, :0])
     values, vectors, _ = space.refined(q)
     return Spectrum(
         census, values * census.total_variance, widen(vectors, fitted), vectors[:, :0], Report("em")
@@ -51,7 +59,7 @@ def _product(stream: Stream, vectors: np.ndarray, mean: np.ndarray) -> np.ndarra
     if stream.side == ROWS:
         return stream.reduce("start", _there_and_back, (vectors, mean))
     scores = stream.reduce("start", _there, (vectors, mean))
-    return join(stream.reduce("start", _back, (scores, mean)), stream.width)
+    return join(stream.reduce("start", _back, (scores, mean)), stream.width, vectors.dtype)
 
 
 def _centred(block: Block, mean: np.ndarray) -> Formed | Implied:

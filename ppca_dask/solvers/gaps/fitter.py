@@ -102,7 +102,7 @@ class GapFitter:
         self._seen = census.rows.entries / whole.rows.entries
         if not self.report.converged and limit == left:
             self.checkpoint.close()
-        model = climb.model(census)
+        model = climb.model(census, with_axes=False)
         if self.planner.dtype == FLOAT64:
             self.use_float64()
         return model
@@ -119,7 +119,8 @@ class GapFitter:
             spectrum = self._filled(stream, k)
         if hold_out:
             # With its own scale: a rare feature's spread would give its hidden values away.
-            census = Census.take(*stream.statistics(), _NOISE.scaling(self.request.scaling))
+            rows, stats = stream.statistics()
+            census = Census.take(rows, stats, _NOISE.scaling(self.request.scaling))
 
         stage = f"gap model of {k} on {census.rows.entries}"
         if now := self.checkpoint.resume(EMIterate, stage):
@@ -177,7 +178,12 @@ class GapFitter:
         self.planner = replace(self.planner, q=k, dtype=dtype or self.planner.dtype)
         plan = self.planner.gap_model(self.stream.schedule.cut, self._well_seen(k), side)
         self.shared = plan.cost.shared
-        self.stream.follow(plan.schedule)
+        # In one process, the cache makes way for two gap models and the rehearsal's samples.
+        resources = self.stream.resources
+        held = 0 if resources.client else 16 * (k + 8) * self.stream.width + resources.memory / 4
+        cache = plan.schedule.cache_bytes - max(plan.memory + held - resources.memory, 0)
+        scarce = plan.schedule.scarce or held > resources.memory / 3
+        self.stream.follow(replace(plan.schedule, cache_bytes=max(cache, 0), scarce=scarce))
 
     @property
     def _standard(self) -> Census:

@@ -56,8 +56,8 @@ def own_factor(block: Block, scaling: Scaling) -> np.ndarray:
     return scaling.part(block.columns).factor(rows, ColumnStats.of(block))
 
 
-def join(pieces: Pieces, width: int) -> np.ndarray:
-    whole = np.zeros((len(pieces[0][1]), width))
+def join(pieces: Pieces, width: int, dtype: Any = np.float64) -> np.ndarray:
+    whole = np.zeros((len(pieces[0][1]), width), dtype)
     while pieces:
         columns, piece = pieces.pop()
         whole[:, as_slice(columns)] = piece
