@@ -115,6 +115,12 @@ def direct(size: Size, side: int) -> Cost:
     )
 
 
+def census_cost(size: Size) -> Cost:
+    """One pass over row strips for the features' statistics, beside a solver's first vectors."""
+    stats, vectors = 24 * size.d, 32 * size.item * size.d
+    return Cost(ROWS, 1, vectors + stats, stats, 0, stats, 2 * stats, 0, 1, 0, 0, 0)
+
+
 def subspace(size: Size, side: int, spare: int, most_blocks: int, passes: int) -> Cost:
     """An iteration on blocks of q + `spare` vectors, of which it keeps up to `most_blocks`."""
     m, q = size.across(side), size.q

@@ -42,6 +42,8 @@ class KrylovIterate:
 def solve(assignment: Assignment) -> Spectrum | Census | Status:
     stream, request, plan = assignment.stream, assignment.request, assignment.plan
     state = _resumed(assignment) or _started(assignment)
+    if isinstance(state, Census):
+        return state
     census, block = state.census, plan.cost.block
     if not request.wants_spectrum(census):
         return census
@@ -89,9 +91,12 @@ def _resumed(assignment: Assignment) -> KrylovIterate | None:
     return saved if usable else None
 
 
-def _started(assignment: Assignment) -> KrylovIterate:
+def _started(assignment: Assignment) -> KrylovIterate | Census:
     stream, block = assignment.stream, assignment.plan.cost.block
-    operator, space = OPERATORS[stream.side].start(stream, assignment.request, block)
+    found = OPERATORS[stream.side].start(stream, assignment.request, block)
+    if isinstance(found, Census):
+        return found
+    operator, space = found
     return KrylovIterate(stream.side, operator.census, space, np.empty(0), np.empty(0))
 
 

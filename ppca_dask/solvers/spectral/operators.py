@@ -18,11 +18,12 @@ from ppca_dask.maths.scaling import Census, Scaling
 from ppca_dask.maths.subspace import Subspace, narrow, orthonormal, random_vectors, widen
 from ppca_dask.solvers.request import Request
 from ppca_dask.solvers.spectral.gram import components_from
-from ppca_dask.solvers.spectral.tally import own_factor, take_census, tally
+from ppca_dask.solvers.spectral.tally import count_only, own_factor, take_census, tally
 
 # The first strip may lack a direction that matters elsewhere; a little noise lets it in.
 _STIRRING = 0.02
 _POWER_STEPS = 2
+_MANY_GAPS = 0.05
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,17 @@ class OverFeatures:
     census: Census
 
     @classmethod
-    def start(cls, stream: Stream, request: Request, count: int) -> tuple["OverFeatures", Subspace]:
-        """The first pass, on the first strip's own components. D is known only after it."""
+    def start(
+        cls, stream: Stream, request: Request, count: int
+    ) -> tuple["OverFeatures", Subspace] | Census:
+        """The first pass, on the first strip's own components. D is known only after it.
+
+        If that strip has so many gaps that no spectrum will be wanted, it takes just the census.
+        """
         seed = request.fitting_scale, count, request.seed
-        vectors, centre = stream.peek("start", _first_components, seed)
+        vectors, centre, gaps = stream.peek("start", _first_components, seed)
+        if gaps > _MANY_GAPS and not request.wants_spectrum(census := count_only(stream, request)):
+            return census
         product, merged = stream.reduce("product", _first_scatter_times, (vectors, centre))
         census = take_census(merged, stream, request)
         operator = cls(stream, census)
@@ -171,8 +179,8 @@ def _first_scores(block: Block, parameters: tuple[Scaling, int, int]) -> np.ndar
 
 def _first_components(
     block: Block, parameters: tuple[Scaling, int, int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Starting vectors, already multiplied by this strip's guess at D, and its mean."""
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Starting vectors, times this strip's guess at D; its mean; and its share of gaps."""
     scaling, count, seed = parameters
     width, factor = len(scaling.weights), own_factor(block, scaling)
     size = np.linalg.norm(factor * np.sqrt(block.squares)) or 1.0
@@ -181,4 +189,5 @@ def _first_components(
     vectors = _stirred(block.spread(orthonormal(loadings), width), count, seed, block.dtype)
     guess = block.spread(factor, width)
     vectors *= (guess / (guess.max() or 1.0)).astype(block.dtype)
-    return vectors, block.spread(block.mean, width)
+    gaps = block.mask.n_gaps / max(block.mask.n_gaps + block.n_entries, 1)
+    return vectors, block.spread(block.mean, width), gaps
