@@ -44,9 +44,9 @@ class Formed:
                 product[-1, columns] += np.einsum("ij,ij->j", slab, slab)
         return product
 
-    def sums(self) -> np.ndarray:
-        """`t_times` of the fit's own `left`, stacked on each column's sum of squares."""
-        return self.t_times(self.left, squares=True)
+    def sums(self, *vectors: np.ndarray) -> np.ndarray:
+        """`t_times` of any vectors and of the fit's own `left`, on each column's sum of squares."""
+        return self.t_times(np.vstack([*vectors, self.left]), squares=True)
 
     def _slabs(self) -> Iterator[tuple[slice, slice, np.ndarray]]:
         for rows, columns, _ in slabs(self.observed, False):
@@ -76,11 +76,13 @@ class Implied:
         fit = vectors @ self.left.T @ self.right
         return self.block.t_times(vectors) - fit + vectors @ self.patch
 
-    def sums(self) -> np.ndarray:
+    def sums(self, *vectors: np.ndarray) -> np.ndarray:
         block, right = self.block, self.right
         plain = block.t_times(self.left)
         fit = self.left @ self.left.T @ right
         squares = block.squares + block.count * block.offset**2 - (self.patch**2).sum(axis=0)
         squares -= np.einsum("kc,kc->c", right, 2 * plain - fit, dtype=np.float64)
         squares = np.maximum(squares, 0).astype(block.dtype)
-        return np.vstack([plain - fit + self.left @ self.patch, squares])
+        return np.vstack(
+            [*map(self.t_times, vectors), plain - fit + self.left @ self.patch, squares]
+        )

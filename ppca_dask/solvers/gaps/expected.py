@@ -249,12 +249,10 @@ def _back(
     spread: np.ndarray | None,
 ) -> np.ndarray:
     """What comes back through the observed entries, stacked on any sums that `_learn` needs."""
-    parts = [residual.t_times(scores)]
+    parts = [residual.sums(scores) if job.first else residual.t_times(scores)]
     for doubt, loadings in zip(doubts.astype(block.dtype, copy=False), mine.loadings, strict=False):
-        parts[0] -= block.mask.t_times(doubt) * loadings
-    if job.first:
-        parts.append(residual.sums())
+        parts[0][: len(scores)] -= block.mask.t_times(doubt) * loadings
     if spread is not None:
         observed = packed.doubled(block.mask.t_times(spread))
         parts.append((observed * packed.outer(mine.loadings)).sum(axis=0))
-    return np.vstack(parts, dtype=block.dtype, casting="same_kind") if job.first else parts[0]
+    return np.vstack(parts, dtype=block.dtype, casting="same_kind") if len(parts) > 1 else parts[0]
