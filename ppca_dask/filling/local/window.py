@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ppca_dask.blocks.block import refuse_infinity
 from ppca_dask.filling.local.features import Features
 from ppca_dask.filling.local.kriging import Kriging
 from ppca_dask.filling.local.ladder import Ladder, Rung
@@ -15,6 +16,7 @@ _BATCH = 4096
 _SMOOTHINGS = 2
 _NEARBY = 6  # smoothings, over which roughness is judged
 _BESIDE, _USUAL = 0.4, 0.1  # the weights there of the samples on either side, and of the usual
+_SUDDEN = 32
 _FEW = 20  # observed entries
 _TINY = np.float32(1e-12)
 
@@ -61,6 +63,7 @@ class Evidence:
         """From standardised values with NaN in the gaps, which are overwritten."""
         gaps, q = np.isnan(values), features.loadings.shape[1]
         np.copyto(values, 0, where=gaps)
+        refuse_infinity(np.vdot(values, values))
         precision, linear = np.tile(np.eye(q), (len(times), 1, 1)), np.zeros((len(times), q))
         for batch in _batches(len(values)):
             root = np.sqrt(features.noise[batch, None])
@@ -98,8 +101,12 @@ class Window:
     def deviation(self) -> np.ndarray:
         calibration, result = self.filler.settings.calibration, np.empty_like(self.evidence.gaps)
         assert calibration
+        prior = self.filler.scale / self._kriging.alone**0.5
         for batch, clues in self._clues():
-            result[batch] = calibration(*clues)
+            found, (kriging, _, overall, spread, _) = calibration(*clues), clues
+            # Where nothing at all is near, as is seldom so in a hold-out, the error is the spread.
+            blind = np.minimum(kriging / prior[batch], 1) * overall / spread
+            result[batch] = found + blind**_SUDDEN * np.maximum(spread - found, 0)
         return result
 
     def clues_at(self, wanted: np.ndarray) -> np.ndarray:

@@ -207,3 +207,12 @@ def test_it_keeps_to_the_memory_limit():
     assert growth < 40e6
     with pytest.warns(UserWarning, match="no room to fill from neighbours"):
         model.set_params(memory_limit="5MB").impute(seen)
+
+
+def test_with_nothing_observed_the_error_is_the_spread(model, seen, truth):
+    assert coverage(model, seen * np.nan, truth) > 0.9
+
+
+def test_infinity_is_refused(model, seen):
+    with pytest.raises(ValueError, match="contains infinity"):
+        model.impute(seen.where(seen.time != seen.time[3], np.inf))
