@@ -11,6 +11,7 @@ nav:
   - The model: model.md
   - Solvers and memory: solvers.md
   - Missing data: missing-data.md
+  - Fitting with gaps: em.md
   - Filling fields: filling.md
   - Preprocessing: preprocessing.md
   - Climate: climate.md

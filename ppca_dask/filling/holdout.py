@@ -106,19 +106,20 @@ def assemble(pieces: list[Piece], rows: np.ndarray, width: int) -> tuple[np.ndar
     return (rows, values) if live.all() else (rows[live], values[live])
 
 
-def borrowed_gaps(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def borrowed_gaps(values: np.ndarray, rng: np.random.Generator, lag: int = 0) -> np.ndarray:
     """The entries that go when each run of samples bears part of the gaps of another run.
 
     Whole runs are moved so that a gap keeps its length in time, as well as its shape in space.
     A run takes them over a stretch of neighbouring features: taking all would leave it much
-    emptier than real samples are, and its errors larger.
+    emptier than real samples are, and its errors larger. With a `lag`, gaps that recur, as in
+    winter, do not fall on their own kind.
     """
     gaps, count, length = np.isnan(values), len(values), _run_length(len(values))
     order = rng.permutation(-(-count // length))
     lender = np.empty_like(order)
     lender[order] = np.roll(order, 1)
     run, place = np.divmod(np.arange(count), length)
-    hidden = gaps[(lender[run] * length + place) % count] & ~gaps
+    hidden = gaps[(lender[run] * length + place + lag) % count] & ~gaps
     seen = np.cumsum(~gaps.all(axis=0))
     for number, start in enumerate(rng.random() + _GOLDEN * np.arange(len(order))):
         hidden[number * length : (number + 1) * length] &= (seen / seen[-1] + start) % 1 < _STRETCH

@@ -159,10 +159,10 @@ class Rehearsal:
         if len(rows) < 2:
             return None
         hidden = holdout.borrowed_gaps(values, rng)
-        for _ in range(3):
+        for lag in (1, 3, 7):
             # Where gaps are scarce, a sample can bear those of several others.
             if np.count_nonzero(hidden) < min(_ENOUGH_TO_CHECK, values.size / 20):
-                hidden |= holdout.borrowed_gaps(values, rng)
+                hidden |= holdout.borrowed_gaps(values, rng, lag)
         if choosing and np.count_nonzero(hidden) < _ENOUGH_TO_CHOOSE:
             hidden |= holdout.scattered_gaps(np.where(hidden, np.nan, values), rng)
         # A feature that a fit never sees has no fill to check.

@@ -55,7 +55,8 @@ def find_stray(entries: list[np.ndarray]) -> Stray | None:
     for column in np.unique(columns):
         line, at = values[columns == column], rows[columns == column]
         top = _top_two(np.abs(line))[0]
-        if len(rest := line[np.abs(line - line[top]) > _ALIKE * abs(line[top])]):
+        codes = np.array([bool(_CODE.fullmatch(f"{value:.6g}")) for value in line])
+        if len(rest := line[~codes & (np.abs(line - line[top]) > _ALIKE * abs(line[top]))]):
             candidates.append(Stray(line[top], int(at[top]), int(column), rest.min(), rest.max()))
     widest = max((stray.high - stray.low for stray in candidates), default=0)
 

@@ -76,3 +76,10 @@ def test_heavy_tails_raise_no_alarm(seed):
 @no_alarm
 def test_real_chlorophyll_raises_no_alarm(data_dir):
     assert PPCA(3).fit(open_data(data_dir / "chlorophyll.nc")).validation_
+
+
+def test_two_codes_in_one_feature_do_not_hide_each_other():
+    x, _ = table()
+    x[[3, 9], 4] = -9999, 9999
+    with pytest.warns(UserWarning, match="stray value -?9999"):
+        PPCA(3).fit(x)

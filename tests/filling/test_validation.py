@@ -175,3 +175,13 @@ def test_the_summary_gives_the_steps_the_gaps_and_the_validation(tmp_path, capsy
     assert f"{100 * float(x.isnull().mean()):.3g}% of the entries" in text
     assert f"RMSE {model.validation_.rmse:.4g}" in text
     assert f"cover {model.validation_.coverage:.1%}" in text
+
+
+@pytest.mark.parametrize(("n", "period", "missing"), [(384, 12, 4), (300, 2, 1), (300, 3, 2)])
+def test_gaps_that_recur_are_validated(n, period, missing):
+    truth = table(n)[1]
+    x = truth.copy()
+    x[np.arange(n) % period < missing, :10] = np.nan
+    model = PPCA(3).fit(x)
+    error = np.sqrt(np.mean((model.impute(x) - truth)[np.isnan(x)] ** 2))
+    assert model.validation_.rmse == pytest.approx(error, rel=0.2)
