@@ -47,7 +47,7 @@ def revived(now: EMIterate, problem: Problem) -> EMIterate | None:
     On a steep spectrum the noise starts above the small components' variance. They shrink to
     nothing while it comes down, and EM would stop at that saddle.
     """
-    if not (now.census.n_gaps and now.converged(_SETTLED)):
+    if not (now.census.n_gaps and not now.fell and (now.stalled or now.residual <= _SETTLED)):
         return None
     state, fitted = now.state, now.census.fitted
     noise = state.noise

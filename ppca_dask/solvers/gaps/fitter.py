@@ -9,9 +9,10 @@ import numpy as np
 
 from ppca_dask.blocks.rounding import FLOAT64
 from ppca_dask.engine.stream import Stream
-from ppca_dask.maths.model import LatentModel
+from ppca_dask.maths.model import NOISE_FLOOR, LatentModel
+from ppca_dask.maths.moments import ColumnStats, RowStats
 from ppca_dask.maths.noise import Diagonal
-from ppca_dask.maths.scaling import Census
+from ppca_dask.maths.scaling import Census, seldom_seen
 from ppca_dask.solvers.checkpoint import Checkpoint
 from ppca_dask.solvers.em import starts
 from ppca_dask.solvers.em.climb import Climb
@@ -26,7 +27,7 @@ from ppca_dask.solvers.spectral.tally import recount
 DEFAULT_TOL = 0.02
 _TIGHTEST = 1e-3  # Below this only spare components move, and they never stop.
 _SPARE = 4  # With no more components than the data has, patterned gaps trap EM.
-_NOISE = Diagonal(own_floor=1e-10)
+_NOISE = Diagonal(own_floor=NOISE_FLOOR)
 _MOST = 0.8  # of the entries: a fit to fewer may have let components wither that the rest support
 _NEARLY_ALL = 0.99  # On large data, the rest is not worth the passes that it would take.
 _MANY_ENTRIES = 2**23
@@ -79,7 +80,7 @@ class GapFitter:
     ) -> LatentModel:
         """A gap model of up to k components, strongest first, from a `start` of any rank.
 
-        With a hold-out it takes at most half of the iterations that are left.
+        If another climb is to follow, it takes at most half of the iterations that are left.
         """
         request, whole = self.request, self._standard
         k = max(1, min(k, whole.n_samples - 1, whole.n_features))
@@ -92,11 +93,12 @@ class GapFitter:
             if start.q == k and _NEARLY_ALL <= self._seen < 1 and self._large:
                 return start
             start = start if self._seen >= _MOST else None
-        left = (request.max_iter - self.spent) // (2 if hold_out else 1)
+        last = not hold_out and request.prior and request.noise.isotropic
+        left = (request.max_iter - self.spent) // (1 if last else 2)
         limit = left if max_iter is None else min(left, max_iter)
 
         climb = self._begin(k, start, hold_out, tol, limit)
-        climb.run(self.checkpoint)
+        climb.run(self.checkpoint if limit > 1 else None)
         self.report, census = climb.report(), climb.now.census
         self.spent += climb.now.iterations
         self._seen = census.rows.entries / whole.rows.entries
@@ -120,7 +122,7 @@ class GapFitter:
         if hold_out:
             # With its own scale: a rare feature's spread would give its hidden values away.
             rows, stats = stream.statistics()
-            census = Census.take(rows, stats, _NOISE.scaling(self.request.scaling))
+            census = _standardised(rows, stats, self.request)
 
         stage = f"gap model of {k} on {census.rows.entries}"
         if now := self.checkpoint.resume(EMIterate, stage):
@@ -146,7 +148,7 @@ class GapFitter:
         state = starts.from_filled(spectrum or self._filled(stream, k), _NOISE, dtype)
         del spectrum
         climb = climbing(EMIterate(stream.side, census, state, stage))
-        if not climb.starts_well():
+        if limit and not climb.starts_well() and limit > 1:
             climb.now = starts.heated(climb.now, state, _NOISE)
         return climb
 
@@ -187,9 +189,25 @@ class GapFitter:
 
     @property
     def _standard(self) -> Census:
-        """With every feature that has any weight scaled to unit variance."""
-        rows, stats = self.census.rows, self.census.stats
-        return Census.take(rows, stats, _NOISE.scaling(self.request.scaling))
+        return _standardised(self.census.rows, self.census.stats, self.request)
+
+
+def _standardised(rows: RowStats, stats: ColumnStats, request: Request) -> Census:
+    """With every feature that has any weight scaled to about unit variance.
+
+    A few values say little of a feature's spread, so its logarithm is drawn towards the others',
+    as far as those agree with each other.
+    """
+    census = Census.take(rows, stats, _NOISE.scaling(request.scaling))
+    varying, seldom = census.fitted & stats.varies, seldom_seen(stats, rows)
+    rare, others = varying & seldom, np.log(stats.variance[varying & ~seldom])
+    if not rare.any() or len(others) < 3:
+        return census
+    count = np.maximum(stats.count[rare] / rows.unit, 2)
+    own, pull = np.log(stats.variance[rare] * count / (count - 1)), 4 / (others.var() + 0.2)
+    factor = census.factor.copy()
+    factor[rare] = np.exp(-((count - 1) * own + pull * others.mean()) / (count - 1 + pull) / 2)
+    return replace(census, factor=factor)
 
 
 Rehearsal = Callable[[GapFitter], Choice]

@@ -83,7 +83,7 @@ def _most_likely(fitter: GapFitter, spectrum: Spectrum | None) -> Fit:
         return starts.from_filled(found, request.noise, dtype)
 
     climb = ascent.begin(filled, fitter.spent)
-    if not climb.starts_well() and climb.now.iterations < request.max_iter:
+    if not climb.starts_well() and climb.now.iterations + 1 < request.max_iter:
         del climb
         fitter.spent += 1
         model = fitter.fit(fitter.components(q), tol=DEFAULT_TOL)

@@ -147,3 +147,39 @@ def test_one_sample_with_many_gaps_does_not_make_a_component():
     model = PPCA(6).fit(x)
     assert_allclose(model.explained_variance_, svd_fit(truth, 6)[0], rtol=0.03)
     assert np.std((model.impute(x) - truth)[7, :200]) < 1.2
+
+
+@pytest.mark.parametrize("prior", ["auto", None])
+@pytest.mark.parametrize("seed", range(4))
+def test_loadings_that_start_near_zero_are_given_time_to_grow(seed, prior):
+    rng = np.random.default_rng(seed)
+    truth = rng.normal(size=(1000, 1)) + rng.normal(size=(1000, 6))
+    model = PPCA(1, prior=prior).fit(with_gaps(truth, 0.7, seed))
+    assert_allclose(model.explained_variance_, svd_fit(truth, 1)[0], rtol=0.2)
+
+
+@pytest.mark.parametrize("largest", [1e3, 1e4])
+def test_a_tiny_noise_is_found_beside_a_huge_component(largest):
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=(500, 3)) * [largest, 100, 1] @ rng.normal(size=(3, 30))
+    truth += 0.01 * rng.normal(size=truth.shape)
+    assert PPCA(3).fit(with_gaps(truth, 0.3)).noise_variance_ == pytest.approx(1e-4, rel=0.2)
+
+
+@pytest.mark.filterwarnings("ignore:.*no better")
+@pytest.mark.parametrize("max_iter", [1, 2, 5])
+@pytest.mark.parametrize("prior", ["auto", None])
+@pytest.mark.parametrize("estimator", [PPCA, FactorAnalysis])
+def test_a_fit_that_is_cut_short_reports_its_last_step(estimator, prior, max_iter):
+    with pytest.warns(match="did not converge"):
+        model = estimator(5, prior=prior, max_iter=max_iter).fit(patterns.case("runs", 30, 0).x)
+    assert 1 <= len(model.report_.objective) <= max_iter
+    assert np.isfinite(model.report_.residual)
+
+
+def test_features_seen_twice_have_honest_intervals():
+    truth = field(300, 100, rank=2, strength=1.5)
+    x = with_gaps(truth, 0.1)
+    x[:, :30] = np.where(np.arange(300)[:, None] // 2 == np.arange(30), truth[:, :30], np.nan)
+    filled, std = PPCA(2).fit(x).impute(x, return_std=True)
+    assert np.mean((abs(filled - truth) <= 1.96 * std)[:, :30]) > 0.9
