@@ -45,7 +45,7 @@ class Search:
     def __init__(self, trial: Trial, step: float) -> None:
         n = len(trial.times)
         length = min(n, LONGEST * _WINDOWS)
-        held = (trial.hidden & ~trial.emptied).any(axis=0)
+        held = np.sqrt((trial.hidden & ~trial.emptied).sum(axis=0))
         start = int(np.convolve(held, np.ones(length), "valid").argmax())
         samples = slice(start, start + length)
         count = min(_ENTRIES // length, _MOST_FEATURES)
@@ -65,15 +65,20 @@ class Search:
         if self.empty.all():
             return None
         plain = Settings(step=self.step)
-        residual = replace(plain, lean=1, even=0, noise=1, length=4, reach=1, flicker=0.6)
-        best = min(plain, residual, key=self.loss)
+        # Close to the global fill, for data in which neighbours have little to add.
+        wary = replace(plain, lean=0.9, noise=1, length=4, reach=1, steady=0, flicker=0.6)
+        best = min(plain, wary, key=lambda settings: self._logs(self.losses(settings))[0])
+        amid, empty = self._gains(best)
+        if amid < _WORTH_KEEPING / 4 and empty < _WORTH_IN_EMPTY / 2:
+            return None
         choices = _IN_SPACE if self.placed else {"lean": _IN_SPACE["lean"]}
         for _ in range(_ROUNDS):
-            if not self._helps(best, 0.25):
-                return None
             for name, values in (choices | (_IN_TIME if self.step else {})).items():
                 best = self._improved(best, name, values)
-        return best if self._helps(best, 1) else None
+        amid, empty = self._gains(best)
+        least = _WORTH_KEEPING + _LUCK / np.sum(~self.empty)
+        helps = amid > least or (empty > _WORTH_IN_EMPTY and amid > -_WORTH_KEEPING)
+        return best if helps else None
 
     def loss(self, settings: Settings) -> float:
         return float(np.dot(self._logs(self.losses(settings)), (1, _EMPTY_WEIGHT)))
@@ -98,12 +103,11 @@ class Search:
                 break
         return best
 
-    def _helps(self, settings: Settings, strictness: float) -> bool:
+    def _gains(self, settings: Settings) -> np.ndarray:
+        """Over the global fill, in the two logs."""
         loadings = self.trial.features.loadings
         error = self.truth - self._picked(loadings @ e.scores.T for e, _ in self.windows)
-        amid, empty = self._logs(self._by_sample(error)) - self._logs(self.losses(settings))
-        least = strictness * (_WORTH_KEEPING + _LUCK / np.sum(~self.empty))
-        return amid > least or (empty > strictness * _WORTH_IN_EMPTY and amid > -_WORTH_KEEPING)
+        return self._logs(self._by_sample(error)) - self._logs(self.losses(settings))
 
     def _losses(self, settings: Settings) -> np.ndarray:
         # What happens in time changes nothing on the ladder.
