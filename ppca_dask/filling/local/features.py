@@ -8,7 +8,6 @@ from ppca_dask.filling.local.ladder import Ladder
 from ppca_dask.labels.places import Places
 from ppca_dask.maths.model import LatentModel
 
-MOST_COMPONENTS = 32  # more would cost time, and add little to what neighbours know
 _LEAST_NOISE = 1e-5
 _BATCH = 4096
 
@@ -35,13 +34,10 @@ class Features:
         numbers = np.flatnonzero(np.isfinite(model.mean) & (model.deviation > 0))
         layers = np.unique(places.layers[numbers], return_inverse=True)[1]
         unit = _typical(model.deviation[numbers], layers)
-        loadings = np.empty((len(numbers), min(model.q, MOST_COMPONENTS)), np.float32)
+        loadings = np.empty((len(numbers), model.q), np.float32)
+        for column, row in zip(loadings.T, model.loadings, strict=True):
+            column[:] = row[numbers] / unit
         noise = model.noise[numbers] / unit**2
-        for number, row in enumerate(model.loadings):
-            if number < MOST_COMPONENTS:
-                loadings[:, number] = row[numbers] / unit
-            else:
-                noise += (row[numbers] / unit) ** 2
         doubt = 0 * unit
         if model.uncertainty:
             doubt = np.nan_to_num(model.uncertainty.variance[numbers]) / unit**2

@@ -8,7 +8,6 @@ import numpy as np
 from ppca_dask.engine.matrix import ROWS, TiledMatrix, float_type
 from ppca_dask.engine.resources import Resources
 from ppca_dask.engine.tiles import SLAB
-from ppca_dask.filling.local.features import MOST_COMPONENTS
 from ppca_dask.filling.local.timeline import LONGEST
 from ppca_dask.maths.model import LatentModel
 
@@ -33,7 +32,7 @@ class Sizing:
     def of(cls, matrix: TiledMatrix, model: LatentModel, memory: float) -> "Sizing | None":
         """None if the memory holds too few samples."""
         (n, d), placed = matrix.shape, max(1, int(np.isfinite(model.mean).sum()))
-        held = placed * (_FEATURE_BYTES + 4 * min(model.q, MOST_COMPONENTS))
+        held = placed * (_FEATURE_BYTES + 4 * model.q)
         free = memory - held - _MODELS * model.loadings.nbytes - matrix.steps.nbytes
         row = placed * _SOLVING_BYTES + _COPIES * d * _item(matrix)
         length = int(min(np.clip(_ENTRIES // placed, _SHORT, LONGEST), (1 - _READING) * free / row))
