@@ -78,7 +78,7 @@ class Climb:
 
     def try_second_start(self) -> None:
         """Climb again from factor analysis's other start, and keep the better maximum."""
-        if self.now.iterations >= self.max_iter or self.now.fell:
+        if self.now.iterations >= self.max_iter or self.now.fell or self.problem.has_prior:
             return
         first = self.now
         if second := starts.second_start(first, self.problem, self.moments or self.stream):

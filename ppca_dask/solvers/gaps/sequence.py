@@ -21,7 +21,7 @@ from ppca_dask.solvers.planning.planner import Planner
 from ppca_dask.solvers.request import Fit, Request, Spectrum
 from ppca_dask.solvers.spectral.solver import Assignment
 
-_SLACK = 20  # Gaps leave the least eigenvalue far less certain than it is for complete data.
+_SLACK = 3  # Gaps leave the least eigenvalue less certain than it is for complete data.
 
 
 def fit_with_gaps(

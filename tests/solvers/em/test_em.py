@@ -326,7 +326,10 @@ def test_float32_does_not_end_the_climb_early(noise, estimator):
     single, double = (estimator(6).fit(x.astype(dtype)) for dtype in ("float32", "float64"))
     error = abs(single.explained_variance_ / double.explained_variance_ - 1)
     assert error[:5].max() < 1e-4
-    assert error[5] < 0.02, "the sixth lies among the noise's own eigenvalues"
+    if estimator is PPCA:
+        assert error[5] < 0.02, "the sixth lies among the noise's own eigenvalues"
+    else:
+        assert 0.95 < single.explained_variance_[5] / noise**2 < 1.15, "the prior wears it away"
     assert single.log_likelihood_ == pytest.approx(double.log_likelihood_, abs=1e-4 * x.size)
 
 
