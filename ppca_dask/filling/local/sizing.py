@@ -53,7 +53,8 @@ class Sizing:
         tallest = max(prod(map(max, f.chunks(ROWS))) if f.lazy else 1 for f in matrix.fields)
         even = n // (2 * resources.threads * resources.workers)
         wanted = max(tallest + self.length, min(SLAB // d, even))
-        spare = max(free / in_flight - task, 0) / (_COPIES * d * _item(matrix))
+        # Half of what is spare, since results wait for their writer.
+        spare = max(free / in_flight - task, 0) / (2 * _COPIES * d * _item(matrix))
         return in_flight, int(min(wanted, self.length + spare))
 
 
