@@ -202,7 +202,8 @@ class Step:
         rare, weight = self.problem.rare[where], self.problem.factor[where] ** -2
         own = spread.loadings[:, rare] if rare.any() else np.empty((packed.size(self.q), 0))
         return Uncertainty(
-            variance=weight * spread.variance,
+            # However little its samples weigh, a feature has been seen at least once.
+            variance=weight * spread.variance * np.minimum(self.problem.count[where], 1),
             shared=weight * spread.trace(self.state.next_latent_prior.covariance) / self.q * ~rare,
             features=np.flatnonzero(rare),
             covariance=own * weight[rare],
