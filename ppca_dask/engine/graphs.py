@@ -115,8 +115,7 @@ class SourceGraph:
                 if key in self._graph:
                     shared.add(key, self._graph[key])
             elif isinstance(value := self._known.get(key), TaskRef):
-                names[key] = value.key
-                shared.add(value.key, value)
+                names[key] = value.key  # Not the future itself, which a traceback would keep.
             else:
                 stem, *index = key if isinstance(key, tuple) else (key,)
                 names[key] = (f"{stem}-{token}", *index) if index else f"{stem}-{token}"

@@ -52,12 +52,14 @@ def test_workers_do_not_import_scikit_learn(client, tmp_path):
     assert set.union(*loaded.values()) == {"ppca_dask"}
 
 
-def test_the_client_receives_only_totals(client, tmp_path, monkeypatch):
+def test_the_client_receives_only_totals_and_the_samples_to_hold_out(client, tmp_path, monkeypatch):
     x = stored(tmp_path / "x", low_rank(20000, 60, 0.1), (500, 60))
     sizes = spy(monkeypatch, Future, "result", lambda value, _: len(pickle.dumps(value)))
     model = PPCA(3).fit(x)
     assert len(sizes) > model.n_iter_
-    assert max(sizes) < 2 * 60 * 60 * 8
+    *totals, held_out = sorted(sizes)
+    assert max(totals) < 2 * 60 * 60 * 8
+    assert held_out < 1.1 * 2048 * 60 * 8
 
 
 def test_large_parameters_are_scattered_once_a_pass(client, tmp_path, monkeypatch):
@@ -77,7 +79,8 @@ def test_task_names(client, tmp_path):
     with get_task_stream(client) as stream:
         PPCA(3, progress=True).fit(x)
     names = {key_split(task["key"]) for task in stream.data}
-    assert names - {"parameters"} == {"covariance", "em", "cached-block", "merge", "progress"}
+    passes = {"covariance", "hold out", "start", "em", "expected", "likelihood"}
+    assert names - {"parameters"} == passes | {"cached-block", "merge", "progress"}
 
 
 def test_a_full_cache_spares_the_store(client, tmp_path, monkeypatch):

@@ -43,7 +43,7 @@ def test_each_pass_fills_the_bar_beside_the_objective_and_residual(capsys):
     last_of_pass = {int(number): (label, int(percent)) for number, label, percent, *_ in shown}
     assert list(last_of_pass) == list(range(1, len(last_of_pass) + 1))
     assert last_of_pass.pop(1) == ("covariance", 100)
-    assert set(last_of_pass.values()) == {("em", 100)}
+    assert set(last_of_pass.values()) == {("start", 100), ("em", 100)}
     assert {frame[3] for frame in shown} == {None, *(f"{v:.8g}" for v in report.objective)}
     assert shown[-1][4] == f"{report.residual:.1e}"
 
