@@ -7,7 +7,7 @@ import numpy as np
 
 from ppca_dask.blocks.block import Block
 from ppca_dask.engine.matrix import TiledMatrix
-from ppca_dask.engine.resources import Resources
+from ppca_dask.engine.resources import Resources, return_memory
 from ppca_dask.engine.stream import Stream
 from ppca_dask.engine.threads import blas_threads
 from ppca_dask.filling import holdout, ranks, strays
@@ -120,6 +120,7 @@ class Rehearsal:
         if (trial := self.trial) is None:
             return Checks(self.gap_fraction)
         steps, memory = stream.matrix.steps, stream.resources.client_memory
+        return_memory()
         validation, calibration = validate(trial.predictions(steps, memory))
         sizing = around and Sizing.of(stream.matrix, trial.model, memory)
         if not (around and sizing and validation and self._sample):

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
+from functools import partial, reduce
+from operator import add
 from statistics import NormalDist
 
 import numpy as np
@@ -11,7 +13,9 @@ from ppca_dask.filling.calibration import Calibration
 from ppca_dask.filling.holdout import HoldOut
 from ppca_dask.filling.local.settings import Settings
 from ppca_dask.inference.entries import Predictor, common_scale
-from ppca_dask.inference.features import Arranged
+from ppca_dask.inference.evidence import Evidence
+from ppca_dask.inference.features import Arranged, Match
+from ppca_dask.inference.samples import latent_weighing
 from ppca_dask.maths import packed
 from ppca_dask.maths.model import LatentModel
 
@@ -136,22 +140,35 @@ def predict(
     hold_out: HoldOut, model: LatentModel, memory: float, with_std: bool = False
 ) -> Iterator[tuple[Tile, np.ndarray, np.ndarray]]:
     """For a few samples at a time: the hidden values amid NaN, their fill, and any deviation."""
-    hidden, predictor = hold_out.hidden, Predictor.of(Arranged(model, None), with_std)
+    hidden = hold_out.hidden
     scored = np.asarray(hidden.any(axis=0))
     share = min(_SCORED, memory / _SCORED_BYTES) / np.count_nonzero(hidden)
     if share < 1:
         left_out = int((1 - share) * scored.sum())
         scored[np.random.default_rng(0).choice(np.flatnonzero(scored), left_out, False)] = False
-    room, every = memory / 16, np.arange(len(scored))
-    height = max(1, int(room / 32 / max(len(every), packed.size(model.q))))
-    for at in hold_out.slabs(height):
-        values, rows, mine = hold_out.values[at], hold_out.rows[at], hidden[at]
-        columns = np.flatnonzero(scored & mine.any(axis=0))
-        truth = Tile(np.where(mine[:, columns], values[:, columns], np.nan), rows, columns)
-        if len(columns):
-            values[mine] = np.nan
-            posterior = predictor.posterior(Tile(values, rows, every), room)
-            yield truth, *predictor.predict(truth, posterior, room)
+    # A predictor has several tables the size of the model, so each serves a few features.
+    room, d = memory / 16, len(scored)
+    width = min(d, max(1, int(room / 32 / (model.q + 2))))
+    parts = np.array_split(np.arange(d), -(-d // width))
+    for at in hold_out.slabs(max(1, int(room / 32 / max(width, packed.size(model.q))))):
+        rows, evidence = hold_out.rows[at], partial(_evidence, hold_out, model, at, room)
+        posterior = reduce(add, map(evidence, parts)).solve(invert=with_std)
+        wanted = np.flatnonzero(scored & hidden[at].any(axis=0))
+        for start in range(0, len(wanted), width):
+            mine = np.ix_(at, columns := wanted[start : start + width])
+            values = np.where(hidden[mine], hold_out.values[mine], np.nan)
+            predictor = Predictor.of(Arranged(model, Match(columns)), with_std)
+            found = predictor.predict(Tile(values, rows, np.arange(len(columns))), posterior, room)
+            yield Tile(values, rows, columns), *found
+
+
+def _evidence(
+    hold_out: HoldOut, model: LatentModel, at: np.ndarray, room: float, columns: np.ndarray
+) -> Evidence:
+    mine = np.ix_(at, columns)
+    seen = np.where(hold_out.hidden[mine], np.nan, hold_out.values[mine])
+    weigh = latent_weighing(Arranged(model, Match(columns)))
+    return weigh(Tile(seen, hold_out.rows[at], np.arange(len(columns))), room)
 
 
 def validate(found: Predictions) -> tuple[Validation, Calibration] | tuple[None, None]:

@@ -193,7 +193,7 @@ class _Variance:
             own = np.concatenate([packed.doubled(doubt.covariance), -2 * lever])
             number[doubt.features] = np.arange(own.shape[1]) + 1
             constant[doubt.features] += np.einsum("qr,qr->r", lever, doubt.centre)
-        table = matched.unsigned(np.vstack([number, constant, shared, model.loadings]))
+        table = np.vstack([*map(matched.unsigned, (number, constant, shared, model.loadings))])
         table[0] -= 1
         table[1] += 0 * matched.mean
         return cls(table.T, own, matched.unsigned(common_scale(model)).T, calibration)

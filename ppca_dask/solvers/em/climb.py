@@ -49,7 +49,7 @@ class Climb:
 
     def starts_well(self) -> bool:
         """Take the first step. If it is long, the gaps have a pattern that the start mistook."""
-        self.now = advance(self.now, self.problem, self._sweep)
+        self._advance()
         gaps = self.now.census.gap_fraction
         return not gaps or (self.now.change <= _POOR_START and gaps <= _MANY_GAPS)
 
@@ -64,9 +64,12 @@ class Climb:
                 self._go_on_in_float64()
             if self.now.finished(self.tol):
                 return
-            self.now = advance(self.now, self.problem, self._sweep)
-            objective = self.problem.reported(self.now.state.objective)
-            self.stream.progress.note(objective, self.now.residual)
+            self._advance()
+
+    def _advance(self) -> None:
+        self.now = advance(self.now, self.problem, self._sweep)
+        objective = self.problem.reported(self.now.state.objective)
+        self.stream.progress.note(objective, self.now.residual)
 
     def _go_on_in_float64(self) -> None:
         """The noise is what is left of each feature's sum of squares, so those are taken again."""
