@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -108,12 +109,10 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
                 foreseen = replace(samples.matrix, steps=lesson.foreseen())
                 first_plan(foreseen, request, stream.resources)
             pipeline = lesson.learn(stream)
-            rehearsal = Rehearsal(request.seed)
+            rehearsal = Rehearsal(request.seed, partial(surroundings, samples.layout, lesson.data))
             request = rehearsal.settle_rank(stream, request)
             fit = fitting.fit(stream, request, self.checkpoint, rehearsal)
-            around = surroundings(samples.layout, Data(samples, X)) if rehearsal.trial else None
-            checks = rehearsal.checks(stream, around)
-        checks = rehearsal.carried_over(checks, fit, stream.resources.client_memory)
+            checks = rehearsal.checks(stream, fit)
         self._finish(fit, weights, checks)
         self._remember(samples.layout, pipeline, samples.sources)
         for doubt in doubts(fit.report, checks.validation, rehearsal.stray, Data(samples, X)):

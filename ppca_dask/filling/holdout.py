@@ -13,7 +13,7 @@ from ppca_dask.blocks.block import Block
 from ppca_dask.engine.stream import Stream
 from ppca_dask.engine.tile import Tile
 
-_ENTRIES, _ENTRY_BYTES = 2**21, 64
+_ENTRIES, _ENTRY_BYTES = 2**21, 120
 _FEWEST_ROWS, _MOST_ROWS = 16, 2048
 _ENOUGH_ROWS = 512  # errors go together within a sample, so a coverage needs many samples
 _SHORTEST_RUN = 8

@@ -1,6 +1,8 @@
 """Fits without some entries, which choose the rank and check the fill before the fit on all."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from ppca_dask.filling import holdout, ranks, strays
 from ppca_dask.filling.holdout import HoldOut
 from ppca_dask.filling.local.sizing import Sizing
 from ppca_dask.filling.local.tuning import Surroundings, tune
-from ppca_dask.filling.validation import FEWEST_ENTRIES, Checks, Trial, Validation, validate
+from ppca_dask.filling.validation import FEWEST_ENTRIES, Checks, Scores, Trial, Validation
 from ppca_dask.maths.model import LatentModel
 from ppca_dask.maths.moments import Moments
 from ppca_dask.maths.subspace import reciprocal
@@ -46,7 +48,10 @@ class Rehearsal:
     """What the fits without a hold-out have shown. It is `fit`'s hook."""
 
     seed: int
+    surroundings: Callable[[], Surroundings | None]
     trial: Trial | None = None
+    """Kept only while local filling may yet be tuned on it: it is as large as a model."""
+    scores: Scores | None = None
     gap_fraction: float = 0.0
     stray: strays.Stray | None = None
     _sample: tuple[np.ndarray, np.ndarray] | None = None
@@ -88,7 +93,7 @@ class Rehearsal:
         errors = ranks.of_each_left_out(hold_out.values)
         model, _ = ranks.best_model(fits, min(_FIRST_SIZE[isotropic], room), errors, isotropic)
         stream.take(steps)
-        self.trial = Trial(hold_out, model, model.mean)
+        self._score(Trial(hold_out, model, model.mean), stream)
         return replace(request, rank=model.q)
 
     def __call__(self, fitter: GapFitter) -> Choice:
@@ -113,33 +118,38 @@ class Rehearsal:
             rank = best.q
         if request.prior:  # Else the gap model is not what fills.
             start = fitter.fit(fitter.components(rank), start, hider)
-            self.trial = Trial(hold_out, start, _means_without(hold_out, fitter))
+            self._score(Trial(hold_out, start, _means_without(hold_out, fitter)), fitter.stream)
         return Choice(rank if choosing else None, start)
 
-    def checks(self, stream: Stream, around: Surroundings | None) -> Checks:
-        if (trial := self.trial) is None:
+    def checks(self, stream: Stream, fit: fitting.Fit) -> Checks:
+        """For the model that was then fitted to everything."""
+        if (scores := self.scores) is None:
             return Checks(self.gap_fraction)
-        steps, memory = stream.matrix.steps, stream.resources.client_memory
+        memory, validation = stream.resources.client_memory, scores.validation
         return_memory()
-        validation, calibration = validate(trial.predictions(steps, memory))
-        sizing = around and Sizing.of(stream.matrix, trial.model, memory)
-        if not (around and sizing and validation and self._sample):
-            return Checks(self.gap_fraction, validation, calibration)
+        checks = Checks(self.gap_fraction, validation, scores.carried_over(fit.gap_model, memory))
+        trial, around = self.trial, self._around
+        sizing = trial and Sizing.of(stream.matrix, trial.model, memory)
+        if not (trial and around and sizing and validation and self._sample):
+            return checks
         # With the samples around those that have something hidden.
         hold_out = trial.hold_out.amid(*self._sample)
         with blas_threads(1):
             tuned = tune(hold_out, trial.model, around, sizing.length)
-        if not tuned:
-            return Checks(self.gap_fraction, validation, calibration, settled=True)
-        validation = Validation.of(tuned.errors(steps), validation.baseline_rmse, tuned.ratios)
-        return Checks(self.gap_fraction, validation, calibration, tuned.settings, settled=True)
+        if tuned:
+            errors = tuned.errors(stream.matrix.steps)
+            validation = Validation.of(errors, validation.baseline_rmse, tuned.ratios)
+            checks = replace(checks, validation=validation, local=tuned.settings)
+        return replace(checks, settled=True)
 
-    def carried_over(self, checks: Checks, fit: fitting.Fit, memory: float) -> Checks:
-        """From the model that was checked to the one that was then fitted to everything."""
-        if not (self.trial and checks.calibration and fit.gap_model):
-            return checks
-        surer = self.trial.surer(fit.gap_model, memory)
-        return replace(checks, calibration=checks.calibration.for_surer(surer))
+    @cached_property
+    def _around(self) -> Surroundings | None:
+        return self.surroundings()
+
+    def _score(self, trial: Trial, stream: Stream) -> None:
+        return_memory()
+        self.scores = trial.scores(stream.matrix.steps, stream.resources.client_memory)
+        self.trial = trial if self._around else None
 
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng([self.seed, 13])

@@ -124,10 +124,27 @@ class Trial:
             parts.append(Predictions(rows, columns, *scaled, fill - true, plain - true))
         return Predictions.joined(parts)
 
-    def surer(self, final: LatentModel, memory: float) -> float:
-        """How many times smaller this other model's deviations are, at the same entries."""
-        mine, theirs = (_typical_deviation(self.hold_out, m, memory) for m in (self.model, final))
-        return mine / theirs
+    def scores(self, steps: Steps, memory: float) -> "Scores":
+        validation, calibration = validate(self.predictions(steps, memory))
+        typical = _typical_deviation(self.hold_out, self.model, memory)
+        return Scores(self.hold_out, validation, calibration, typical)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What a trial showed, without its model."""
+
+    hold_out: HoldOut
+    validation: Validation | None
+    calibration: Calibration | None
+    typical_deviation: float
+
+    def carried_over(self, final: LatentModel | None, memory: float) -> Calibration | None:
+        """For another model, whose deviations at the same entries may be smaller."""
+        if not (final and self.calibration):
+            return self.calibration
+        surer = self.typical_deviation / _typical_deviation(self.hold_out, final, memory)
+        return self.calibration.for_surer(surer)
 
 
 def _typical_deviation(hold_out: HoldOut, model: LatentModel, memory: float) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.linalg
 
 _DIRECT_SIZE = 700  # up to here LAPACK is faster than iterating
+_SLAB = 2**13
 _BEST_GAIN = 0.2  # no more is counted on, since early Ritz values are too low
 
 
@@ -170,10 +171,13 @@ def _whitening(vectors: np.ndarray, least: float, norms: np.ndarray | None = Non
 
 def singular_pairs(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Eigenvalues and eigenvectors of `VᵀV` for a few long rows V, in float64."""
-    vectors = vectors.astype(np.float64, copy=False)
+    vectors = vectors.astype(np.float64)
     values, axes = np.linalg.eigh(vectors @ vectors.T)
     if values[0] > 1e-4 * values[-1]:
-        return values[::-1], (axes / np.sqrt(values)).T[::-1] @ vectors
+        turn = (axes / np.sqrt(values)).T[::-1]
+        for start in range(0, vectors.shape[1], _SLAB):
+            vectors[:, start : start + _SLAB] = turn @ vectors[:, start : start + _SLAB]
+        return values[::-1], vectors
     # Squaring has cost too many digits.
     axes, singular, _ = np.linalg.svd(vectors.T, full_matrices=False)
     return singular**2, axes.T

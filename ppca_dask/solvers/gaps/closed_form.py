@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ppca_dask.engine.resources import return_memory
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths import rank
 from ppca_dask.maths.model import LatentModel, Uncertainty, isotropic_fit
@@ -127,9 +128,11 @@ def _eigenpairs(
         passive = replace(census, stats=expected.stats).passive
         riders = product[:, passive] / np.sqrt(expected.stats.variance[passive])
         product *= factor
+        return_memory()
         return narrow(product, fitted), riders.astype(vectors.dtype)
 
     space, rng = Subspace.spanning(vectors, *image(vectors)), np.random.default_rng(request.seed)
+    del vectors
     # The gaps have left the covariance no more certain than this.
     tol = max(_TOL, min(census.gap_fraction / 4, 4 * _TOL))
     tol = tol if request.tol is None else min(tol, max(request.tol, 1e-7))
@@ -141,6 +144,8 @@ def _eigenpairs(
         space = space.restarted(count, _BLOCKS * count)
         vectors = space.directions(vectors, count, rng)
         space = space.extended(vectors, *image(vectors))
+    del vectors
+    return_memory()
     values, vectors, correlations = space.refined(q)
     report = Report("em", converged=bool(error <= tol), residual=error)
     census = replace(census, stats=expected.stats)

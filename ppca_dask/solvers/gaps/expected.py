@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ppca_dask.blocks.block import Block
+from ppca_dask.blocks.block import Block, add_outer
 from ppca_dask.engine.matrix import ROWS
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths import packed
@@ -83,13 +83,15 @@ class Expected:
             back, mix, latent = self._by_columns(job)
         if self._first:
             self._first = False
-            self._learn(back[len(vectors) :] / n, latent)
-        image = back[: len(vectors)].astype(vectors.dtype, copy=False)
+            back[len(vectors) :] /= n
+            self._learn(back[len(vectors) :], latent)
+        image = back[: len(vectors)].astype(vectors.dtype)
+        del back
         image += mix.T.astype(vectors.dtype) @ loadings
         image /= vectors.dtype.type(n)
         image += vectors * self._diagonal.astype(vectors.dtype)
         shift = self._shift.astype(vectors.dtype)
-        image -= np.outer(vectors @ shift, shift)
+        add_outer(image, -(vectors @ shift), shift)
         if not self._exact:
             gappy = loadings * self._gaps.astype(vectors.dtype)
             image += (vectors @ gappy.T @ self._doubt).astype(vectors.dtype) @ gappy

@@ -8,6 +8,7 @@ import numpy as np
 from ppca_dask.blocks.block import Block
 from ppca_dask.blocks.residual import Formed, Implied, residual
 from ppca_dask.engine.matrix import ROWS
+from ppca_dask.engine.resources import return_memory
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths.scaling import Census
 from ppca_dask.maths.subspace import Subspace, narrow, orthonormal, random_vectors, widen
@@ -49,7 +50,11 @@ def filled_spectrum(stream: Stream, census: Census, q: int, seed: int, passes: i
             )
             del space
             space = Subspace.spanning(vectors, image(vectors), vectors[:, :0])
+    del vectors
+    return_memory()
     values, vectors, _ = space.refined(q)
+    del space
+    return_memory()
     return Spectrum(
         census, values * census.total_variance, widen(vectors, fitted), vectors[:, :0], Report("em")
     )

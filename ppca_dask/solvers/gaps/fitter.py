@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ppca_dask.blocks.rounding import FLOAT64
+from ppca_dask.engine.resources import return_memory
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths.model import NOISE_FLOOR, LatentModel
 from ppca_dask.maths.moments import ColumnStats, RowStats
@@ -87,12 +88,11 @@ class GapFitter:
         if tol is None:
             tol = DEFAULT_TOL
             if request.tol is not None and not hold_out:
-                # Whoever sets a tolerance gets an answer that owes nothing to the hold-out.
-                tol, start = request.tol and max(request.tol, _TIGHTEST), None
-        if start and not hold_out:
-            if start.q == k and _NEARLY_ALL <= self._seen < 1 and self._large:
-                return start
-            start = start if self._seen >= _MOST else None
+                tol = request.tol and max(request.tol, _TIGHTEST)
+        start = start if hold_out else self.as_start(start)
+        enough = not hold_out and _NEARLY_ALL <= self._seen < 1 and self._large
+        if start and start.q == k and enough:
+            return start
         last = not hold_out and request.prior and request.noise.isotropic
         left = (request.max_iter - self.spent) // (1 if last else 2)
         limit = left if max_iter is None else min(left, max_iter)
@@ -104,10 +104,16 @@ class GapFitter:
         self._seen = census.rows.entries / whole.rows.entries
         if not self.report.converged and limit == left:
             self.checkpoint.close()
+        return_memory()
         model = climb.model(census, with_axes=False)
         if self.planner.dtype == FLOAT64:
             self.use_float64()
         return model
+
+    def as_start(self, last: LatentModel | None) -> LatentModel | None:
+        """The last gap model, if a fit to all the entries should begin at it."""
+        # Whoever sets a tolerance gets an answer that owes nothing to the hold-out.
+        return last if self.request.tol is None and self._seen >= _MOST else None
 
     def _begin(
         self, k: int, start: LatentModel | None, hold_out: HoldOut | None, tol: float, limit: int

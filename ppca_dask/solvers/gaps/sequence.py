@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ppca_dask.blocks.rounding import FLOAT64, resolves_likelihood
+from ppca_dask.engine.resources import return_memory
 from ppca_dask.maths import rank
 from ppca_dask.maths.model import LatentModel
 from ppca_dask.maths.scaling import Census
@@ -48,6 +49,7 @@ def fit_with_gaps(
     if isinstance(request.rank, float) and not fitter.few_gaps:
         fitter.rank = _rank_holding(fitter)
     choice = rehearse(fitter) if rehearse else Choice()
+    choice = replace(choice, start=fitter.as_start(choice.start))
     fitter.rank = choice.rank or fitter.rank
 
     if rough:
@@ -113,6 +115,7 @@ def _rank_holding(fitter: GapFitter) -> int:
 def _closed_form(fitter: GapFitter, gap_model: LatentModel) -> Spectrum:
     stream, census, request = fitter.stream, fitter.census, fitter.request
     found = expected_spectrum(stream, gap_model, census, request, fitter.rank, not fitter.shared)
+    return_memory()
     if stream.schedule.dtype == FLOAT64 or found.resolved(_SLACK):
         return found
     fitter.use_float64()
