@@ -23,7 +23,7 @@ def _keeping_nothing_free():
     That is as much as these tests' whole limits. The benchmarks measure with it.
     """
     mallopt, trim, mmap = ctypes.CDLL(None).mallopt, -1, -3
-    mallopt(trim, 2**21), mallopt(mmap, 2**21)
+    mallopt(trim, 2**20), mallopt(mmap, 2**19)
     try:
         yield
     finally:
