@@ -4,6 +4,12 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # The workers have a core each, and BLAS's idle threads would spin on the others'.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    threadpool_limits(1, "blas")
 
 settings.register_profile(
     "quick", derandomize=True, max_examples=25, deadline=None, suppress_health_check=HealthCheck
