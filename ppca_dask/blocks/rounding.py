@@ -13,7 +13,13 @@ LEAST_NOISE = _EPSILON / 1e-3
 
 def _error(wanted: np.ndarray | float, beside: np.ndarray | float) -> np.ndarray:
     """The relative error of a variance that is summed in float32 beside a larger one."""
-    return _EPSILON * beside / np.maximum(wanted, 1e-300)
+    with np.errstate(over="ignore"):
+        return _EPSILON * beside / np.maximum(wanted, 1e-300)
+
+
+def in_range(sizes: np.ndarray, total: float) -> bool:
+    """For products of values, given the columns' sizes and the sum of all squares."""
+    return total < _LARGEST_SQUARES and not np.any((sizes > 0) & (sizes < _SMALLEST_VALUE))
 
 
 def holds_values(sizes: np.ndarray, usual: float, total: float) -> bool:
@@ -21,8 +27,7 @@ def holds_values(sizes: np.ndarray, usual: float, total: float) -> bool:
 
     A few wild rows would round away everything that is added after them.
     """
-    in_range = total < _LARGEST_SQUARES and not np.any((sizes > 0) & (sizes < _SMALLEST_VALUE))
-    return in_range and bool(_error(usual or total, total) <= 1e-6)
+    return in_range(sizes, total) and bool(_error(usual or total, total) <= 1e-6)
 
 
 def resolves_variance(variance: float, beside: float) -> bool:

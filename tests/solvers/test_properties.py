@@ -3,7 +3,7 @@
 import dask.array as da
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from ppca_dask import PPCA, FactorAnalysis, load
@@ -46,6 +46,9 @@ def test_the_fit_scales_with_float32_data(seed, power, solver, scale, wide):
 
 
 @given(seeds, st.integers(-20, 20), st.booleans())
+@example(0, 19, False)
+@example(0, -20, False)
+@example(0, 20, True)
 def test_the_fit_scales_with_gappy_float32_data(seed, power, wide):
     x = with_gaps(field(*((40, 90) if wide else (90, 40)), seed, rank=3), 0.1)
     scaled = PPCA(3).fit((x * 10.0**power).astype(np.float32))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppca_dask.blocks.rounding import FLOAT64, resolves_likelihood
+from ppca_dask.blocks.rounding import FLOAT64, in_range, resolves_likelihood
 from ppca_dask.engine.resources import return_memory
 from ppca_dask.maths import rank
 from ppca_dask.maths.model import LatentModel
@@ -113,6 +113,9 @@ def _rank_holding(fitter: GapFitter) -> int:
 
 
 def _closed_form(fitter: GapFitter, gap_model: LatentModel) -> Spectrum:
+    stats = fitter.census.stats
+    if not in_range(np.sqrt(stats.variance), stats.squares.sum()):
+        fitter.use_float64()
     stream, census, request = fitter.stream, fitter.census, fitter.request
     found = expected_spectrum(stream, gap_model, census, request, fitter.rank, not fitter.shared)
     return_memory()
