@@ -29,7 +29,6 @@ class FileFormat:
 
 _HDF5 = rb"(.{512}|.{1024}|.{2048})?\x89HDF"
 _GZIP = rb"\x1f\x8b"
-_TO_VCF_ZARR = "Convert it to VCF Zarr with bio2zarr"
 
 FILE_FORMATS = (
     FileFormat(
@@ -38,12 +37,7 @@ FILE_FORMATS = (
         "nc4?|cdf|netcdf|he?5|hdf5?",
         opener="netcdf:open_netcdf",
     ),
-    FileFormat(
-        "an AnnData HDF5 file",
-        _HDF5,
-        "h5ad",
-        advice="Convert it with anndata.read_h5ad(path).write_zarr(store).",
-    ),
+    FileFormat("an AnnData HDF5 file", _HDF5, "h5ad", opener="anndata:open_h5ad"),
     FileFormat(
         "GRIB",
         rb".{0,128}GRIB...[\x01\x02]",
@@ -51,23 +45,14 @@ FILE_FORMATS = (
         advice="Open it with xarray and cfgrib and pass the array, or convert it to NetCDF.",
     ),
     FileFormat(
-        "a PLINK 1 file",
-        rb"\x6c\x1b[\x00\x01]",
-        "bed|bim|fam",
-        advice=f"{_TO_VCF_ZARR}'s `plink2zarr convert`.",
-    ),
-    FileFormat(
-        "a PLINK 2 file",
-        rb"\x6c\x1b",
-        "pgen|pvar|psam",
-        advice=f"{_TO_VCF_ZARR}, after `plink2 --export vcf bgz`.",
+        "a PLINK file", rb"\x6c\x1b", r"bed|bim|fam|pgen|pvar(\.zst)?|psam", "plink:open_plink"
     ),
     FileFormat("compressed", _GZIP + rb"|BZh|\x28\xb5\x2f\xfd", advice="Unpack it first."),
     FileFormat(
         "VCF",
         b"##fileformat=VCF|BCF|" + _GZIP,
         r"vcf(\.b?gz)?|bcf",
-        advice=f"{_TO_VCF_ZARR}'s `vcf2zarr convert`.",
+        advice="Convert it with `plink2 --vcf FILE --make-pgen`, or bio2zarr's `vcf2zarr convert`.",
     ),
     FileFormat(
         "Parquet", b"PAR1", "parquet", advice="Read it with pandas.read_parquet and pass the table."

@@ -75,7 +75,9 @@ def open_data(
     names = _names(path)
     name = names[0] if len(names) == 1 else f"{names[0]} to {names[-1]}"
     with hiding_credentials(name, storage_options):
-        if files := _files(path, storage_options):
+        if _is_anndata(path):
+            dataset = function("anndata:open_object")(path, wanted, name)
+        elif files := _files(path, storage_options):
             dataset = _open_files(files, wanted, name)
         else:
             dataset = function("zarr:open_store")(path, wanted, name, storage_options)
@@ -95,8 +97,14 @@ def _wanted(variable: Any) -> Wanted:
     return list(dict.fromkeys(names))
 
 
+def _is_anndata(path: Any) -> bool:
+    return hasattr(path, "obs_names") and hasattr(path, "var_names")
+
+
 def _names(path: Any) -> list[str]:
     """What to call each part of the source: absolute, and without credentials."""
+    if _is_anndata(path):
+        return _names(path.filename) if path.isbacked else ["the AnnData object"]
     if not isinstance(path, str | os.PathLike | list | tuple):
         return [function("zarr:name_of")(path)]
     paths = path if isinstance(path, list | tuple) else [path]

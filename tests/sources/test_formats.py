@@ -6,7 +6,6 @@ import subprocess
 import sys
 import zipfile
 
-import anndata
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,7 +13,6 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 from ppca_dask import open_data
-from ppca_dask.cli import main
 from ppca_dask.sources import formats
 from tests.s3_fixture import s3, s3_server  # noqa: F401
 from tests.sources.test_opening import climate
@@ -34,8 +32,6 @@ def zipped():
     [
         ("a.csv", b"x,y\n1,2\n", "a table in text.*read_csv"),
         ("A.TSV", b"GRIB_id\ty\n", "a table in text"),
-        ("a.bed", b"\x6c\x1b\x01\xff", "PLINK 1.*plink2zarr"),
-        ("a.pgen", b"\x6c\x1b\x10\xff", "PLINK 2.*--export vcf"),
         ("a.vcf", VCF, "VCF.*vcf2zarr"),
         ("a.vcf.gz", gzip.compress(VCF, mtime=0), "VCF.*vcf2zarr"),
         ("a.parquet", b"PAR1....", "Parquet.*read_parquet"),
@@ -59,12 +55,6 @@ def test_a_file_is_named_for_what_it_is(tmp_path, name, content, said):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(ValueError, match=f"{name}: it is .*{said}"):
         open_data(tmp_path / name)
-
-
-def test_h5ad_is_not_taken_for_netcdf(tmp_path, capsys):
-    anndata.AnnData(np.ones((3, 2))).write_h5ad(tmp_path / "a.h5ad")
-    assert main(["plan", str(tmp_path / "a.h5ad")]) == 1
-    assert "AnnData HDF5 file. Convert it" in capsys.readouterr().err
 
 
 def day(path, number, value):
