@@ -37,7 +37,7 @@ FILE_FORMATS = (
         "nc4?|cdf|netcdf|he?5|hdf5?",
         opener="netcdf:open_netcdf",
     ),
-    FileFormat("an AnnData HDF5 file", _HDF5, "h5ad", opener="anndata:open_h5ad"),
+    FileFormat("an AnnData HDF5 file", _HDF5, "h5ad", opener="h5ad:open_h5ad"),
     FileFormat(
         "GRIB",
         rb".{0,128}GRIB...[\x01\x02]",

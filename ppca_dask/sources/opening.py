@@ -76,7 +76,7 @@ def open_data(
     name = names[0] if len(names) == 1 else f"{names[0]} to {names[-1]}"
     with hiding_credentials(name, storage_options):
         if _is_anndata(path):
-            dataset = function("anndata:open_object")(path, wanted, name)
+            dataset = function("anndata:open_object")(path, wanted)
         elif files := _files(path, storage_options):
             dataset = _open_files(files, wanted, name)
         else:
@@ -130,7 +130,18 @@ def _files(path: Source, storage_options: StorageOptions) -> list[Location]:
         return [place] if named_like(place) else []
     if place.fs.isfile(place.path):
         return [] if place.is_local and place.name.endswith(".zip") else [place]
-    return _matches(place)
+    return _matches(place) or _fileset(place)
+
+
+def _fileset(place: Location) -> list[Location]:
+    """PLINK's users name a set of files by what their names share."""
+    if not place.is_local or place.fs.exists(place.path):
+        return []
+    members = (Location(place.fs, place.path + end, place.name + end) for end in (".pgen", ".bed"))
+    found = [file for file in members if file.fs.isfile(file.path)]
+    if len(found) > 1:
+        raise ValueError(f"There are both {found[0].name} and {found[1].name}. Name one in full.")
+    return found
 
 
 def _listed(place: Location) -> list[Location]:
