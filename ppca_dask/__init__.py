@@ -7,11 +7,20 @@ if TYPE_CHECKING:
     from ppca_dask.estimators.factor_analysis import FactorAnalysis
     from ppca_dask.estimators.loading import load
     from ppca_dask.estimators.ppca import PPCA
+    from ppca_dask.outputs.netcdf import write_netcdf
     from ppca_dask.outputs.plink import write_plink
     from ppca_dask.outputs.tables import write_table
     from ppca_dask.sources.opening import open_data
 
-__all__ = ["PPCA", "FactorAnalysis", "load", "open_data", "write_plink", "write_table"]
+__all__ = [
+    "PPCA",
+    "FactorAnalysis",
+    "load",
+    "open_data",
+    "write_netcdf",
+    "write_plink",
+    "write_table",
+]
 
 # Names load on first use, so that `--help` and cluster workers import only what they need.
 _HOMES = {
@@ -19,6 +28,7 @@ _HOMES = {
     "FactorAnalysis": "estimators.factor_analysis",
     "load": "estimators.loading",
     "open_data": "sources.opening",
+    "write_netcdf": "outputs.netcdf",
     "write_plink": "outputs.plink",
     "write_table": "outputs.tables",
 }
