@@ -1,5 +1,6 @@
 """The parameters, and the order of steps, that PPCA and factor analysis share."""
 
+import inspect
 import os
 import warnings
 from collections.abc import Sequence
@@ -9,8 +10,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import xarray as xr
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags
 
 from ppca_dask.engine.resources import Resources, find_resources
 from ppca_dask.engine.stream import Stream
@@ -35,8 +34,8 @@ from ppca_dask.solvers.planning.plan import Plan
 from ppca_dask.solvers.request import Request
 
 
-class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """A scikit-learn transformer for `x = W z + μ + ε`. `PPCA` describes the parameters."""
+class LatentEstimator(Methods):
+    """Fits `x = W z + μ + ε`. `ppca_dask.PPCA` describes the parameters."""
 
     _noise: ClassVar[Noise]
 
@@ -73,10 +72,12 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
         self.checkpoint = checkpoint
         self.progress = progress
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        return tags
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def set_params(self, **parameters: Any) -> Self:
+        vars(self).update(parameters)
+        return self
 
     def plan(self, X: Any) -> Plan:
         """The solver, passes and memory that `fit` would use, from metadata alone."""
@@ -118,10 +119,6 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
         for doubt in doubts(fit.report, checks.validation, rehearsal.stray, Data(samples, X)):
             warnings.warn(doubt, stacklevel=2)
         return self
-
-    def transform(self, X: Any) -> Any:
-        """The posterior mean of each sample's z: (samples..., component)."""
-        return self._transform(X)
 
     def to_dataset(self) -> xr.Dataset:
         """The whole model as the Dataset that `save` writes."""
@@ -199,15 +196,6 @@ class LatentEstimator(Methods, ClassNamePrefixFeaturesOutMixin, TransformerMixin
         self.__dict__.pop("feature_names_in_", None)
         if layout.names is not None:
             self.feature_names_in_ = np.asarray(layout.names, object)
-
-    @property
-    def _repr_html_(self) -> Any:
-        return self._summary().html if self.__sklearn_is_fitted__() else super()._repr_html_
-
-    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
-        if not self.__sklearn_is_fitted__():
-            return super()._repr_mimebundle_(**kwargs)
-        return {"text/plain": repr(self), "text/html": self._summary().html()}
 
 
 def measured(samples: Samples) -> Samples:

@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
-from sklearn.exceptions import ConvergenceWarning
 
 from ppca_dask.engine.matrix import ROWS
 from ppca_dask.filling.strays import Stray
@@ -19,6 +18,8 @@ def doubts(
     report: Report, validation: Validation | None, stray: Stray | None, data: Data
 ) -> Iterator[Warning]:
     if not report.converged:
+        from sklearn.exceptions import ConvergenceWarning
+
         yield ConvergenceWarning(
             f"The {report.solver} solver did not converge in {len(report.objective)} iterations: "
             f"its residual is {report.residual:.1e}. Raise max_iter, or fit fewer components."

@@ -1,14 +1,10 @@
 """Factor analysis."""
 
-from typing import Any
-
-import numpy as np
-
-from ppca_dask.estimators.base import LatentEstimator
-from ppca_dask.maths.noise import Diagonal
+from ppca_dask.estimators import plain
+from ppca_dask.estimators.transformer import Transformer
 
 
-class FactorAnalysis(LatentEstimator):
+class FactorAnalysis(Transformer, plain.FactorAnalysis):
     """Factor analysis by maximum likelihood: PPCA with one noise variance per feature.
 
     The parameters are those of `PPCA`, except that `n_components` is a count or "cv", and
@@ -23,14 +19,3 @@ class FactorAnalysis(LatentEstimator):
     >>> np.sqrt(FactorAnalysis(n_components=1).fit(x).noise_variance_).round(1)
     array([0.5, 1. , 1. , 2. ])
     """
-
-    _noise = Diagonal()
-    _prefix = "F"
-
-    @property
-    def noise_variance_(self) -> Any:
-        """Each feature's noise variance, in the analysed data."""
-        return self._per_feature(self._model.analysed_noise, "noise_variance")
-
-    def _regressions(self) -> np.ndarray:
-        return self._model.loadings

@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import NotFittedError
 
 from ppca_dask.estimators.summary import Summary
 from ppca_dask.filling.validation import Checks, Validation
@@ -34,6 +33,8 @@ class FittedAttributes:
 
     def _require_fit(self) -> None:
         if not self.__sklearn_is_fitted__():
+            from sklearn.exceptions import NotFittedError
+
             raise NotFittedError(
                 f"This {type(self).__name__} is not fitted yet. Call fit first, or give "
                 "partial_fit more samples than components."
@@ -99,10 +100,6 @@ class FittedAttributes:
 
     @property
     def n_components_(self) -> int:
-        return self._model.q
-
-    @property
-    def _n_features_out(self) -> int:
         return self._model.q
 
     @property

@@ -8,9 +8,6 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn import get_config
-from sklearn.utils.validation import validate_data
 
 from ppca_dask.engine.expanding import expand, lazy_normal
 from ppca_dask.engine.matrix import is_dask
@@ -47,9 +44,7 @@ class Methods(FittedAttributes):
 
     def _match(self, x: Any) -> tuple[Samples, Match | None]:
         samples = Samples.like(x, self._input_layout)
-        named = isinstance(x, pd.DataFrame) and x.columns.inferred_type == "string"
-        if named and self._layout.names not in (None, samples.layout.names):
-            validate_data(self, x, reset=False, skip_check_array=True)
+        self._check_names(x, samples.layout)
         return samples, match(self._input_layout, samples.layout, type(self).__name__)
 
     def _open(self, x: Any) -> tuple[Samples, Matched]:
@@ -97,18 +92,17 @@ class Methods(FittedAttributes):
     def _scores(self, values: Any, samples: Samples, x: Any) -> Any:
         return name_rows(samples.per_sample(values, "scores"), x, samples.layout.sample_dims[0])
 
-    def _framed(self, result: Any, x: Any, like_input: bool) -> Any:
-        """A DataFrame for a DataFrame, if `set_output` has asked for pandas."""
-        config = getattr(self, "_sklearn_output_config", {})
-        wanted = config.get("transform", get_config()["transform_output"])
-        if wanted != "pandas" or not isinstance(x, pd.DataFrame):
-            return result
-        columns = x.columns if like_input else self.get_feature_names_out()  # type: ignore[attr-defined]
-        return pd.DataFrame(result, x.index, columns)
+    def _check_names(self, x: Any, given: Layout) -> None:
+        """Where scikit-learn's rules for a table's columns come in."""
 
-    def _transform(self, x: Any) -> Any:
-        samples, matched = self._open(x)
-        return self._latent(self._scores(per_sample.posterior_mean(matched), samples, x))
+    def _framed(self, result: Any, x: Any, like_input: bool) -> Any:
+        """Where scikit-learn's `set_output` comes in."""
+        return result
+
+    def transform(self, X: Any) -> Any:
+        """The posterior mean of each sample's z: (samples..., component)."""
+        samples, matched = self._open(X)
+        return self._latent(self._scores(per_sample.posterior_mean(matched), samples, X))
 
     def posterior(self, X: Any) -> tuple[Any, Any]:
         """The posterior of each sample's z.

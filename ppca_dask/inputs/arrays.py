@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from scipy import sparse
-from sklearn.utils import check_array
 
 from ppca_dask.engine.matrix import is_dask
 from ppca_dask.inputs.suspicions import unapplied
@@ -106,6 +105,8 @@ def _without_codes(values: Any, attrs: Mapping[Any, Any]) -> Any:
 
 
 def _in_memory(x: Any) -> Any:
+    from sklearn.utils import check_array
+
     if isinstance(x, list | tuple) and any(map(np.ma.isMaskedArray, x)):
         x = np.ma.array(x)
     if isinstance(x, np.ma.MaskedArray) and x.dtype.kind in "biuf":
