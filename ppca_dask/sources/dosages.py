@@ -1,11 +1,12 @@
 """Count alternate alleles in stored genotype calls, or add up their stored dosages."""
 
-from functools import cache
+from collections.abc import Callable
 from math import prod
 
 import numpy as np
 
-from ppca_dask.storage.chunk_grid import whole
+from ppca_dask.storage.calls import Calls, codes_of
+from ppca_dask.storage.chunk_grid import box_shape, chunks_in, grow_chunk, overlap, whole
 from ppca_dask.storage.reader import Box, Chunks, Reader
 
 _MISSING = -1
@@ -13,6 +14,7 @@ _MISSING = -1
 _NAN_PAYLOAD = 0x3FFFFF
 # Each slice stays in the processor's cache through all the steps.
 _SLICE_CALLS = 2**17
+_GROUP_BYTES = 8  # that a call counts as, when small chunks are fetched together
 
 
 class DosageReader(Reader):
@@ -21,7 +23,7 @@ class DosageReader(Reader):
     def __init__(self, calls: Reader) -> None:
         self._calls = calls
         variants, samples, self.ploidy = calls.shape
-        self.shape = (samples, variants)
+        self.shape, self.packed = (samples, variants), self.ploidy <= 2
         self.dtype = np.dtype(np.float32)
 
     @property
@@ -29,16 +31,34 @@ class DosageReader(Reader):
         return self._calls.chunks[1::-1]
 
     def read(self, box: Box) -> np.ndarray:
-        samples, variants = box
-        stored = self._calls.read((variants, samples, slice(0, self.ploidy)))
+        if self.packed:
+            return self.read_calls(box).toarray()
         # Variants-major like the store: products take a transposed view at no cost.
-        out = np.empty(stored.shape[:2], self.dtype)
-        calls, dosages = stored.reshape(-1, self.ploidy), out.reshape(-1)
-        count = _count_diploid if self.ploidy == 2 and calls.dtype == np.int8 else _count
+        return self._mapped(box, _count, self.dtype).T
+
+    def read_calls(self, box: Box) -> Calls:
+        out = Calls.missing(*box_shape(box))
+        unit = tuple(map(max, self.chunks))
+        step = grow_chunk(unit[::-1], self.shape[::-1], _GROUP_BYTES)[::-1]
+        for index in chunks_in(box, step):
+            rows, columns = overlap(box, index, step)[0]
+            part = tuple(
+                slice(outer.start + own.start, outer.start + own.stop)
+                for outer, own in zip(box, (rows, columns), strict=True)
+            )
+            calls = Calls.of_codes(self._mapped(part, _code, np.dtype(np.uint8)))
+            out.put(np.arange(rows.start, rows.stop), columns, calls)
+        return out
+
+    def _mapped(self, box: Box, function: Callable[..., None], dtype: np.dtype) -> np.ndarray:
+        """A number for each call, (variants, samples)."""
+        stored = self._calls.read((*box[::-1], slice(0, self.ploidy)))
+        out = np.empty(stored.shape[:2], dtype)
+        calls, flat = stored.reshape(-1, self.ploidy), out.reshape(-1)
         for start in range(0, out.size, _SLICE_CALLS):
             part = slice(start, start + _SLICE_CALLS)
-            count(calls[part], dosages[part])
-        return out.T
+            function(calls[part], flat[part])
+        return out
 
 
 class ImputedReader(Reader):
@@ -79,21 +99,17 @@ def _count(calls: np.ndarray, out: np.ndarray) -> None:
     out[is_missing] = np.nan
 
 
-def _count_diploid(calls: np.ndarray, out: np.ndarray) -> None:
-    """`_count` with each call as one 16-bit word, so that every step is vectorised."""
-    # Multiplying by 0x0101 adds the two bytes into the upper one.
-    counts = (calls > 0).view(np.uint16).reshape(-1)
-    counts *= 0x0101
-    counts >>= 8
-    out[...] = counts
-    if calls.min() < 0:
-        words = calls.view(np.uint16).reshape(-1)
-        unusual = np.flatnonzero(words & 0x8080 != 0)
-        out[unusual] = _diploid_table()[words[unusual]]
+def _code(calls: np.ndarray, out: np.ndarray) -> None:
+    """`_count` as packed codes, for one or two alleles. Every step is vectorised."""
+    alternate, called = (_added(flags) for flags in (calls > 0, calls >= 0))
+    if calls.shape[1] == 2:
+        alternate += alternate * (called == 1)
+    missing = (_added(calls == _MISSING) > 0) | (called == 0)
+    out[...] = codes_of(alternate + missing * np.uint8(3))
 
 
-@cache
-def _diploid_table() -> np.ndarray:
-    table = np.empty(2**16, np.float32)
-    _count(np.arange(2**16, dtype=np.uint16).view(np.int8).reshape(-1, 2), table)
-    return table
+def _added(flags: np.ndarray) -> np.ndarray:
+    """How many of each call's flags are set."""
+    # Multiplying by 0x0101 adds a word's two bytes into the upper one.
+    words = flags.view(f"u{flags.shape[1]}")[:, 0]
+    return (words * 0x0101 >> 8).astype(np.uint8) if words.itemsize == 2 else words

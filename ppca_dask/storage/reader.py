@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ppca_dask.storage.calls import Calls
+
 Box = tuple[slice, ...]
 """One slice per axis, each with an explicit start and stop and no step."""
 
@@ -28,10 +30,16 @@ class Reader(ABC):
     chunks: Chunks
     density: float | None = None
     """The fraction of entries stored, if `read` returns sparse blocks."""
+    packed = False
+    """Whether it holds genotype calls, samples × variants, and has `read_calls`."""
 
     @abstractmethod
     def read(self, box: Box) -> Any:
         """Return the box as a fresh array, which the caller may overwrite."""
+
+    def read_calls(self, box: Box) -> Calls:
+        """As `read`, in a sixteenth of the memory."""
+        raise NotImplementedError
 
     @property
     def ndim(self) -> int:
@@ -60,7 +68,7 @@ class Selection(Reader):
     def __init__(self, source: Reader, positions: Sequence[Positions]) -> None:
         self._source, self._positions = source, positions
         self.shape = tuple(map(len, positions))
-        self.dtype, self.density = source.dtype, source.density
+        self.dtype, self.density, self.packed = source.dtype, source.density, source.packed
 
     @cached_property
     def chunks(self) -> Chunks:  # type: ignore[override]
@@ -72,8 +80,13 @@ class Selection(Reader):
         return self._source.chunk_entries
 
     def read(self, box: Box) -> Any:
-        taken = [axis[part] for axis, part in zip(self._positions, box, strict=True)]
-        return read_positions(self._source, taken)
+        return read_positions(self._source, self._taken(box))
+
+    def read_calls(self, box: Box) -> Calls:
+        return read_calls_at(self._source, *self._taken(box))
+
+    def _taken(self, box: Box) -> list[Positions]:
+        return [axis[part] for axis, part in zip(self._positions, box, strict=True)]
 
 
 def read_positions(reader: Reader, positions: Sequence[Positions]) -> Any:
@@ -92,6 +105,16 @@ def read_positions(reader: Reader, positions: Sequence[Positions]) -> Any:
                 values = values[(slice(None),) * axis + (np.subtract(wanted, wanted[0]),)]
         parts.append(values)
     return stitch(list(map(len, runs)), parts)
+
+
+def read_calls_at(reader: Reader, rows: Positions, columns: Positions) -> Calls:
+    """`read_positions` for packed calls."""
+    span, parts = slice(int(rows[0]), int(rows[-1]) + 1), []
+    for run in [columns] if _is_run(columns) else _by_chunk(columns, reader.chunks[1]):
+        calls = reader.read_calls((span, slice(int(run[0]), int(run[-1]) + 1)))
+        parts.append(calls.bits if _is_run(run) else calls.bits[np.subtract(run, run[0])])
+    calls = Calls(np.concatenate(parts) if len(parts) > 1 else parts[0], calls.n_rows)
+    return calls if _is_run(rows) else calls[np.subtract(rows, rows[0])]
 
 
 def stitch(counts: Sequence[int], parts: Sequence[Any]) -> Any:
