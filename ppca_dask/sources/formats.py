@@ -91,7 +91,7 @@ FILE_FORMATS = (
 _UNKNOWN = FileFormat("in no known format", advice="Give a NetCDF file or a Zarr store.")
 
 GROUP_FORMATS = (
-    ("anndata:is_anndata", "anndata:open_anndata"),
+    ("anndata_zarr:is_anndata", "anndata_zarr:open_anndata"),
     ("vcf:is_vcf", "vcf:open_vcf"),
 )
 """Conventions for a Zarr group: a test of (group), and an opener of (group, wanted, name)."""

@@ -1,13 +1,15 @@
-"""Read a CSR or CSC matrix that is stored as three Zarr arrays."""
+"""Read a CSR or CSC matrix: one that is stored as three arrays, or one in memory."""
 
 from math import prod
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from ppca_dask.blocks.compressed import lines_of
 from ppca_dask.storage.chunk_grid import regular_chunks
 from ppca_dask.storage.limits import check_stored
-from ppca_dask.storage.reader import Box, Reader
+from ppca_dask.storage.reader import Box, Chunks, Reader
 
 _DENSE_BLOCK_BYTES = 64 * 2**20
 
@@ -29,24 +31,27 @@ class SparseReader(Reader):
         self.shape = shape
         # SciPy has no sparse half precision.
         self.dtype = np.dtype(np.float32) if data.dtype == np.float16 else data.dtype
-        # Small enough to be made dense, which is how users see the blocks.
-        lines = max(
-            1, _DENSE_BLOCK_BYTES // (max(1, shape[1 - axis]) * max(4, self.dtype.itemsize))
-        )
-        chunk_shape = list(shape)
-        chunk_shape[axis] = min(lines, shape[axis])
-        check_stored(shape, chunk_shape, self.dtype.itemsize, name)
         if indptr.shape != (shape[axis] + 1,) or data.ndim != 1 or data.shape != indices.shape:
             raise ValueError(
                 f"{name} claims the shape {shape}, but its data, indices and indptr have the "
-                f"shapes {data.shape}, {indices.shape} and {indptr.shape}. Restore or rewrite "
-                "the store."
+                f"shapes {data.shape}, {indices.shape} and {indptr.shape}. Restore or rewrite it."
             )
-        self.chunks = regular_chunks(shape, chunk_shape)
+        self.chunks = _chunks(shape, axis, self.dtype, name)
         self.density = data.shape[0] / max(1, prod(shape))
 
     def read(self, box: Box) -> sparse.csr_array | sparse.csc_array:
         lines, across = box[self._axis], box[1 - self._axis]
+        if across.stop - across.start == self.shape[1 - self._axis]:
+            block = self._lines(lines)
+        else:
+            # What is cut away must not be held all at once.
+            step = max(1, self.chunks[self._axis][0])
+            starts = range(lines.start, lines.stop, step) or [lines.start]
+            runs = (slice(start, min(start + step, lines.stop)) for start in starts)
+            block = sparse.vstack([self._lines(run)[:, across] for run in runs], "csr")
+        return block.T if self._axis else block
+
+    def _lines(self, lines: slice) -> sparse.csr_array:
         width = self.shape[1 - self._axis]
         pointers = self._indptr.read((slice(lines.start, lines.stop + 1),))
         start, stop = int(pointers[0]), int(pointers[-1])
@@ -60,17 +65,35 @@ class SparseReader(Reader):
         if indices.size and not 0 <= indices.min() <= indices.max() < width:
             raise self._corrupt("indices")
         values = self._data.read(entries).astype(self.dtype, copy=False)
-        block = sparse.csr_array(
-            (values, indices, pointers - pointers[0]), shape=(len(pointers) - 1, width)
-        )
-        # Sums of squares over the stored values are wrong if an entry is stored twice.
-        block.sum_duplicates()
-        if across.stop - across.start != width:
-            block = block[:, across]
-        return block.T if self._axis else block
+        # One array of int64 would make SciPy widen the other.
+        kind = sparse.get_index_dtype(maxval=max(width, stop - start))
+        parts = values, indices.astype(kind, copy=False), (pointers - pointers[0]).astype(kind)
+        return sparse.csr_array(parts, shape=(len(pointers) - 1, width))
 
     def _corrupt(self, part: str) -> OSError:
         return OSError(
             f"The {part} of the sparse matrix {self._name} are out of range or out of order. "
-            "It is corrupt: restore or rewrite the store."
+            "It is corrupt: restore or rewrite it."
         )
+
+
+class InMemory(Reader):
+    """A SciPy matrix, which xarray cannot label as it is."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.in_memory = matrix if matrix.format in ("csr", "csc") else matrix.tocsr()
+        self.shape, self.dtype = matrix.shape, matrix.dtype
+        self.chunks = _chunks(self.shape, int(matrix.format == "csc"), self.dtype, "The matrix")
+        self.density = matrix.nnz / max(1, prod(self.shape))
+
+    def read(self, box: Box) -> Any:
+        return lines_of(self.in_memory, box)
+
+
+def _chunks(shape: tuple[int, ...], axis: int, dtype: np.dtype, name: str) -> Chunks:
+    """Small enough to be made dense, which is how users see the blocks."""
+    lines = max(1, _DENSE_BLOCK_BYTES // (max(1, shape[1 - axis]) * max(4, dtype.itemsize)))
+    chunk_shape = list(shape)
+    chunk_shape[axis] = min(lines, shape[axis])
+    check_stored(shape, chunk_shape, dtype.itemsize, name)
+    return regular_chunks(shape, chunk_shape)
