@@ -22,6 +22,7 @@ from ppca_dask.filling.validation import Checks
 from ppca_dask.inputs.sample_weights import sample_weights
 from ppca_dask.inputs.samples import Samples
 from ppca_dask.labels.layout import Layout
+from ppca_dask.labels.pairing import Rules
 from ppca_dask.labels.weights import feature_weights
 from ppca_dask.maths.noise import Noise
 from ppca_dask.outputs import model_store
@@ -56,6 +57,8 @@ class LatentEstimator(Methods):
         random_state: Any = 0,
         checkpoint: str | os.PathLike[str] | None = None,
         progress: bool = False,
+        match_by: str = "auto",
+        flip_strands: bool = False,
     ) -> None:
         self.n_components = n_components
         self.preprocess = preprocess
@@ -71,6 +74,8 @@ class LatentEstimator(Methods):
         self.random_state = random_state
         self.checkpoint = checkpoint
         self.progress = progress
+        self.match_by = match_by
+        self.flip_strands = flip_strands
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
@@ -134,6 +139,11 @@ class LatentEstimator(Methods):
             parameters["random_state"] = None
         del parameters["checkpoint"]  # It belongs to the run, and to that machine.
         del parameters["preprocess"]
+        for name, default in vars(Rules()).items():
+            # As they are now, since methods read them; and only if set, for older readers' sake.
+            parameters[name] = getattr(self, name)
+            if parameters[name] == default:
+                del parameters[name]
         saved = model_store.SavedModel(
             model=model,
             layout=self._input_layout,

@@ -59,7 +59,7 @@ def _position(stray: Stray, data: Data) -> str:
         f"{dim}={_label(array.get_index(dim), at)}"
         for dim, at in zip(array.dims, index, strict=True)
     )
-    return ", ".join(labels) + f" of {array.name}" * (samples.layout.kind == "dataset")
+    return ", ".join(labels) + f" of {array.name}" * (samples.layout.kind != "dataarray")
 
 
 def _label(labels: Sequence[Hashable], at: int) -> str:

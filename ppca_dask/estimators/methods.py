@@ -24,7 +24,8 @@ from ppca_dask.inference.features import Match, Matched
 from ppca_dask.inputs.samples import Samples
 from ppca_dask.inputs.scores import Scores
 from ppca_dask.labels.layout import COMPONENT, SAMPLE, SECOND_COMPONENT, Layout
-from ppca_dask.labels.matching import match
+from ppca_dask.labels.matching import match, pair
+from ppca_dask.labels.pairing import Counts, Pairing, Rules
 from ppca_dask.labels.rows import name_rows
 from ppca_dask.maths.model import LatentModel
 from ppca_dask.preprocessing.data import Data
@@ -36,16 +37,22 @@ class Methods(FittedAttributes):
     """Each uses a sample's observed entries alone, and is lazy if its input is."""
 
     memory_limit: Any
+    match_by: str
+    flip_strands: bool
     _input_layout: Layout
     """Of the data as it is given. `_layout` describes it after the steps."""
 
     def _room(self, lazy: bool) -> Resources:
         return find_resources(self.memory_limit, lazy, wait=False)
 
+    def _pair(self, samples: Samples) -> list[Pairing]:
+        rules = Rules(self.match_by, self.flip_strands)
+        return pair(self._input_layout, samples.layout, type(self).__name__, rules)
+
     def _match(self, x: Any) -> tuple[Samples, Match | None]:
         samples = Samples.like(x, self._input_layout)
         self._check_names(x, samples.layout)
-        return samples, match(self._input_layout, samples.layout, type(self).__name__)
+        return samples, match(self._pair(samples), self._input_layout.width)
 
     def _open(self, x: Any) -> tuple[Samples, Matched]:
         model = self._model
@@ -98,6 +105,11 @@ class Methods(FittedAttributes):
     def _framed(self, result: Any, x: Any, like_input: bool) -> Any:
         """Where scikit-learn's `set_output` comes in."""
         return result
+
+    def match(self, X: Any) -> Counts:
+        """How many of the model's features X has, and in what form. No value is read."""
+        self._require_fit()
+        return Counts.of(self._pair(Samples.like(X, self._input_layout)), self._input_layout.width)
 
     def transform(self, X: Any) -> Any:
         """The posterior mean of each sample's z: (samples..., component)."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ppca_dask.inputs.samples import Samples
+from ppca_dask.labels.pairing import Rules
 from ppca_dask.maths.noise import Noise
 from ppca_dask.maths.rank import Rank
 from ppca_dask.maths.scaling import Scaling
@@ -26,6 +27,7 @@ def make_request(
             raise ValueError(f"{name}={value!r} is not known. Use one of {options}.")
         return value
 
+    Rules(parameters["match_by"], parameters["flip_strands"])
     choice("rotation", (None, "varimax"))
     scale = choice("scale", (None, "std", "binomial"))
     ploidy = float(samples.layout.grids[0].attrs.get("ploidy", 2))

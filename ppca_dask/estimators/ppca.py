@@ -53,6 +53,11 @@ class PPCA(Transformer, plain.PPCA):
         A file in which an iterative fit keeps its state, and from which it resumes.
     progress : bool
         Show each pass, with the objective and the residual.
+    match_by : {"auto", "position", "id"}
+        How new data's variants are found. "auto" is by position where both sides have it, and
+        "id" serves across genome builds. Like `flip_strands`, it may be set after the fit.
+    flip_strands : bool
+        Use variants that are on the other strand, and leave out all A/T and C/G variants.
 
     Examples
     --------

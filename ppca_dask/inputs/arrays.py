@@ -32,9 +32,8 @@ def unlabelled(x: Any) -> Any:
     if isinstance(x, list | tuple) and x and all(getattr(part, "ndim", 0) > 1 for part in x):
         if any(isinstance(part, xr.DataArray) for part in x):
             raise TypeError(
-                f"Expected one array, but received a {type(x).__name__} of {len(x)} labelled ones. "
-                "To fit variables jointly, pass xarray.Dataset({'a': a, 'b': b}); to join samples, "
-                "pass xarray.concat(arrays, 'time')."
+                f"Received a {type(x).__name__} of {len(x)} arrays, of which only some are "
+                "labelled. To fit variables jointly, pass them all as DataArrays."
             )
         if len({part.shape for part in x}) > 1 or any(map(is_dask, x)):
             raise TypeError(

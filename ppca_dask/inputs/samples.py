@@ -9,11 +9,13 @@ import xarray as xr
 
 from ppca_dask.engine.matrix import COLUMNS, Field, TiledMatrix
 from ppca_dask.inputs.arrays import unlabelled, values_of
-from ppca_dask.inputs.suspicions import GENOTYPES, check_decoded, false_gaps
+from ppca_dask.inputs.suspicions import check_decoded, false_gaps
+from ppca_dask.inputs.variables import check_same_samples, fitted_variables, kind_of, variables
 from ppca_dask.labels.attributes import of_computed, truthful
 from ppca_dask.labels.dimensions import sample_axes, sample_dimensions
 from ppca_dask.labels.frames import column_labels
 from ppca_dask.labels.layout import COMPONENT, SECOND_COMPONENT, Grid, Layout, coords_over
+from ppca_dask.labels.region import within
 
 _ONLY_SAMPLE = "__sample__"  # stands in for the sample dimension of a single field
 
@@ -27,9 +29,9 @@ class Samples:
 
     @classmethod
     def to_fit(cls, x: Any, sample_dims: Any) -> "Samples":
-        if not isinstance(x, xr.DataArray | xr.Dataset):
+        if kind_of(x) == "array":
             return cls._unlabelled(x, sample_dims)
-        arrays = _variables(x, sample_dims)
+        arrays = variables(x, sample_dims)
         if len(arrays) == 1 and arrays[0].ndim < 2:
             raise ValueError(
                 f"Expected samples × features, but the data has only the dimensions "
@@ -40,14 +42,14 @@ class Samples:
     @classmethod
     def like(cls, x: Any, fitted: Layout) -> "Samples":
         """New data for a fitted model: every dimension that is not a feature's is a sample's."""
-        if not isinstance(x, xr.DataArray | xr.Dataset):
+        if kind_of(x) == "array":
             return cls._unlabelled(x, fitted.sample_dims if fitted.kind == "array" else None)
         if fitted.kind == "array":
-            arrays = _variables(x, None)
+            arrays = variables(x, None)
             by_position = len(arrays) == 1 and fitted.sample_dims != (0,)
             asked = [arrays[0].dims[axis] for axis in fitted.sample_axes] if by_position else None
             return cls._labelled(x, arrays, sample_dimensions(arrays, asked))
-        arrays = _fitted_variables(x, fitted)
+        arrays = fitted_variables(x, fitted)
         found = []
         for array, grid in zip(arrays, fitted.grids, strict=True):
             if lacking := [dim for dim in grid.dims if dim not in array.dims]:
@@ -58,6 +60,7 @@ class Samples:
             found.append([dim for dim in array.dims if dim not in grid.dims])
         if any(set(dims) != set(found[0]) for dims in found):
             raise ValueError(f"The variables must share their sample dimensions, but have {found}.")
+        arrays = list(map(within, arrays, fitted.grids))
         dims = fitted.sample_dims if set(found[0]) == set(fitted.sample_dims) else tuple(found[0])
         if not dims:
             arrays, dims = [array.expand_dims(_ONLY_SAMPLE) for array in arrays], (_ONLY_SAMPLE,)
@@ -80,10 +83,10 @@ class Samples:
         for array in arrays:
             _check_names(array)
             check_decoded(array)
+        check_same_samples(arrays, dims)
         fields = tuple(Field.of(values_of(array), array.get_axis_num(dims)) for array in arrays)
         grids = tuple(Grid.of(array, dims) for array in arrays)
-        layout = Layout("dataset" if isinstance(x, xr.Dataset) else "dataarray", grids, dims)
-        return cls(TiledMatrix(fields), layout, tuple(arrays))
+        return cls(TiledMatrix(fields), Layout(kind_of(x), grids, dims), tuple(arrays))
 
     @property
     def sources(self) -> list[str]:
@@ -119,9 +122,7 @@ class Samples:
                 data, array.coords, array.dims, array.name, of_computed(array.attrs)
             )
             results.append(_finished(_as_deviation(result) if deviation else result))
-        if self.layout.kind == "dataset":
-            return xr.Dataset({x.name: y for x, y in zip(self.arrays, results, strict=True)})
-        return results[0]
+        return self.layout.together(results)
 
 
 def _check_names(array: xr.DataArray) -> None:
@@ -131,43 +132,6 @@ def _check_names(array: xr.DataArray) -> None:
                 f"The data has a dimension or coordinate called {name!r}, which the results need "
                 f"for themselves. Rename it: x.rename({name}='part')."
             )
-
-
-def _variables(x: xr.DataArray | xr.Dataset, sample_dims: Any) -> list[xr.DataArray]:
-    """A Dataset's variables, less those that describe its coordinates."""
-    if isinstance(x, xr.DataArray):
-        return [x]
-    if GENOTYPES in x:
-        check_decoded(x[GENOTYPES])
-    described = {
-        str(about.get(key))
-        for variable in x.variables.values()
-        for about in (variable.attrs, variable.encoding)
-        for key in ("bounds", "climatology", "grid_mapping")
-    }
-    arrays = [array for name, array in x.data_vars.items() if name not in described and array.ndim]
-    if not arrays:
-        raise ValueError(f"The Dataset holds no data to fit: it has only {list(x.variables)}.")
-    dims = sample_dimensions([max(arrays, key=lambda array: array.size)], sample_dims)
-    if lacking := [array.name for array in arrays if not set(dims) <= set(array.dims)]:
-        raise ValueError(
-            f"The variables {lacking} lack the sample dimensions {dims}. Choose the variables "
-            f"to fit: x[{[array.name for array in arrays if array.name not in lacking]}]."
-        )
-    return arrays
-
-
-def _fitted_variables(x: xr.DataArray | xr.Dataset, fitted: Layout) -> list[xr.DataArray]:
-    names = [grid.name for grid in fitted.grids]
-    if isinstance(x, xr.DataArray) and len(names) == 1:
-        return [x]
-    held = list(x.data_vars) if isinstance(x, xr.Dataset) else [x.name]
-    if isinstance(x, xr.DataArray) or not set(names) <= set(held):
-        raise ValueError(
-            f"The model was fitted on the variables {names}, but the data holds {held}. "
-            "Pass a Dataset that has them all."
-        )
-    return [x[name] for name in names]
 
 
 def _as_deviation(array: xr.DataArray) -> xr.DataArray:

@@ -15,10 +15,12 @@ COMPONENT = "component"
 SECOND_COMPONENT = "component_2"
 SAMPLE = "sample"
 
-Kind = Literal["array", "dataarray", "dataset"]
+Kind = Literal["array", "dataarray", "dataset", "list"]
 
 # Attributes that say what a quantity is. Others, such as a valid range, do not carry over.
 _DESCRIPTIVE = ("units", "long_name", "standard_name", "ploidy")
+# Those that name coordinates, and so hold for any result on the same grid.
+_OF_THE_GRID = ("grid_mapping", "cell_measures")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,17 +34,25 @@ class Grid:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     columns: tuple[Hashable, ...] | None = None
     """A DataFrame's column labels: all numbers, or all text."""
-    measures: str = ""
-    """The variable's `cell_measures`, which only a fit's weights need."""
 
     @classmethod
     def of(cls, array: xr.DataArray, sample_dims: Sequence[Hashable]) -> "Grid":
         dims = tuple(dim for dim in array.dims if dim not in sample_dims)
-        coords = coords_over(array, dims).to_dataset().compute().coords
         attrs = {key: array.attrs[key] for key in _DESCRIPTIVE if key in array.attrs}
-        measures = array.attrs.get("cell_measures") or array.encoding.get("cell_measures", "")
+        about = {**array.encoding, **array.attrs}
+        attrs |= {key: str(about[key]) for key in _OF_THE_GRID if key in about}
+        mappings = attrs.get("grid_mapping", "").replace(":", " ").split()
+        coords = coords_over(array, dims, mappings).to_dataset().compute().coords
         shape = tuple(array.sizes[dim] for dim in dims)
-        return cls(shape, dims, coords, array.name, attrs, measures=str(measures))
+        return cls(shape, dims, coords, array.name, attrs)
+
+    @property
+    def measures(self) -> str:
+        return self.attrs.get("cell_measures", "")
+
+    @property
+    def references(self) -> dict[str, Any]:
+        return {key: self.attrs[key] for key in _OF_THE_GRID if key in self.attrs}
 
     @property
     def size(self) -> int:
@@ -129,14 +139,26 @@ class Layout:
             attrs = dict(grid.attrs) if name is None else _derived(grid, name, in_units)
             result = xr.DataArray(array, grid.coords, (*leading, *grid.dims), attrs=attrs)
             labelled.append(truthful(result.assign_coords(coords)))
+        if self.kind == "dataarray":
+            return labelled[0].rename(name or self.grids[0].name)
+        return self.together([x.rename(g.name) for g, x in zip(self.grids, labelled, strict=True)])
+
+    def together(self, arrays: list[xr.DataArray]) -> Any:
+        """One result for each variable, held as the input's variables were."""
         if self.kind == "dataset":
-            return xr.Dataset({g.name: x for g, x in zip(self.grids, labelled, strict=True)})
-        return labelled[0].rename(name or self.grids[0].name)
+            return xr.Dataset({g.name: x for g, x in zip(self.grids, arrays, strict=True)})
+        return arrays if self.kind == "list" else arrays[0]
 
 
-def coords_over(array: xr.DataArray, dims: Sequence[Hashable]) -> xr.Coordinates:
-    """The coordinates that lie along some of these dimensions, and along no others."""
-    others = [name for name, c in array.coords.items() if not c.dims or set(c.dims) - set(dims)]
+def coords_over(
+    array: xr.DataArray, dims: Sequence[Hashable], scalars: Sequence[Hashable] = ()
+) -> xr.Coordinates:
+    """The coordinates that lie along some of these dimensions and no others, and these scalars."""
+    others = [
+        name
+        for name, c in array.coords.items()
+        if set(c.dims) - set(dims) or not (c.dims or name in scalars)
+    ]
     return truthful(array.coords.to_dataset().drop_vars(others)).coords
 
 
@@ -145,4 +167,4 @@ def _derived(grid: Grid, name: str, in_units: bool) -> dict[str, Any]:
     attrs = {"long_name": name.replace("_", " ") + (f" of {subject}" if subject else "")}
     if in_units and "units" in grid.attrs:
         attrs["units"] = grid.attrs["units"]
-    return attrs
+    return attrs | grid.references

@@ -1,6 +1,8 @@
 """Match new data's features to a fitted model's, by label."""
 
+import warnings
 from collections.abc import Container, Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +11,10 @@ import xarray as xr
 
 from ppca_dask.inference.features import Match
 from ppca_dask.labels.frames import merely_numbered, plain_columns
+from ppca_dask.labels.genes import has_genes, match_genes
 from ppca_dask.labels.geography import ROUNDING, east_of, geographic, longitudes
 from ppca_dask.labels.layout import Grid, Layout
+from ppca_dask.labels.pairing import Pairing, Rules
 from ppca_dask.labels.plain import plain_labels
 from ppca_dask.labels.units import same_units
 from ppca_dask.labels.variants import has_variants, match_variants
@@ -18,22 +22,36 @@ from ppca_dask.labels.variants import has_variants, match_variants
 _TOLERANCE = 1e-6  # of a coordinate's magnitude: the same grid in float32 and in float64
 
 
-def match(fitted: Layout, new: Layout, estimator: str) -> Match | None:
-    """Where each of the new features stands among the fitted ones; None if in the same place."""
+def pair(fitted: Layout, new: Layout, estimator: str, rules: Rules) -> list[Pairing]:
+    """For each variable, with the model's features numbered through all of them."""
     if "array" in (fitted.kind, new.kind):
         _check_shapes(fitted, new, estimator)
-        return _match_columns(fitted, new)
-    indexes, pivots, start = [], [], 0
+        return [Pairing(_match_columns(fitted, new))]
+    pairings, start = [], 0
     for mine, theirs in zip(fitted.grids, new.grids, strict=True):
-        genomic = has_variants(mine) and has_variants(theirs)
-        index, pivot = match_variants(mine, theirs) if genomic else (_match_grid(mine, theirs), 0)
-        indexes.append(np.where(index < 0, -1, start + index))
-        pivots.append(np.broadcast_to(pivot, index.shape))
+        if has_variants(mine) and has_variants(theirs):
+            found = match_variants(mine, theirs, rules)
+        elif has_genes(mine) and has_genes(theirs):
+            found = match_genes(mine, theirs)
+        else:
+            found = Pairing(_match_grid(mine, theirs))
+        pairings.append(replace(found, index=np.where(found.index < 0, -1, start + found.index)))
         start += mine.size
-    index, pivot = np.concatenate(indexes), np.concatenate(pivots)
+    return pairings
+
+
+def match(pairings: list[Pairing], width: int) -> Match | None:
+    """Where each of the new features stands among the fitted ones; None if in the same place."""
+    for found in pairings:
+        if found.objection:
+            raise ValueError(found.objection)
+        if found.caution:
+            warnings.warn(found.caution, stacklevel=2)
+    index = np.concatenate([found.index for found in pairings])
+    pivot = np.concatenate([np.broadcast_to(found.pivot, found.index.shape) for found in pairings])
     if pivot.any():
         return Match(index, pivot)
-    return None if np.array_equal(index, np.arange(start)) else Match(index)
+    return None if np.array_equal(index, np.arange(width)) else Match(index)
 
 
 def order_along(
@@ -141,15 +159,15 @@ def _check_shapes(fitted: Layout, new: Layout, estimator: str) -> None:
         )
 
 
-def _match_columns(fitted: Layout, new: Layout) -> Match | None:
+def _match_columns(fitted: Layout, new: Layout) -> np.ndarray:
     """With a DataFrame on either side: by label, unless one side is merely numbered from 0."""
     among, wanted = fitted.grids[0].labels, new.grids[0].labels
     if among is None or wanted is None or min(len(among), len(wanted)) < fitted.width:
-        return None
+        return np.arange(fitted.width)
     among, wanted = (pd.Index(plain_columns(labels)) for labels in (among, wanted))
     if wanted.equals(among) or merely_numbered(among, wanted) or merely_numbered(wanted, among):
-        return None
-    return Match(_once_each(locate(wanted, among, "columns", "the model's"), "columns"))
+        return np.arange(fitted.width)
+    return _once_each(locate(wanted, among, "columns", "the model's"), "columns")
 
 
 def _once_each(found: np.ndarray, dim: Hashable) -> np.ndarray:
@@ -167,8 +185,9 @@ def _match_grid(fitted: Grid, new: Grid) -> np.ndarray:
         if size != numbers.sizes[dim]:
             raise ValueError(
                 f"The data has {size} points along {dim!r}, but the model was fitted on "
-                f"{numbers.sizes[dim]} ({fitted.describe()}). Select or regrid so that they "
-                "agree; reindex marks the points that the data lacks as missing."
+                f"{numbers.sizes[dim]} ({fitted.describe()}), which the data's labels do not all "
+                "name. Regrid so that they agree; reindex marks the points that the data lacks as "
+                "missing."
             )
         if (found := order_along(dim, new.coords, fitted.coords, "the model's")) is not None:
             numbers = numbers.isel({dim: _once_each(found, dim)})

@@ -7,6 +7,7 @@ import pandas as pd
 
 from ppca_dask.labels.alleles import DIFFERENT, SWAPPED, Alleles, relation
 from ppca_dask.labels.layout import Grid
+from ppca_dask.labels.pairing import Pairing, Rules
 from ppca_dask.labels.sites import CONTIG, ID, POSITION, Sites, is_text, keys, last_resort, texts
 
 LEAST_OVERLAP = 0.1
@@ -22,41 +23,71 @@ def has_variants(grid: Grid) -> bool:
     return len(grid.dims) == 1 and (named or is_text(grid, "variants"))
 
 
-def match_variants(fitted: Grid, new: Grid) -> tuple[np.ndarray, np.ndarray]:
-    """Each variant's place in the model or −1, and the ploidy where its alleles are swapped.
-
-    Variants that the model lacks are ignored, and those that the cohort lacks are gaps.
-    """
+def match_variants(fitted: Grid, new: Grid, rules: Rules) -> Pairing:
+    """Variants that the model lacks are ignored, and those that the cohort lacks are gaps."""
     ploidy, theirs = (grid.attrs.get("ploidy") for grid in (fitted, new))
     if ploidy and theirs and ploidy != theirs:
         raise ValueError(
             f"The cohort's dosages have ploidy {theirs}, but the model's have {ploidy}. Scale "
             f'them by {ploidy}/{theirs}, and set their "ploidy" attribute.'
         )
-    if _same_labels(fitted, new):
-        return np.arange(new.size), np.zeros(new.size)
-    usable = (found for found in keys(fitted, new) if all((s >= 0).any() for s in found[1]))
-    key, sites = next(usable, None) or (None, last_resort(fitted, new))
+    if _same_labels(fitted, new) and not rules.flip_strands:
+        return Pairing(np.arange(new.size))
+    key, sites = _sites(fitted, new, rules.match_by)
     pairs = _compared(_pairs(sites), fitted, new)
-    chosen, strands = _trusted(_one_to_one(pairs, fitted, new), pairs)
-    if key is None and len(chosen) < max(fitted.size, new.size):
+    chosen = _one_to_one(pairs, fitted, new)
+    flips = _one_to_one(_on_other_strand(_without(pairs, chosen)), fitted, new)
+    # An A/T or C/G variant on the other strand passes for a swap, and only others can show it.
+    unsure = (chosen["direct"] == -chosen["reverse"]) & (rules.flip_strands or len(flips) > 0)
+    chosen, strands = chosen[~unsure], ""
+    if rules.flip_strands:
+        chosen = pd.concat([chosen, flips])
+    elif len(flips):
+        strands = (
+            f"{len(flips)} of the cohort's variants are on the other strand from the model's. They "
+            f"are left out, and so are {unsure.sum()} A/T and C/G variants, whose strand cannot be "
+            "told. Align the strands, or give a model flip_strands=True."
+        )
+    if key is None and len(chosen) + unsure.sum() < max(fitted.size, new.size):
         raise ValueError(
             f"The cohort's variants differ from the model's, and their labels, {list(new.coords)} "
             f"against {list(fitted.coords)}, do not say how they pair. Give both {CONTIG} and "
             f"{POSITION}, or {ID}."
         )
+    objection = ""
     if len(chosen) < LEAST_OVERLAP * fitted.size:
-        raise ValueError(
+        builds = 'If their genome builds differ, set match_by="id". ' * (key != "ID")
+        objection = (
             f"The cohort has only {len(chosen)} of the model's {fitted.size} variants, too little "
             f"overlap to project it: at least {LEAST_OVERLAP:.0%} must match in {key} and alleles. "
-            + (strands or "Check that both use one genome build, or fit on the shared variants.")
+            + (strands or f"{builds}A model of the shared variants would serve.")
         )
-    if strands:
-        warnings.warn(strands, stacklevel=2)
     index, pivot = np.full(new.size, -1), np.zeros(new.size)
     index[chosen["cohort"]] = chosen["model"]
     pivot[chosen["cohort"]] = (chosen["direct"] == SWAPPED) * float(ploidy or theirs or 2)
-    return index, pivot
+    flipped = len(flips) if rules.flip_strands else 0
+    return Pairing(index, pivot, int(unsure.sum()), flipped, objection, strands)
+
+
+def pair_variants(known: Grid, new: Grid) -> tuple[np.ndarray, np.ndarray]:
+    """Each new variant's place among the known or −1, however few; and whether it is swapped."""
+    found = match_variants(known, new, Rules())
+    if found.caution:
+        warnings.warn(found.caution, stacklevel=2)
+    return found.index, np.broadcast_to(found.pivot, found.index.shape) > 0
+
+
+def _sites(fitted: Grid, new: Grid, by: str) -> tuple[str | None, Sites]:
+    """By the best key that is allowed, and that both sides have."""
+    for key, sites in keys(fitted, new):
+        if (by == "auto" or key.lower().endswith(by)) and all((s >= 0).any() for s in sites):
+            return key, sites
+    if by != "auto":
+        raise ValueError(
+            f"match_by={by!r} needs the {by} of variants in both the model and the cohort, but "
+            'one of them gives none. Use match_by="auto".'
+        )
+    return None, last_resort(fitted, new)
 
 
 def _same_labels(fitted: Grid, new: Grid) -> bool:
@@ -109,19 +140,11 @@ def _one_to_one(pairs: pd.DataFrame, fitted: Grid, new: Grid) -> pd.DataFrame:
     return pd.concat(chosen)
 
 
-def _trusted(chosen: pd.DataFrame, pairs: pd.DataFrame) -> tuple[pd.DataFrame, str]:
-    """An A/T or C/G variant on the other strand passes for a swap, and only others can show it."""
-    reverse = pairs[(pairs["direct"] == DIFFERENT) & (pairs["reverse"] != DIFFERENT)]
+def _on_other_strand(pairs: pd.DataFrame) -> pd.DataFrame:
+    """Those that match only there, with the relation that they then have."""
     # Two records that name one allele each may as well be fixed for different ones.
-    reverse = reverse[reverse["doubt"] <= 2]
-    if not (flips := _without(reverse, chosen)["cohort"].nunique()):
-        return chosen, ""
-    unsure = chosen["direct"] == -chosen["reverse"]
-    return chosen[~unsure], (
-        f"{flips} of the cohort's variants are on the other strand from the model's. They are left "
-        f"out, and so are {unsure.sum()} A/T and C/G variants, whose strand cannot be told. Align "
-        "the strands to use them."
-    )
+    pairs = pairs[(pairs["direct"] == DIFFERENT) & (pairs["doubt"] <= 2)]
+    return pairs.assign(direct=pairs["reverse"])
 
 
 def _without(pairs: pd.DataFrame, taken: pd.DataFrame) -> pd.DataFrame:

@@ -21,7 +21,9 @@ def feature_weights(weights: Any, layout: Layout) -> np.ndarray:
     if weights is None:
         # It takes no memory, so that data too wide to fit is refused before anything is allocated.
         return np.broadcast_to(1.0, layout.width)
-    flat = np.concatenate([_weights_on(weights, grid) for grid in layout.grids])
+    flat = np.concatenate(
+        list(map(_weights_on, _for_each(weights, layout, "weights"), layout.grids))
+    )
     if not (flat > 0).any() or (flat < 0).any() or np.isinf(flat).any():
         raise ValueError(
             "weights must be finite, not negative and not all zero, but run from "
@@ -36,17 +38,28 @@ def over_features(values: Any, layout: Layout, what: str) -> np.ndarray:
 
     A mapping has an entry for each variable, in which None stands for 1. Errors name `what`.
     """
-    parts = [_on_grid(_for_variable(values, grid, what), grid, what) for grid in layout.grids]
-    return np.concatenate(parts)
+    parts = zip(_for_each(values, layout, what), layout.grids, strict=True)
+    return np.concatenate([_on_grid(own, grid, what) for own, grid in parts])
 
 
 def _weights_on(weights: Any, grid: Grid) -> np.ndarray:
-    weights = _for_variable(weights, grid, "weights")
     if not isinstance(weights, str):
         return _on_grid(weights, grid, "weights")
     if weights != "coslat":
         raise ValueError(f'weights={weights!r} is not known. Use None, "coslat" or an array.')
     return grid.flat(root_area(grid))
+
+
+def _for_each(values: Any, layout: Layout, what: str) -> list[Any]:
+    """Each variable's own. A list of variables may have a list of them."""
+    if layout.kind != "list" or not isinstance(values, list | tuple):
+        return [_for_variable(values, grid, what) for grid in layout.grids]
+    if len(values) != len(layout.grids):
+        raise ValueError(
+            f"{what} is a list of {len(values)}, but there are {len(layout.grids)} variables. "
+            "Give one entry for each: None leaves a variable as it is."
+        )
+    return list(values)
 
 
 def _for_variable(values: Any, grid: Grid, what: str) -> Any:

@@ -25,17 +25,21 @@ class StoredLayout:
     @classmethod
     def of(cls, layout: Layout, reserved: Container[str]) -> "StoredLayout":
         """The user's dimensions and coordinates keep their names, unless reserved or illegal."""
-        names = _stored_names(layout, reserved)
+        shared = _stored_names(layout, reserved)
         coords: dict[str, xr.Variable] = {}
-        variables = []
+        variables, renamed = [], {}
         for index, grid in enumerate(layout.grids):
+            prefix, names = _prefix(layout, index), shared
+            if layout.kind == "list":  # Its variables may each have their own `lat`.
+                names = {name: prefix + shared[name] for name in (*grid.dims, *grid.coords)}
             coords.update(_stored_coords(grid, names))
-            variables.append({"prefix": _prefix(layout, index), **_describe(grid, names)})
+            variables.append({"prefix": prefix, **_describe(grid, names)})
+            renamed |= {key: name for name, key in names.items() if key != name}
         description = {
             "kind": layout.kind,
             "sample_dims": layout.sample_dims,
             "variables": variables,
-            "renamed": {key: name for name, key in names.items() if key != name},
+            "renamed": renamed,
         }
         return cls(coords, description)
 
@@ -70,7 +74,8 @@ class StoredLayout:
                 values = pd.Categorical(values).set_categories(
                     categorical["categories"], categorical["ordered"]
                 )
-            coords[self._name(key)] = (tuple(map(self._name, stored.dims)), values, stored.attrs)
+            dims = tuple(map(self._name, stored.dims))
+            coords[self._name(key)] = (dims, values, stored.attrs, _cells(stored))
         labels = xr.Dataset(coords=coords)
         stacked: dict[Any, Any] = {
             self._name(dim): list(map(self._name, levels))
@@ -97,10 +102,11 @@ def _is_plain(name: str) -> bool:
 
 
 def _prefix(layout: Layout, index: int) -> str:
-    if layout.kind != "dataset":
+    if layout.kind in ("array", "dataarray"):
         return ""
     name = layout.grids[index].name
-    return f"{name if isinstance(name, str) and _is_plain(name) else index}."
+    alone = sum(grid.name == name for grid in layout.grids) == 1
+    return f"{name if alone and isinstance(name, str) and _is_plain(name) else index}."
 
 
 def _stacked(grid: Grid) -> dict[Hashable, list[Hashable]]:
@@ -118,10 +124,16 @@ def _stored_coords(grid: Grid, names: Mapping[Hashable, str]) -> dict[str, xr.Va
             [names[dim] for dim in coord.dims],
             plain_labels(np.asarray(coord.to_index() if coord.ndim == 1 else coord.values)),
             coord.attrs,
+            _cells(coord),
         )
         for name, coord in grid.coords.items()
         if name not in stacked
     }
+
+
+def _cells(coord: Any) -> dict[str, Any]:
+    """The part of a coordinate's encoding that holds its bounds."""
+    return {key: value for key, value in coord.encoding.items() if key == "cells"}
 
 
 def _describe(grid: Grid, names: Mapping[Hashable, str]) -> dict[str, Any]:

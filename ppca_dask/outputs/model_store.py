@@ -20,7 +20,8 @@ from ppca_dask.outputs.layout_store import StoredLayout
 from ppca_dask.outputs.step_store import describe_steps, restored_steps, step_tables
 from ppca_dask.preprocessing.pipeline import Pipeline
 
-FORMAT = 2
+FORMAT = 3
+"""It adds lists of variables, which a reader of format 2 would misread. Other models stay 2."""
 _VERSION = "ppca_dask_format"
 
 # Each array's name and long name. Those of a feature have its dimensions last.
@@ -104,7 +105,7 @@ def to_dataset(saved: SavedModel) -> xr.Dataset:
         for (prefix, dims), grid, part in parts:
             variables[prefix + name] = xr.Variable((*leading, *dims), part, _attrs(name, grid))
     attrs = {
-        _VERSION: FORMAT,
+        _VERSION: FORMAT if layout.kind == "list" else 2,
         "estimator": saved.estimator,
         "parameters": _json(saved.parameters),
         "report": _json({key: value for key, value in saved.report.items() if key != "objective"}),

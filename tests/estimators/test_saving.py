@@ -138,7 +138,7 @@ def edit(path, **attributes):
         (lambda path: (path / "n_samples/c").unlink(), "n_samples"),
         (lambda path: (path / "mean/c/0/0").write_bytes(b"short"), "mean"),
         (lambda path: shutil.rmtree(next(path.glob("*uncertainty_centre"))), "incomplete"),
-        (lambda path: edit(path, ppca_dask_format=3), "format version 3.*Upgrade"),
+        (lambda path: edit(path, ppca_dask_format=4), "format version 4.*Upgrade"),
         (lambda path: edit(path, ppca_dask_format="1"), "not a whole model"),
         (lambda path: edit(path, layout="{"), "not a whole model"),
         (lambda path: edit(path, estimator="os.system"), "not known"),

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from ppca_dask import PPCA, load, open_data, write_plink
 from ppca_dask.cli import main
 from ppca_dask.labels.layout import Grid
-from ppca_dask.labels.variants import match_variants
+from ppca_dask.labels.variants import pair_variants
 from tests.estimators.test_genomics import cohort, genotypes
 
 KEYS = ["place", "id", "index"]
@@ -48,7 +48,7 @@ def matched(model, new, key="place"):
         x = labelled(np.zeros((1, len(table))), table.astype({"position": int}), key)
         return Grid.of(x, ["samples"])
 
-    index, pivot = match_variants(grid(model), grid(new))
+    index, pivot = pair_variants(grid(model), grid(new))
     return [
         None if at < 0 else (at, "swapped") if turned else at
         for at, turned in zip(index[:-1].tolist(), pivot, strict=False)
@@ -137,7 +137,7 @@ def test_records_that_could_be_confused(model, new, expected):
 def test_repeated_records_pair_off_by_id():
     x = labelled(np.zeros((1, 2)), TABLE.iloc[[0, 0]])
     x = x.assign_coords(variant_id=("variants", ["probe_1", "probe_2"]))
-    index, _ = match_variants(Grid.of(x, ["samples"]), Grid.of(x[:, ::-1], ["samples"]))
+    index, _ = pair_variants(Grid.of(x, ["samples"]), Grid.of(x[:, ::-1], ["samples"]))
     assert_array_equal(index, [1, 0])
 
 
