@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from ppca_dask.blocks.block import COLUMN_BYTES, Block, as_slice
+from ppca_dask.blocks.compressed import Shifted
 from ppca_dask.blocks.dense import prepare_dense
 from ppca_dask.blocks.sparse import prepare_sparse
 
@@ -31,8 +32,8 @@ def prepare(
     span = as_slice(rows)
     numbers = range(span.start, span.stop) if isinstance(span, slice) else rows
     with np.errstate(over="ignore", invalid="ignore"):
-        if sparse.issparse(raw):
-            return prepare_sparse(raw, numbers, columns, weights)
+        if sparse.issparse(raw) or isinstance(raw, Shifted):
+            return prepare_sparse(raw, numbers, columns, weights, dtype)
         return prepare_dense(raw, numbers, columns, dtype, origin, weights)
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
+from ppca_dask.blocks.compressed import lines_of
 from ppca_dask.engine.matrix import TiledMatrix
 from ppca_dask.engine.strips import Region
 from ppca_dask.engine.tile import Tile
@@ -119,7 +120,7 @@ class Loader:
         key = index, box[1].stop - box[1].start == field.data.shape[1]
         if key not in self._compressed:
             self._compressed[key] = field.data.tocsr() if key[1] else field.data.tocsc()
-        return partial(_call, self._compressed[key].__getitem__, box)
+        return partial(_call, partial(lines_of, self._compressed[key]), box)
 
 
 def _call(function: Callable[[Any], Any], argument: Any, _: Any) -> Any:

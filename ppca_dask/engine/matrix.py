@@ -114,7 +114,7 @@ class TiledMatrix:
     @property
     def single_precision(self) -> bool:
         """Whether float32 holds every value exactly."""
-        return self.density is None and all(fits_float32(f.data.dtype) for f in self.fields)
+        return all(fits_float32(f.data.dtype) for f in self.fields)
 
     @cached_property
     def density(self) -> float | None:

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from ppca_dask.blocks.block import Block
+from ppca_dask.blocks.masks import sparse_bytes
 from ppca_dask.engine.checksum import checksum
 from ppca_dask.engine.job import Job, Schedule
 from ppca_dask.engine.loading import Loader
 from ppca_dask.engine.local import LocalExecutor
-from ppca_dask.engine.matrix import TiledMatrix
+from ppca_dask.engine.matrix import Field, TiledMatrix
 from ppca_dask.engine.progress import Progress
 from ppca_dask.engine.resources import Resources, return_memory
 from ppca_dask.engine.strips import Region
@@ -30,6 +31,7 @@ class Stream:
 
     def __init__(self, matrix: TiledMatrix, resources: Resources, progress: bool) -> None:
         self.matrix, self.resources = matrix, resources
+        self._given = matrix
         self.progress = Progress(progress)
         self.passes = 0
         """How many times the source has been read."""
@@ -69,6 +71,18 @@ class Stream:
         self.release()
         self.matrix = replace(self.matrix, steps=steps)
 
+    def hold(self, values: Any) -> None:
+        """Read this sparse matrix, of which the steps make the same as of the source."""
+        self.release()
+        self._loader.close()
+        memory = self.resources.memory - sparse_bytes(values)
+        self.matrix = replace(self.matrix, fields=(Field(values),))
+        self.resources = replace(self.resources, memory=memory, client_memory=memory)
+        self._loader = Loader(self.matrix, memory)
+
+    def _count(self, reads: int) -> None:
+        self.passes += reads if self.matrix.fields is self._given.fields else 0
+
     def follow(self, schedule: Schedule) -> None:
         """Run by this schedule from now on, keeping the cached blocks that it can use."""
         old = self.schedule if self._strips else None
@@ -88,7 +102,7 @@ class Stream:
     def reduce(self, label: str, function: Callable[[Block, Any], Any], parameters: Any) -> Any:
         """Merge `function(block, parameters)` over every strip."""
         if not all(self._executor.holds(index) for index, _ in self._strips):
-            self.passes += self.schedule.cut.rereads
+            self._count(self.schedule.cut.rereads)
         self.progress.start(label, len(self._strips))
         return self._run(self._job(label, function, parameters, self._strips), self.schedule.scarce)
 
@@ -96,7 +110,7 @@ class Stream:
         """`function(block, parameters)` for the first strip alone."""
         result = self._run(self._job(label, function, parameters, self._strips[:1]), False)
         if len(self._strips) == 1 and self._executor.holds(0):
-            self.passes += 1
+            self._count(1)
         return result
 
     def scan(
@@ -109,7 +123,7 @@ class Stream:
     ) -> Any:
         """Merge `function(tile, parameters)` over tiles of any shape, after the steps."""
         tiling = Tiling.for_sums(self.matrix, self.resources, total_bytes)
-        self.passes += tiling.rereads
+        self._count(tiling.rereads)
         self.progress.start(label, len(tiling.regions))
         regions = sorted(enumerate(tiling.regions), key=lambda item: item[1].phase)
         prepare = partial((steps or self.matrix.steps).apply, dtype=np.dtype(np.float64))
@@ -120,6 +134,13 @@ class Stream:
 
     def checksum(self) -> int:
         """A fingerprint of every value and its place, which does not depend on the chunks."""
+        if self.matrix.fields is not self._given.fields:
+            with Stream(
+                replace(self._given, steps=self.matrix.steps), self.resources, False
+            ) as source:
+                found = source.checksum()
+            self.passes += source.passes
+            return found
         values = self.scan("checksum", checksum, None, steps=Steps())
         return (values + self.matrix.steps.fingerprint) % 2**64
 

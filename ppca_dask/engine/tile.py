@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from ppca_dask.blocks.block import Block, as_slice
 from ppca_dask.blocks.prepare import prepare
@@ -27,7 +26,7 @@ class Tile:
         return table[as_slice(self.columns)]
 
     def dense(self) -> np.ndarray:
-        return self.values.toarray() if sparse.issparse(self.values) else self.values
+        return self.values.toarray() if hasattr(self.values, "toarray") else self.values
 
     def output(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
         """The dense values, and where to write new ones: over them, if that is allowed."""
@@ -80,6 +79,9 @@ class Steps:
     """How many times each sample counts. Those that count for nothing are dropped."""
     fingerprint: int = 0
     """Differs if the same values would be changed in another way."""
+    kept: np.ndarray | None = None
+    """The numbers of the columns that the changes leave, if those are few."""
+    keep_packed: bool = True
 
     def apply(self, tile: Tile, dtype: np.dtype) -> Tile:
         if self.weights is not None and not (counted := self.weights[tile.rows] > 0).all():

@@ -78,7 +78,8 @@ class Tiling:
         """Tiles whose results are added into one total."""
         # Here it is added to in place. A worker also holds the totals that it merges.
         held = total_bytes * (4 if resources.client else 1)
-        tiling = cls.of(matrix, resources, held, outputs=2)
+        # What is made of a sparse tile is sparse too, and no larger than the tile's own allowance.
+        tiling = cls.of(matrix, resources, held, outputs=0 if matrix.density else 2)
         return replace(tiling, nbytes=min(tiling.nbytes + held, resources.memory))
 
 

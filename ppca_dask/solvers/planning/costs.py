@@ -29,6 +29,8 @@ class Size:
     """Whether q is to be chosen from the eigenvalues."""
     memory: float = np.inf
     """The client's."""
+    kept: int | None = None
+    """The features that the steps leave, if those are few."""
 
     @property
     def item(self) -> int:
@@ -95,9 +97,11 @@ class Cost:
 def direct(size: Size, side: int) -> Cost:
     """One pass for the inner products across the strips, and their eigenpairs."""
     m, whole_spectrum = size.across(side), size.whole_spectrum
-    work = float(size.n) * size.d * m * size.item / _FLOPS
+    m, d = (size.kept or m) if side == ROWS else m, size.kept or size.d
+    work = float(size.n) * d * m * size.item / _FLOPS
     if size.density:
-        work = min(work, float(size.n) * size.d * m * size.density**2 * 8e-9)
+        # Only the fullest lines are made dense.
+        work = min(work / 2, float(size.n) * d * m * (size.density * size.d / d) ** 2 * 4e-9)
     eigen = 1e-10 * m**3
     return Cost(
         side=side,
@@ -108,7 +112,7 @@ def direct(size: Size, side: int) -> Cost:
         result=8 * m * m,
         task=(size.item + 8 * bool(size.density)) * m * m,
         line=0,
-        lines=min(12 * m, 4096),
+        lines=min(12 * m, 16384 if size.density else 4096),
         work=work,
         per_strip=4 * _TOUCH * m * m,
         serial=min(eigen, 2e-9 * m * m * (size.q + 6) + 0.02) + 2 * eigen * whole_spectrum,

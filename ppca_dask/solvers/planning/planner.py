@@ -49,7 +49,8 @@ class Planner:
     @cached_property
     def _size(self) -> Size:
         matrix, memory = self.matrix, self.resources.client_memory
-        return Size(*matrix.shape, self.q, self.dtype, matrix.density, self.whole_spectrum, memory)
+        size = Size(*matrix.shape, self.q, self.dtype, matrix.density, self.whole_spectrum, memory)
+        return size if matrix.steps.kept is None else replace(size, kept=len(matrix.steps.kept))
 
     @cached_property
     def _budget(self) -> Budget:
