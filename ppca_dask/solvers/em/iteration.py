@@ -13,7 +13,7 @@ from ppca_dask.solvers.em.sweeps import Sweep
 _SLOW = 0.5  # once steps shrink by less than this, momentum pays
 _MOST_STEPS_AHEAD = 5
 _LEAST_OF_MEDIAN = 0.1
-_COOLING = 0.5
+_COOLING = 0.65
 _NATS, _NATS_AN_ENTRY = 0.5, 2e-4
 _STEP_PER_NAT = 4  # of each entry
 
@@ -28,7 +28,7 @@ class EMIterate:
     stage: str = ""
     """Which of a fit's climbs this is part of."""
     heat: float = 0.0
-    """The least noise that the next step may give a feature. It halves with each."""
+    """The least noise that the next step may give a feature. It cools with each."""
     floor: float = np.inf
     """The same under a prior, whatever the heat. It follows the median noise, but never rises."""
     objective: np.ndarray = field(default_factory=lambda: np.empty(0))

@@ -25,9 +25,7 @@ from ppca_dask.solvers.em.state import Estimate, Parameters, Problem, State
 from ppca_dask.solvers.request import Spectrum
 
 _FEW_FEATURES = 500  # up to here, their covariance costs little
-_SETTLED = 0.1  # a residual at which the noise has stopped falling
 _FALLEN = 0.5  # of its highest
-_WITHERED = 0.1  # a component's variance, against the noise
 
 
 def heated(now: EMIterate, start: State, noise: Noise) -> EMIterate:
@@ -42,12 +40,13 @@ def heated(now: EMIterate, start: State, noise: Noise) -> EMIterate:
 
 
 def revived(now: EMIterate, problem: Problem) -> EMIterate | None:
-    """A new start, if components have withered under a noise that has since fallen.
+    """A new start with every component as large as the noise, each time that has fallen by half.
 
-    On a steep spectrum the noise starts above the small components' variance. They shrink to
-    nothing while it comes down, and EM would stop at that saddle.
+    On a steep spectrum the noise starts above the small components' variance, and they wither
+    while it comes down. EM would stop at that saddle; or, with no spare direction to turn
+    through, where a component that was formed in pieces is joined up with a twist.
     """
-    if not (now.census.n_gaps and not now.fell and (now.stalled or now.residual <= _SETTLED)):
+    if now.fell or not now.census.n_gaps:
         return None
     state, fitted = now.state, now.census.fitted
     noise = state.noise
@@ -56,7 +55,7 @@ def revived(now: EMIterate, problem: Problem) -> EMIterate | None:
         return None
     standard = state.standardised()
     values, axes = singular_pairs(narrow(standard.loadings / np.sqrt(noise), fitted))
-    if values[-1] > _WITHERED:
+    if values[-1] >= 1:
         return None
     axes *= np.sqrt(np.maximum(values, 1))[:, None] * np.sqrt(noise[fitted])
     loadings = widen(axes.astype(state.dtype), fitted)
