@@ -1,11 +1,15 @@
 """What a step may know of the data besides its values."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ppca_dask.engine.matrix import ROWS
+from ppca_dask.engine.matrix import COLUMNS, ROWS
+from ppca_dask.engine.resources import find_resources
+from ppca_dask.engine.stream import Stream
+from ppca_dask.engine.tile import Change, Steps, Tile
 from ppca_dask.inputs.samples import Samples
 from ppca_dask.labels.times import Times, frame_index
 from ppca_dask.labels.weights import over_features
@@ -19,10 +23,41 @@ class Data:
     features: np.ndarray | None = None
     """Each column's place in a learnt table, if the data has its features in another order."""
     weights: np.ndarray | None = None
+    memory_limit: Any = None
+    earlier: tuple[Change, ...] = ()
+    """What the steps before this one do."""
 
     @property
     def n_rows(self) -> int:
         return self.samples.matrix.shape[0]
+
+    @property
+    def width(self) -> int:
+        return self.samples.matrix.shape[1]
+
+    @property
+    def whole_rows(self) -> bool:
+        """Whether no chunk cuts a row, so that no tile need either."""
+        matrix = self.samples.matrix
+        cuts = (
+            len(sizes) - 1
+            for field in matrix.fields
+            if field.lazy
+            for sizes in field.chunks(COLUMNS)
+        )
+        return not matrix.lazy or (len(matrix.fields) == 1 and not any(cuts))
+
+    def scan(self, function: Callable[[Tile, Any], Any], parameters: Any, *then: Change) -> Any:
+        """A pass of its own over new data, after the earlier steps and any others."""
+        matrix = replace(self.samples.matrix, steps=Steps((*self.earlier, *then)))
+        if not matrix.sizes_known:
+            raise ValueError(
+                "The samples' totals need chunks of known size, which a boolean filter has lost. "
+                "Call compute_chunk_sizes() on the array."
+            )
+        matrix.check_limits()
+        with Stream(matrix, find_resources(self.memory_limit, matrix.lazy), False) as stream:
+            return stream.scan("preprocess", function, parameters)
 
     @property
     def ploidy(self) -> float:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from scipy import sparse
 
+from ppca_dask.blocks.compressed import compressed
 from ppca_dask.engine.tile import Change, Filter, Tile
 from ppca_dask.preprocessing.step import Learnt, Step
 from ppca_dask.preprocessing.sums import Sums, Wanted
@@ -37,7 +38,7 @@ class KeepFeatures(Step):
     max_missing: float | None = None
     min_maf: float | None = None
 
-    keeps_sparse = additive = True
+    keeps_sparse = keeps_packed = additive = True
 
     def __post_init__(self) -> None:
         for name, most in (("max_missing", 1), ("min_maf", 0.5)):
@@ -78,7 +79,7 @@ class KeepFeatures(Step):
         return Learnt({"kept": kept} | ({} if self.where is None else {"where": where == 1}))
 
     def change(self, data: "Data", learnt: Learnt) -> Change:
-        return _Dropping(learnt.tables["kept"])
+        return Dropping(learnt.tables["kept"])
 
     def parameters(self) -> dict[str, Any]:
         return super().parameters() | {"where": None}
@@ -91,11 +92,12 @@ class KeepFeatures(Step):
 
 
 @dataclass(frozen=True)
-class _Dropping(Filter):
+class Dropping(Filter):
     kept: np.ndarray
 
     def apply(self, tile: Tile, dtype: np.dtype) -> Tile:
         kept = np.flatnonzero(tile.pick(self.kept))
         if len(kept) == len(tile.columns):
             return tile
-        return Tile(tile.values[:, kept], tile.rows, tile.columns[kept])
+        values = compressed(tile.values) if sparse.issparse(tile.values) else tile.values
+        return Tile(values[:, kept], tile.rows, tile.columns[kept])

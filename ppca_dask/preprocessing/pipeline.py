@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,14 @@ from ppca_dask.engine.tile import Change, Steps
 from ppca_dask.engine.tiles import Tiling
 from ppca_dask.labels.layout import Layout
 from ppca_dask.preprocessing.data import Data
+from ppca_dask.preprocessing.gathering import gather
+from ppca_dask.preprocessing.keep_features import Dropping
 from ppca_dask.preprocessing.step import Learnt, Step
 from ppca_dask.preprocessing.sums import Sums, Tally, Wanted
+from ppca_dask.preprocessing.survey import SURVEY_BYTES
+
+_FEW = 0.5
+_TOTALS_BYTES = 64  # for each sample, while its total is found
 
 
 @dataclass(frozen=True)
@@ -28,11 +35,20 @@ class Pipeline:
     def on(self, data: Data) -> Steps:
         """What the engine must do to this data's tiles."""
         learnt = [each.reordered(data.features) for each in self.learnt]
-        changes = tuple(
-            step.change(data, own) for step, own in zip(self.steps, learnt, strict=True)
-        )
+        changes: tuple[Change, ...] = ()
+        for step, own in zip(self.steps, learnt, strict=True):
+            change = step.change(replace(data, earlier=changes), own)
+            if isinstance(change, Dropping) and changes and hasattr(changes[-1], "before"):
+                changes = (*changes[:-1], changes[-1].before(change))
+            changes += (change,)
         nbytes = sum(table.nbytes for own in learnt for table in own.tables.values())
-        return Steps(changes, nbytes, all(step.keeps_sparse for step in self.steps))
+        return replace(_keeping(self.steps), changes=changes, nbytes=nbytes)
+
+    @property
+    def kept(self) -> np.ndarray | None:
+        """Which features the steps leave, if that is so few that a fit should know."""
+        masks = [learnt.tables["kept"] for learnt in self.learnt if "kept" in learnt.tables]
+        return kept if masks and (kept := np.all(masks, axis=0)).mean() <= _FEW else None
 
     def describe(self, layout: Layout) -> Layout:
         """The layout of the data after the steps."""
@@ -71,50 +87,77 @@ class Lesson:
         wants = [_weighted(step.wants(data), weights) for step in steps]
         return cls(tuple(steps), data, wants)
 
+    @cached_property
+    def _scans(self) -> list[int | None]:
+        pairs = zip(self.steps, (None, *self.steps), strict=False)
+        return [step.scans(self.data, before) for step, before in pairs]
+
     @property
-    def passes(self) -> int:
-        """For data without gaps."""
+    def _sums_passes(self) -> int:
         return len({self._sharing(at)[-1] for at, wanted in enumerate(self.wants) if wanted})
 
     @property
-    def nbytes(self) -> int:
-        return sum(
-            wanted.nbytes(self.data.samples.matrix.shape[1]) for wanted in self.wants if wanted
+    def passes(self) -> bool:
+        """Whether passes over all the data settle what the steps do."""
+        studying = (
+            s for s, scans in zip(self.steps, self._scans, strict=True) if scans is not None
         )
+        return any(self.wants) or not all(step.exact_in_batches for step in studying)
+
+    @property
+    def nbytes(self) -> int:
+        width = self.data.width
+        surveys = any(self._scans) * (SURVEY_BYTES * width + _TOTALS_BYTES * self.data.n_rows)
+        return surveys + sum(wanted.nbytes(width) for wanted in self.wants if wanted)
 
     def foreseen(self) -> Steps:
         """As much of the steps as a plan needs."""
-        return Steps(
-            (), self.nbytes, all(step.keeps_sparse for step in self.steps), self.data.weights
+        most = min((step.most_kept for step in self.steps), default=np.inf)
+        kept = np.arange(most) if most <= _FEW * self.data.width else None
+        return replace(
+            _keeping(self.steps), nbytes=self.nbytes, weights=self.data.weights, kept=kept
         )
 
     def cost(self, resources: Resources) -> tuple[int, int]:
         """The reads that learning takes, and the bytes that it holds."""
-        if not self.passes:
+        if not (passes := self._sums_passes + sum(filter(None, self._scans))):
             return 0, 0
         tiling = Tiling.for_sums(self.data.samples.matrix, resources, self.nbytes)
-        return self.passes * tiling.rereads, int(tiling.nbytes)
+        return passes * tiling.rereads, int(tiling.nbytes)
 
     def learn(self, stream: Stream) -> Pipeline:
         """Learn each step from the data that the earlier ones leave, and give the stream all."""
         done, ahead = Pipeline(), {}
         for at, step in enumerate(self.steps):
-            if self.wants[at] and at not in ahead:
-                stream.take(replace(done.on(self.data), weights=self.data.weights))
-                ahead = self._gather(stream, self._sharing(at))
-            learnt = step.learn(self.data, ahead.pop(at, None))
+            stream.take(self._so_far(done))
+            if self._scans[at] is not None:
+                scan = partial(stream.scan, "preprocess", total_bytes=self.nbytes)
+                learnt = step.study(self.data, scan, done.learnt[-1] if at else Learnt())
+            else:
+                if self.wants[at] and at not in ahead:
+                    ahead = self._sums(stream, self._sharing(at))
+                learnt = step.learn(self.data, ahead.pop(at, None))
+            was_wide = done.kept is None
             done = Pipeline((*done.steps, step), (*done.learnt, learnt))
             ahead = _corrected(ahead, step.change(self.data, learnt)) if ahead else {}
+            if was_wide and done.kept is not None and self.passes:
+                gather(stream, done.kept)
         identity = self._fingerprint(done) if self.steps or self.data.weights is not None else 0
-        stream.take(replace(done.on(self.data), weights=self.data.weights, fingerprint=identity))
-        return done
+        stream.take(replace(self._so_far(done), fingerprint=identity))
+        return Pipeline(done.steps, tuple(replace(learnt, notes={}) for learnt in done.learnt))
+
+    def _so_far(self, done: Pipeline) -> Steps:
+        # Without passes there may be later batches, which add to moments over all the features.
+        kept = np.flatnonzero(done.kept) if self.passes and done.kept is not None else None
+        steps = replace(done.on(self.data), weights=self.data.weights, kept=kept)
+        return replace(steps, keep_packed=_keeping(self.steps).keep_packed)
 
     def _sharing(self, first: int) -> list[int]:
         """The steps, from this one on, that may learn from one pass."""
         stops = (at for at in range(first, len(self.steps)) if not self.steps[at].additive)
         return [at for at in range(first, next(stops, len(self.steps) - 1) + 1) if self.wants[at]]
 
-    def _gather(self, stream: Stream, numbers: list[int]) -> dict[int, Sums]:
+    def _sums(self, stream: Stream, numbers: list[int]) -> dict[int, Sums]:
         wants = [wanted for at in numbers if (wanted := self.wants[at])]
         nbytes = sum(wanted.nbytes(stream.width) for wanted in wants)
         tally = stream.scan("preprocess", Tally.of, (wants, stream.width), nbytes)
@@ -133,6 +176,14 @@ class Lesson:
         ):
             digest.update(b"" if array is None else array.tobytes())
         return int.from_bytes(digest.digest()[:8])
+
+
+def _keeping(steps: tuple[Step, ...]) -> Steps:
+    """Which forms of the values outlast these steps."""
+    return Steps(
+        keep_sparse=all(step.keeps_sparse for step in steps),
+        keep_packed=all(step.keeps_packed for step in steps),
+    )
 
 
 def _weighted(wanted: Wanted | None, weights: np.ndarray | None) -> Wanted | None:

@@ -7,8 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from ppca_dask.blocks.block import as_slice
+from ppca_dask.blocks.prepare import prepare
+from ppca_dask.blocks.rounding import FLOAT64
 from ppca_dask.blocks.slabs import keep_only
 from ppca_dask.engine.tile import Tile
+from ppca_dask.storage.calls import Calls
 
 SLAB = 2**17
 
@@ -64,6 +67,8 @@ class Tally:
     @classmethod
     def of(cls, tile: Tile, parameters: tuple[list[Wanted], int]) -> "Tally":
         wants, width = parameters
+        if isinstance(tile.values, Calls):
+            return cls._of_calls(tile, wants, width)
         designs, tables, count = [], [], len(tile.columns)
         for wanted in wants:
             for design, dtype in zip((wanted.values, wanted.counts), wanted.dtypes, strict=True):
@@ -79,7 +84,7 @@ class Tally:
         for columns in column_slabs(tile):
             slab = values[:, columns]
             slab = np.array(
-                slab.toarray() if sparse.issparse(slab) else slab, np.float64, order="C"
+                slab.toarray() if hasattr(slab, "toarray") else slab, np.float64, order="C"
             )
             low[columns] = np.fmin.reduce(slab, initial=np.inf)
             high[columns] = np.fmax.reduce(slab, initial=-np.inf)
@@ -92,6 +97,19 @@ class Tally:
                 table[:, columns] = design @ (mask if at % 2 else slab)
         shape = wants[0].values.shape[1], width
         return cls(shape, tile.rows[live], tile.columns, seen, low, high, tables)
+
+    @classmethod
+    def _of_calls(cls, tile: Tile, wants: list[Wanted], width: int) -> "Tally":
+        """Calls stay packed only for steps that want plain sums, which a block has at hand."""
+        weights = wants[0].counts[:, as_slice(tile.rows)].toarray()[0]
+        even = (weights == 1).all()
+        block = prepare(
+            tile.values, tile.rows, tile.columns, FLOAT64, None, None if even else weights
+        )
+        count, mean = block.count, block.mean
+        tables = [(1, np.arange(1), sums[None]) for sums in (count * mean, count)] * len(wants)
+        shape, unseen = (wants[0].values.shape[1], width), np.zeros(len(count), int)
+        return cls(shape, tile.rows[block.live], block.columns, unseen, mean, mean, tables)
 
     def __add__(self, other: "Tally") -> "Tally":
         return self._empty_total()._take(self)._take(other)

@@ -1,11 +1,14 @@
 """One pass for the d × d scatter, then its leading eigenpairs."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from ppca_dask.blocks.block import Block
 from ppca_dask.engine.matrix import ROWS
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths import rank
-from ppca_dask.maths.moments import Moments
+from ppca_dask.maths.moments import ColumnStats, Moments
 from ppca_dask.maths.scaling import Census
 from ppca_dask.maths.subspace import leading_eigenpairs, reciprocal, widen
 from ppca_dask.solvers.planning import costs
@@ -14,9 +17,18 @@ from ppca_dask.solvers.spectral.solver import Assignment, Solver
 
 
 def solve(assignment: Assignment) -> Spectrum | Census:
-    moments, request = accumulate(assignment.stream), assignment.request
-    census = request.accept(Census.take(moments.rows, moments.stats, request.fitting_scale))
-    return from_moments(moments, census, request) if request.wants_spectrum(census) else census
+    stream, request = assignment.stream, assignment.request
+    kept = np.ones(stream.width, bool)
+    if (numbers := stream.matrix.steps.kept) is not None:
+        kept = np.isin(np.arange(stream.width), numbers)
+    moments = (
+        accumulate(stream) if numbers is None else stream.reduce("covariance", _among, numbers)
+    )
+    stats = ColumnStats(*widen(np.stack(list(vars(moments.stats).values())), kept))
+    census = request.accept(Census.take(moments.rows, stats, request.fitting_scale))
+    return (
+        from_moments(moments, census, request, kept) if request.wants_spectrum(census) else census
+    )
 
 
 SOLVER = Solver((ROWS,), costs.direct, solve)
@@ -26,16 +38,22 @@ def accumulate(stream: Stream) -> Moments:
     return stream.reduce("covariance", Moments.of, stream.width)
 
 
-def from_moments(moments: Moments, census: Census, request: Request) -> Spectrum:
-    fitted, passive = census.fitted, census.passive
-    factor = census.factor[fitted] / np.sqrt(census.weight)
+def _among(block: Block, kept: np.ndarray) -> Moments:
+    return Moments.of(replace(block, columns=np.searchsorted(kept, block.columns)), len(kept))
+
+
+def from_moments(
+    moments: Moments, census: Census, request: Request, kept: np.ndarray | slice = slice(None)
+) -> Spectrum:
+    """From the moments of the `kept` features, beside the census of all."""
+    fitted, passive = census.fitted[kept], census.passive[kept]
+    factor = census.factor[census.fitted] / np.sqrt(census.weight)
     scatter = moments.scatter if fitted.all() else moments.scatter[np.ix_(fitted, fitted)]
     covariance = scatter * factor
     covariance *= factor[:, None]
     values, vectors = leading_eigenpairs(covariance, rank.choose(request.rank, covariance, census))
     scoring = widen(vectors * np.outer(reciprocal(np.sqrt(values)), factor), fitted)
-    correlations = (scoring @ moments.scatter)[:, passive] / np.sqrt(census.stats.squares[passive])
-    kept = None if census.n_gaps else moments
-    return Spectrum(
-        census, values, widen(vectors, fitted), correlations, Report("covariance"), kept
-    )
+    correlations = scoring @ moments.scatter[:, passive] / np.sqrt(moments.stats.squares[passive])
+    whole = None if census.n_gaps or len(fitted) < len(census.fitted) else moments
+    vectors = widen(vectors, census.fitted)
+    return Spectrum(census, values, vectors, correlations, Report("covariance"), whole)

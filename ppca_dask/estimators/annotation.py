@@ -1,0 +1,48 @@
+"""Put a model's results in an AnnData object, where scanpy's tools look for them."""
+
+from typing import Any
+
+import numpy as np
+
+from ppca_dask.estimators.methods import Methods
+from ppca_dask.labels.genes import has_genes
+from ppca_dask.sources.anndata import open_object
+
+
+def annotate(model: Methods, adata: Any, variable: str | None = None) -> None:
+    """Set `obsm["X_pca"]`, `varm["PCs"]` and `uns["pca"]`, as `scanpy.pp.pca` does.
+
+    Parameters
+    ----------
+    model : PPCA or FactorAnalysis
+        Fitted to these cells, or to others.
+    adata : AnnData
+        In memory or backed, with its values as they were before the model's steps.
+    variable : str, optional
+        The matrix to project, such as "X", "counts" or "raw/X". By default, the one that the model
+        was fitted on.
+    """
+    if not hasattr(adata, "obs_names"):
+        raise TypeError(f"annotate needs an AnnData object, but received a {type(adata).__name__}.")
+    fitted, grid = model._model, model._layout.grids[0]
+    variable = variable or (str(grid.name) if has_genes(grid) and grid.name else "X")
+    (cells,) = open_object(adata, [variable]).values()
+    scores = np.asarray(model.project(cells))
+
+    found = model._match(cells)[1]
+    patterns = np.where(fitted.fitted, fitted.components, 0)
+    patterns = (patterns if found is None else found.take(patterns)).T
+    if cells.name == "raw.X":
+        # raw has genes of its own.
+        places = adata.raw.var_names.get_indexer(adata.var_names)
+        patterns = np.where(places[:, None] >= 0, patterns[places], 0)
+    elif cells.dims[1] != "var":
+        raise ValueError(f"annotate needs a matrix over the genes, which {variable!r} is not.")
+
+    n, used = fitted.n_samples, patterns.any(axis=1)
+    adata.obsm["X_pca"], adata.varm["PCs"] = scores.astype(np.float32), patterns
+    adata.uns["pca"] = {
+        "params": {"zero_center": True, "use_highly_variable": False, "mask_var": used},
+        "variance": model.explained_variance_ * n / (n - 1),
+        "variance_ratio": model.explained_variance_ratio_,
+    }
