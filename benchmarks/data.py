@@ -101,27 +101,27 @@ def _climate(path, scale, days=None):
     return {"shape": weighted.shape, "eigenvalues": reference.eigenvalues(weighted)}
 
 
-def _dosages(n, d):
-    """Return (variants, samples) allele counts: 5 continents of 5 populations, and admixture.
+def dosage_strips(n, d, populations=5, linked=1):
+    """Yield (variants, samples) allele counts: 5 continents of some populations, and admixture.
 
-    Frequencies drift as in the Balding–Nichols model, by about as much as humans' have.
+    Frequencies drift as in the Balding–Nichols model, by about as much as humans' have. Runs of
+    `linked` variants are inherited together.
     """
-    rng = np.random.default_rng(3)
+    rng, groups = np.random.default_rng(3), 5 * populations
 
     def drift(p, fst):
         return rng.beta(p * (1 / fst - 1), (1 - p) * (1 / fst - 1)).clip(0.01, 0.99)
 
     ancestral = np.exp(rng.uniform(np.log(0.05), np.log(0.9), d))
     continents = [drift(ancestral, fst) for fst in (0.14, 0.11, 0.09, 0.07, 0.05)]
-    populations = [drift(p, rng.uniform(0.002, 0.015)) for p in continents for _ in range(5)]
-    ancestry = np.eye(25)[np.sort(rng.integers(25, size=n))]
+    own = [drift(p, rng.uniform(0.002, 0.015)) for p in continents for _ in range(populations)]
+    ancestry = np.eye(groups)[np.sort(rng.integers(groups, size=n))]
     admixed = rng.random(n) < 0.1
-    ancestry[admixed] = (ancestry[admixed] + rng.dirichlet(np.full(25, 0.05), admixed.sum())) / 2
-    strips = []
-    for frequencies in np.array_split(np.transpose(populations), 1 + d // 2000):
-        p = frequencies @ ancestry.T
-        strips.append((rng.random(p.shape) < p).astype(np.int8) + (rng.random(p.shape) < p))
-    return np.concatenate(strips)
+    ancestry[admixed] += rng.dirichlet(np.full(groups, 0.05), admixed.sum())
+    ancestry[admixed] /= 2
+    for frequencies in np.array_split(np.transpose(own), 1 + d // 2000):
+        p, run = frequencies @ ancestry.T, np.arange(len(frequencies)) // linked
+        yield sum((rng.random((run[-1] + 1, n))[run] < p).view(np.int8) for _ in range(2))
 
 
 def _write_vcf_zarr(path, dosages):
@@ -157,21 +157,26 @@ def _write_vcf_zarr(path, dosages):
     add("variant_allele", np.tile(["A", "G"], (d, 1)), "variants", "alleles")
 
 
-def _write_plink(path, dosages):
-    d, n = dosages.shape
-    # Two bits a call, the first sample lowest, for 0, 1 and 2 copies of G and (last) no call.
-    codes = np.array([0b11, 0b10, 0b00, 0b01], np.uint8)[dosages].reshape(d, n // 4, 4)
-    packed = np.bitwise_or.reduce(codes << np.array([0, 2, 4, 6], np.uint8), axis=-1)
-    path.with_suffix(".bed").write_bytes(b"\x6c\x1b\x01" + packed.tobytes())
+def write_plink(path, strips, copies=1):
+    """Write strips of variants, whose samples are a multiple of four, some times over."""
+    d = 0
+    with path.with_suffix(".bed").open("wb") as bed:
+        bed.write(b"\x6c\x1b\x01")
+        for strip in strips:
+            # Two bits a call, the first sample lowest, for 0, 1 and 2 copies of G and no call.
+            codes = np.array([0b11, 0b10, 0b00, 0b01], np.uint8)[strip]
+            bed.write(np.tile(sum(codes[:, k::4] << 2 * k for k in range(4)), copies).tobytes())
+            d, n = d + len(strip), copies * strip.shape[1]
     variants = (f"1 v{j} 0 {1000 * (j + 1)} G A\n" for j in range(d))
     path.with_suffix(".bim").write_text("".join(variants))
     path.with_suffix(".fam").write_text("".join(f"S{i} S{i} 0 0 0 -9\n" for i in range(n)))
 
 
 def _genotypes(path, scale, gaps=0.0):
-    dosages = knock_out(_dosages(2500, _scaled(100_000, scale)), gaps, value=-1)
+    dosages = np.concatenate(list(dosage_strips(2500, _scaled(100_000, scale))))
+    knock_out(dosages, gaps, value=-1)
     _write_vcf_zarr(path, dosages)
-    _write_plink(path, dosages)
+    write_plink(path, [dosages])
     x = np.ascontiguousarray(dosages.T, dtype=np.float64)
     x[x < 0] = np.nan
     p = np.nanmean(x, axis=0) / 2

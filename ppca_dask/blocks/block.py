@@ -1,6 +1,7 @@
 """What every kind of block offers: products with part of the data, which do not cancel."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from ppca_dask.blocks.masks import Mask, hide
+from ppca_dask.blocks.slabs import slabs
 
 COLUMN_BYTES = 40  # a column's number and statistics
 
@@ -124,6 +126,12 @@ class Block(ABC):
     def observed(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
         """Which entries of these rows are observed. It must not be changed."""
         return self.mask.rows(rows, (self.n_rows, len(self.columns)))
+
+    def slabs(self) -> Iterator[tuple[slice, slice, np.ndarray, np.ndarray]]:
+        """Rows, columns, and what A and `observed` hold there, in parts that stay in cache."""
+        observed = self.observed()
+        for rows, columns, _ in slabs(observed, False):
+            yield rows, columns, self.rows_of_a(rows)[:, columns], observed[rows, columns]
 
     def dense(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
         """The values x of these rows, with NaN in the gaps."""

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from ppca_dask.blocks.block import Block, refuse_infinity
-from ppca_dask.blocks.masks import FewGaps, Mask, zero_gaps
+from ppca_dask.blocks.masks import FewGaps, ManyGaps, zero_gaps
 from ppca_dask.blocks.rounding import holds_values
 from ppca_dask.blocks.slabs import by_columns, column_squares, keep_only, shift_and_sum
 
@@ -44,7 +44,7 @@ class DenseBlock(Block):
     def rows_of_a(self, rows: slice | np.ndarray) -> np.ndarray:
         return self.values[rows]
 
-    def _zeroed(self, hidden: Any, mask: Mask) -> Self:
+    def _zeroed(self, hidden: Any, mask: Any) -> Self:
         values = self.values.copy(order="K")
         mask.clear(values)
         return replace(self, mask=mask, values=values)
@@ -77,7 +77,7 @@ def prepare_dense(
     owned = raw.flags.writeable and raw.dtype == dtype and raw.flags.forc
     values = raw if owned else np.empty_like(raw, dtype=dtype)
 
-    mask: Mask = FewGaps(None if len(columns) else np.zeros(len(raw), bool))
+    mask: FewGaps | ManyGaps = FewGaps(None if len(columns) else np.zeros(len(raw), bool))
     count = np.full(len(columns), float(len(raw) if weights is None else weights.sum()))
     if suspect:
         np.subtract(raw, origin, out=values)

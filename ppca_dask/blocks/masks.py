@@ -9,10 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from ppca_dask.blocks import decoding
 from ppca_dask.blocks.slabs import by_columns, keep_only
+from ppca_dask.storage.calls import Calls
 
 _SLAB = 2**19
-_FEW_GAPS = 0.03  # below this fraction, a sparse correction beats a dense mask product
+FEW_GAPS = 0.03  # below this fraction, a sparse correction beats a dense mask product
 
 
 @dataclass(frozen=True)
@@ -106,13 +108,40 @@ class ManyGaps:
         return _mask_products([factor], self.observed)[0]
 
 
-Mask = FewGaps | ManyGaps
+@dataclass(frozen=True)
+class PackedGaps:
+    """The mask that a block's packed calls hold in themselves."""
+
+    live: np.ndarray | None
+    calls: Calls
+    n_gaps: int
+    complete, nbytes = False, 0
+
+    def rows(self, rows: slice | np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+        return self.calls[rows].decoded(decoding.OBSERVED, bool)
+
+    def columns(self, part: slice) -> "PackedGaps":
+        return PackedGaps(None, self.calls[:, part], 0)
+
+    def times(self, *factors: np.ndarray) -> list[np.ndarray]:
+        product = decoding.times(self.calls, decoding.OBSERVED, np.concatenate(factors))
+        return np.split(product, np.cumsum([len(factor) for factor in factors[:-1]], dtype=int))
+
+    def t_times(self, factor: np.ndarray) -> np.ndarray:
+        return decoding.t_times(self.calls, decoding.OBSERVED, factor)
+
+
+Mask = FewGaps | ManyGaps | PackedGaps
 
 
 def hide(mask: Mask, hidden: np.ndarray | sparse.sparray) -> Mask:
     """With more gaps. Rows that were live stay so."""
     n_rows, width = hidden.shape
     live = np.ones(n_rows, bool) if mask.live is None else mask.live
+    if isinstance(mask, PackedGaps):
+        calls = mask.calls.without(*hidden.nonzero())
+        n_gaps = decoding.code_counts(calls)[0][1].sum() - np.count_nonzero(~live) * width
+        return PackedGaps(mask.live, calls, int(n_gaps))
     if isinstance(hidden, np.ndarray):
         observed = mask.rows(slice(None), (n_rows, width)) > hidden
     elif isinstance(mask, ManyGaps):
@@ -126,7 +155,9 @@ def hide(mask: Mask, hidden: np.ndarray | sparse.sparray) -> Mask:
     return ManyGaps(mask.live, observed, int(live.sum()) * width - np.count_nonzero(observed))
 
 
-def zero_gaps(values: np.ndarray, weights: np.ndarray | None) -> tuple[Mask, np.ndarray]:
+def zero_gaps(
+    values: np.ndarray, weights: np.ndarray | None
+) -> tuple[FewGaps | ManyGaps, np.ndarray]:
     """Set NaN to zero. Return the mask, and the weight that is observed in each column."""
     n_rows, width = values.shape
     missing = np.isnan(values)
@@ -134,11 +165,11 @@ def zero_gaps(values: np.ndarray, weights: np.ndarray | None) -> tuple[Mask, np.
     live = ~dead if dead.any() else None
     n_live = n_rows - int(dead.sum())
     n_gaps = int(np.count_nonzero(missing)) - (n_rows - n_live) * width
-    mask: Mask
+    mask: FewGaps | ManyGaps
     if not n_gaps:
         mask = FewGaps(live)
         count = np.full(width, float(n_live if weights is None else weights[~dead].sum()))
-    elif n_gaps <= _FEW_GAPS * values.size and weights is None:
+    elif n_gaps <= FEW_GAPS * values.size and weights is None:
         # Not with weights: taking a heavy row off the full sum would round the light ones away.
         missing[dead] = False
         gaps = _ones_at(missing.T).T if by_columns(missing) else _ones_at(missing)

@@ -8,10 +8,13 @@ from scipy import sparse
 from ppca_dask.blocks.block import COLUMN_BYTES, Block, as_slice
 from ppca_dask.blocks.compressed import Shifted
 from ppca_dask.blocks.dense import prepare_dense
+from ppca_dask.blocks.genotypes import prepare_genotypes
 from ppca_dask.blocks.sparse import prepare_sparse
+from ppca_dask.storage.calls import Calls
 
 _SPARSE_ENTRY_BYTES = 12  # a float64 and its index
-_WITH_MASK = 1.25
+_CALL_BYTES = 0.25
+_WITH_MASK = {False: 1.25, True: 2}  # by whether the values are packed
 
 
 def prepare(
@@ -31,18 +34,24 @@ def prepare(
         raw, columns, origin = np.empty((0, 0), dtype), columns[:0], None
     span = as_slice(rows)
     numbers = range(span.start, span.stop) if isinstance(span, slice) else rows
+    if isinstance(raw, Calls):
+        return prepare_genotypes(raw, numbers, columns, dtype, weights)
     with np.errstate(over="ignore", invalid="ignore"):
         if sparse.issparse(raw) or isinstance(raw, Shifted):
             return prepare_sparse(raw, numbers, columns, weights, dtype)
         return prepare_dense(raw, numbers, columns, dtype, origin, weights)
 
 
-def entry_bytes(dtype: np.dtype, density: float | None) -> float:
+def entry_bytes(dtype: np.dtype, density: float | None, packed: bool = False) -> float:
     """What a block's values take for each entry of the matrix."""
-    return _SPARSE_ENTRY_BYTES * density if density else dtype.itemsize
+    if density:
+        return _SPARSE_ENTRY_BYTES * density
+    return _CALL_BYTES if packed else dtype.itemsize
 
 
-def footprint(rows: int, columns: int, dtype: np.dtype, density: float | None) -> float:
+def footprint(
+    rows: int, columns: int, dtype: np.dtype, density: float | None, packed: bool
+) -> float:
     """What a block of this shape takes, if it has gaps."""
-    values = rows * columns * entry_bytes(dtype, density)
-    return _WITH_MASK * values + COLUMN_BYTES * columns
+    values = rows * columns * entry_bytes(dtype, density, packed)
+    return _WITH_MASK[packed] * values + COLUMN_BYTES * columns

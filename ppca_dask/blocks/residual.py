@@ -8,7 +8,7 @@ from scipy import sparse
 
 from ppca_dask.blocks.block import Block
 from ppca_dask.blocks.masks import FewGaps
-from ppca_dask.blocks.slabs import by_columns, keep_only, slabs
+from ppca_dask.blocks.slabs import by_columns, keep_only
 
 
 def residual(block: Block, left: np.ndarray, right: np.ndarray) -> "Formed | Implied":
@@ -16,7 +16,7 @@ def residual(block: Block, left: np.ndarray, right: np.ndarray) -> "Formed | Imp
     left, right = left.astype(block.dtype, copy=False), right.astype(block.dtype, copy=False)
     if isinstance(block.mask, FewGaps):
         return Implied(block, left * block.live, right, block.mask.in_gaps(left, right))
-    return Formed(block, left, right, block.mask.observed)
+    return Formed(block, left, right)
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,6 @@ class Formed:
     block: Block
     left: np.ndarray
     right: np.ndarray
-    observed: np.ndarray
 
     def times(self, vectors: np.ndarray) -> np.ndarray:
         vectors = vectors.astype(self.block.dtype, copy=False)
@@ -49,11 +48,11 @@ class Formed:
         return self.t_times(np.vstack([*vectors, self.left]), squares=True)
 
     def _slabs(self) -> Iterator[tuple[slice, slice, np.ndarray]]:
-        for rows, columns, _ in slabs(self.observed, False):
+        for rows, columns, values, observed in self.block.slabs():
             left, right = self.left[:, rows], self.right[:, columns]
-            slab = (right.T @ left).T if by_columns(self.observed) else left.T @ right
-            np.subtract(self.block.rows_of_a(rows)[:, columns], slab, out=slab)
-            keep_only(slab, self.observed[rows, columns])
+            slab = (right.T @ left).T if by_columns(observed) else left.T @ right
+            np.subtract(values, slab, out=slab)
+            keep_only(slab, observed)
             yield rows, columns, slab
 
 

@@ -54,7 +54,7 @@ def map_lazily(matrix: TiledMatrix, resources: Resources, formula: Formula) -> l
     if not (known := matrix.sizes_known):
         matrix = replace(matrix, fields=(replace(fields[0], data=fields[0].data.nominal()),))
     tiling, work = plan_work(matrix, resources, formula, join=known)
-    loader = Loader(matrix, resources.memory)
+    loader = Loader(matrix, resources.memory, matrix.packed)
     # Where rows are cut, the fills have loads of their own, so that no chunk waits for them.
     loads, shared = loader.loads(
         tiling.regions * (1 if tiling.whole_rows or not formula.fill else 2)

@@ -14,6 +14,7 @@ from ppca_dask.blocks.compressed import lines_of
 from ppca_dask.engine.matrix import TiledMatrix
 from ppca_dask.engine.strips import Region
 from ppca_dask.engine.tile import Tile
+from ppca_dask.storage.calls import Calls
 from ppca_dask.storage.reader import Box, read_only, unmasked
 
 if TYPE_CHECKING:
@@ -69,10 +70,11 @@ class Load:
 
 
 class Loader:
-    """Makes the loads of a matrix's regions."""
+    """Makes the loads of a matrix's regions: as `Calls`, if it is to read them `packed`."""
 
-    def __init__(self, matrix: TiledMatrix, memory: float) -> None:
+    def __init__(self, matrix: TiledMatrix, memory: float, packed: bool = False) -> None:
         self._fields, self._memory = matrix.fields, memory
+        self.packed = packed
         self._starts = [0, *accumulate(field.width for field in matrix.fields)]
         self._compressed: dict[tuple[int, bool], Any] = {}
 
@@ -113,7 +115,7 @@ class Loader:
     def _read(self, index: int, box: Box) -> Callable[[Any], Any]:
         field = self._fields[index]
         if field.lazy:
-            return partial(_call, field.data.read, box)
+            return partial(_call, field.data.read_calls if self.packed else field.data.read, box)
         if field.density is None:
             return partial(_call, read_only, field.data[box])
         # A sparse matrix is cheap to cut only along the axis that it is compressed by.
@@ -128,7 +130,7 @@ def _call(function: Callable[[Any], Any], argument: Any, _: Any) -> Any:
 
 
 def _flatten(values: Any, sample_axes: tuple[int, ...]) -> Any:
-    if sparse.issparse(values):
+    if sparse.issparse(values) or isinstance(values, Calls):
         return values if sample_axes == (0,) else values.T
     values = np.moveaxis(unmasked(values), sample_axes, range(len(sample_axes)))
     return values.reshape(

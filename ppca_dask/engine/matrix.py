@@ -15,6 +15,8 @@ from ppca_dask.storage.reader import Box, Chunks, Reader
 
 ROWS, COLUMNS = 0, 1
 
+_WHILE_PACKED = 4
+
 
 @dataclass(frozen=True, eq=False)
 class Field:
@@ -120,6 +122,16 @@ class TiledMatrix:
     def density(self) -> float | None:
         return self.fields[0].density if len(self.fields) == 1 and self.steps.keep_sparse else None
 
+    @cached_property
+    def packed(self) -> bool:
+        """Whether its tiles can be genotype calls, at two bits each, all the way to a block."""
+        field, *others = self.fields
+        held = isinstance(field.data, Reader) and field.data.packed and field.sample_axes == (0,)
+        return held and not others and self.steps.keep_packed
+
+    def unpacked(self) -> "TiledMatrix":
+        return replace(self, steps=replace(self.steps, keep_packed=False))
+
     @property
     def sizes_known(self) -> bool:
         return not any(np.isnan(size) for field in self.fields for size in field.data.shape)
@@ -146,6 +158,8 @@ class TiledMatrix:
 
     def loading_bytes(self, tile: float) -> float:
         """What a task holds besides its block, while it loads a tile of so many bytes."""
+        if self.packed:  # A chunk as it is stored; and the lists that products make of the gaps.
+            return max(_WHILE_PACKED * tile, self.fields[0].chunk_bytes)
         return max(field.loading_bytes(tile) for field in self.fields)
 
     def check_limits(self) -> None:

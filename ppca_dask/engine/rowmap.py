@@ -126,6 +126,8 @@ class Work:
 def map_rows(matrix: TiledMatrix, resources: Resources, formula: Formula) -> list[Any]:
     """One array over the samples or, with a `fill`, for each output an array like each field."""
     matrix.check_limits()
+    if formula.fill:
+        matrix = matrix.unpacked()
     if matrix.lazy:
         from ppca_dask.engine.lazy import map_lazily
 

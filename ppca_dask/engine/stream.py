@@ -36,7 +36,7 @@ class Stream:
         self.passes = 0
         """How many times the source has been read."""
         self._strips: list[tuple[int, Region]] = []
-        self._loader = Loader(matrix, resources.memory)
+        self._loader = Loader(matrix, resources.memory, matrix.packed)
         self._blas = ExitStack()
         self._executor: Any = LocalExecutor(resources.threads, self.progress)
         if resources.client is not None:
@@ -70,6 +70,7 @@ class Stream:
         """Put every tile through these steps from now on."""
         self.release()
         self.matrix = replace(self.matrix, steps=steps)
+        self._loader.packed = self.matrix.packed
 
     def hold(self, values: Any) -> None:
         """Read this sparse matrix, of which the steps make the same as of the source."""

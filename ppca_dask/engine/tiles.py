@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 
+from ppca_dask.blocks.prepare import entry_bytes
 from ppca_dask.engine.matrix import COLUMNS, ROWS, TiledMatrix, float_type
 from ppca_dask.engine.resources import InsufficientMemory, Resources
 from ppca_dask.engine.strips import Cut, Region
@@ -42,9 +43,10 @@ class Tiling:
         memory, (n, d) = resources.memory, matrix.shape
         held, loading = held + matrix.pinned_bytes(memory), matrix.loading_bytes(0)
         _refuse_beyond(memory, held, loading, matrix)
-        dense = max(float_type(field.data.dtype).itemsize for field in matrix.fields)
-        item = matrix.fields[0].item if matrix.density and not outputs else dense
-        entry = 2 * (1 + outputs) * item
+        dtype = max(float_type(field.data.dtype) for field in matrix.fields)
+        dense = dtype.itemsize
+        item = dense if outputs else entry_bytes(dtype, matrix.density, matrix.packed)
+        entry = 2 * (1 + outputs + 2 * matrix.packed) * item
         chunk_rows, chunk_columns = _chunk_shape(matrix)
         fitting = (memory - held) // (loading + 2 * entry * chunk_rows * chunk_columns)
         in_flight = int(max(1, min(fitting, resources.threads)))

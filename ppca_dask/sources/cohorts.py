@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from ppca_dask.labels.layout import Grid
-from ppca_dask.labels.variants import match_variants
+from ppca_dask.labels.variants import pair_variants
 from ppca_dask.storage.calls import Calls
 from ppca_dask.storage.chunk_grid import box_shape, grow_chunk, regular_chunks
 from ppca_dask.storage.reader import Box, Chunks, Positions, Reader, read_calls_at, read_positions
@@ -126,8 +126,7 @@ def _all_variants(
         near = np.flatnonzero(every["variant_position"].isin(table["variant_position"]))
         place, swapped = np.full(len(table), -1), np.zeros(len(table), bool)
         if len(near):
-            place, pivot = match_variants(_grid(every.iloc[near]), _grid(table))
-            swapped = pivot > 0
+            place, swapped = pair_variants(_grid(every.iloc[near]), _grid(table))
         new = place < 0
         place[~new], place[new] = near[place[~new]], len(every) + np.arange(new.sum())
         _learn_alleles(every, table[~new], place[~new], swapped[~new])

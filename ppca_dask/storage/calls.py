@@ -78,9 +78,10 @@ class Calls:
     def __getitem__(self, key: Any) -> "Calls":
         rows, columns = key if isinstance(key, tuple) else (key, slice(None))
         calls = Calls(self.bits[columns], self.n_rows)
-        if isinstance(rows, slice) and rows.indices(self.n_rows) == (0, self.n_rows, 1):
-            return calls
-        return calls._taken(np.arange(self.n_rows)[rows])
+        if not isinstance(rows, slice):
+            return calls._taken(np.arange(self.n_rows)[rows])
+        run = rows.indices(self.n_rows)
+        return calls if run == (0, self.n_rows, 1) else calls._taken(np.arange(*run))
 
     def _taken(self, rows: np.ndarray) -> "Calls":
         """These rows, of which any that is −1 has only missing calls."""
@@ -91,14 +92,14 @@ class Calls:
             out.fill(slice(None), self.bits[:, rows[0] // 4 :])
             return out
         rows = np.pad(rows, (0, -len(rows) % 4), constant_values=-1).reshape(size, 4).T
+        places, shifts = rows // 4, (rows % 4 * 2).astype(np.uint8)[..., None]
         for part in self.slabs():
             # With the variants innermost, one index moves many calls.
-            bits = self.bits[part].T
-            lines = np.empty((len(bits) + 1, bits.shape[1]), np.uint8)
-            lines[:-1], lines[-1] = bits, _LOW_BITS
-            codes = lines.take(rows // 4, axis=0)
-            codes >>= (rows % 4 * 2).astype(np.uint8)[..., None]
+            lines = self.bits[part].T
+            codes = (lines.copy() if rows.size > len(lines) else lines)[places]
+            codes >>= shifts
             codes &= 0b11
+            codes[rows < 0] = MISSING
             out.bits[part, :size] = (codes[0] + 4 * codes[1] + 16 * codes[2] + 64 * codes[3]).T
         return out
 
@@ -117,6 +118,13 @@ class Calls:
         bits = calls._taken(sources).bits
         bits ^= _LOW_BITS
         self.bits[columns, 8 * first : 8 * first + bits.shape[1]] ^= bits
+
+    def without(self, rows: np.ndarray, columns: np.ndarray) -> "Calls":
+        """A copy in which the calls at these pairs of places are missing."""
+        bits, shifts = self.bits.copy(), (rows % 4 * 2).astype(np.uint8)
+        np.bitwise_and.at(bits, (columns, rows // 4), ~(0b11 << shifts))
+        np.bitwise_or.at(bits, (columns, rows // 4), MISSING << shifts)
+        return Calls(bits, self.n_rows)
 
     def swap(self, columns: np.ndarray) -> None:
         """Count the other allele of these variants."""

@@ -156,6 +156,20 @@ def test_links_and_variants_that_are_marked_as_left_out(tmp_path):
     assert_array_equal(open_data(tmp_path / "a.bed"), x[:, [0, 2]])
 
 
+def test_a_pattern_joins_chromosomes_in_order_and_samples_by_name(tmp_path):
+    x, people = dosages(9, 12), [(f"f{i}", "child") for i in range(9)]
+    orders = {"1": range(9), "2": range(8, -1, -1), "10": range(9), "Y": [1, 4]}
+    for k, (contig, order) in enumerate(orders.items()):
+        sites = [(contig, at, "C", "A") for at in (1, 2, 3)]
+        part = x[order, 3 * k : 3 * k + 3]
+        write_bed(tmp_path / f"chr{contig}", part, [people[i] for i in order], sites)
+    x[[0, 2, 3, 5, 6, 7, 8], 9:] = nan
+    found = open_data(tmp_path / "chr*.bed")
+    assert list(found.variant_contig.values[::3]) == list(orders)
+    assert_array_equal(found, x)
+    assert_array_equal(found[2:7, 2:10], x[2:7, 2:10])
+
+
 def test_cohorts_merge_by_site_and_allele(tmp_path):
     a, b = dosages(35, 4), dosages(6, 4, seed=1)
     a[:, 3] *= 0

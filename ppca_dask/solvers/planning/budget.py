@@ -19,6 +19,7 @@ from ppca_dask.text import format_size
 _READ = 1e-9  # core-seconds to read and decode a byte
 _PREPARE = 3e-10
 _STRIP_BYTES = {True: 32e6, False: 4e6}  # read from a store; cut from memory, to stay in cache
+_PACKED_LINES = 2048  # make a strip outweigh its results
 _ONE_STRIP = 2**17  # entries that are not worth a second thread
 _MOST_REREADS = 200
 _LARGE_RESULT = 8e6
@@ -58,7 +59,8 @@ class Budget:
         matrix, total = self.matrix, self.matrix.shape[cost.side]
         if matrix.shape[0] * matrix.shape[1] * (matrix.density or 1) <= _ONE_STRIP:
             return total
-        lines = max(cost.lines, int(_STRIP_BYTES[matrix.lazy] / self._line_bytes(cost.side)))
+        wanted = _STRIP_BYTES[matrix.lazy and not matrix.packed] / self._line_bytes(cost.side)
+        lines = max(cost.lines, int(wanted), _PACKED_LINES * matrix.packed)
         if cost.passes > 1 and most < total:
             lines = min(lines, max(cost.lines, most // 4))  # Leave room for the cache.
         # The same number of strips for every thread, so that none waits at the end.
@@ -67,11 +69,13 @@ class Budget:
         return ceil(total / count)
 
     def _line_bytes(self, side: int) -> float:
-        return self.size.across(side) * entry_bytes(self.size.dtype, self.matrix.density)
+        return self.size.across(side) * entry_bytes(
+            self.size.dtype, self.matrix.density, self.matrix.packed
+        )
 
     def _block_bytes(self, side: int, lines: int) -> float:
         shape = (lines, self.size.d) if side == ROWS else (self.size.n, lines)
-        return footprint(*shape, self.size.dtype, self.matrix.density)
+        return footprint(*shape, self.size.dtype, self.matrix.density, self.matrix.packed)
 
     def _held(self, cost: Cost, in_flight: int, lines: int) -> float:
         """The bytes that a process with tasks holds during a pass, without the cache."""

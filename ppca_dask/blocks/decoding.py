@@ -1,0 +1,115 @@
+"""Sums and products over packed calls, which are decoded a piece at a time, in cache.
+
+Thin matrices hold one vector per row. `meanings` gives a number for each of the four codes.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+from scipy import sparse
+
+from ppca_dask.storage.calls import Calls, byte_table
+
+COUNTED, SQUARED, OBSERVED = (2, 0, 1, 0), (4, 0, 1, 0), (1, 0, 1, 1)
+
+Meanings = tuple[int, ...]
+
+_PIECE, _TALLEST = 2**18, 1024
+_LOW_BITS = np.uint64(0x5555555555555555)
+
+
+def times(calls: Calls, meanings: Meanings, vectors: np.ndarray) -> np.ndarray:
+    """(k, variants) to (k, samples), in the vectors' type."""
+    product = np.zeros((4 * calls.bits.shape[1], len(vectors)), vectors.dtype)
+    across = np.ascontiguousarray(vectors.T)
+    for rows, columns, piece in _decoded(calls, meanings, vectors.dtype):
+        product[rows] += piece.T @ across[columns]
+    return product[: calls.n_rows].T
+
+
+def t_times(calls: Calls, meanings: Meanings, vectors: np.ndarray) -> np.ndarray:
+    """(k, samples) to (k, variants)."""
+    product = np.zeros((len(calls.bits), len(vectors)), vectors.dtype)
+    across = np.zeros((4 * calls.bits.shape[1], len(vectors)), vectors.dtype)
+    across[: calls.n_rows] = vectors.T
+    for rows, columns, piece in _decoded(calls, meanings, vectors.dtype):
+        product[columns] += piece @ across[rows]
+    return product.T
+
+
+def pieces(calls: Calls) -> Iterator[tuple[slice, slice]]:
+    """Rows, in whole words and so with the padding, and columns."""
+    padded, width = 4 * calls.bits.shape[1], len(calls.bits)
+    height = -(-padded // -(-padded // _TALLEST) // 32) * 32 if padded else 1
+    for left in range(0, width, step := _PIECE // height):
+        for top in range(0, padded, height):
+            yield slice(top, top + height), slice(left, left + step)
+
+
+def _decoded(
+    calls: Calls, meanings: Meanings, dtype: np.dtype
+) -> Iterator[tuple[slice, slice, np.ndarray]]:
+    """Each piece, (variants, samples), in the memory of the last."""
+    table = _table(meanings, dtype)
+    each = table.shape[1]
+    indices, room = calls.bits.view(f"<u{each // 4}"), np.empty(_PIECE, dtype)
+    for rows, columns in pieces(calls):
+        mine = indices[columns, rows.start // each : rows.stop // each]
+        out = room[: mine.size * each].reshape(*mine.shape, each)
+        # The default mode would go through a copy.
+        yield rows, columns, table.take(mine, 0, out, "wrap").reshape(len(mine), -1)
+
+
+@cache
+def _table(meanings: Meanings, dtype: np.dtype) -> np.ndarray:
+    """In rows of 32 bytes, the longest that `take` has a fast path for."""
+    table = byte_table(meanings, dtype)
+    if dtype.itemsize == 8:
+        return table
+    return np.hstack([np.tile(table, (256, 1)), table.repeat(256, axis=0)])
+
+
+def code_counts(calls: Calls) -> tuple[np.ndarray, np.ndarray]:
+    """How often each variant has each code, (4, variants); and which samples have any call."""
+    counts = np.empty((4, len(calls.bits)), np.int64)
+    absent = np.full(calls.bits.shape[1] // 8, _LOW_BITS)
+    for part in calls.slabs():
+        words = calls.bits[part].view("<u8")
+        missing = _missing(words)
+        absent &= np.bitwise_and.reduce(missing)
+        for row, flags in enumerate((missing, words & _LOW_BITS, words), 1):
+            counts[row, part] = np.bitwise_count(flags).sum(axis=1, dtype=np.uint32)
+    missing, low, set_bits = counts[1:]
+    both = low - missing
+    high = set_bits - low - both
+    missing = missing - (4 * calls.bits.shape[1] - calls.n_rows)
+    live = np.unpackbits(absent.view(np.uint8), bitorder="little")[: 2 * calls.n_rows : 2] == 0
+    return np.stack([calls.n_rows - missing - high - both, missing, high, both]), live
+
+
+def gaps_of(calls: Calls, live: np.ndarray, counts: np.ndarray) -> sparse.csc_array:
+    """Ones at the missing calls of the live samples, of which each variant has so many."""
+    length = calls.bits.shape[1]
+    wanted = np.zeros(8 * length, bool)
+    wanted[: 2 * len(live) : 2] = live
+    wanted = np.packbits(wanted, bitorder="little").view("<u8")
+    starts = np.append(0, counts.cumsum()).astype(np.int32 if counts.sum() < 2**31 else np.int64)
+    rows, done = np.empty(starts[-1], starts.dtype), 0
+    for part in calls.slabs():
+        flags = _missing(calls.bits[part].view("<u8"), wanted).view(np.uint8).ravel()
+        where = np.flatnonzero(flags != 0)
+        within = np.flatnonzero(byte_table((0, 1, 0, 0), np.dtype(bool)).take(flags[where], 0))
+        found = (where.astype(np.uint32) % length * 4)[within >> 2] + (within & 3)
+        rows[done : done + len(found)] = found
+        done += len(found)
+    return sparse.csc_array((np.ones(done, np.float32), rows, starts), calls.shape)
+
+
+def _missing(words: np.ndarray, among: np.ndarray | np.uint64 = _LOW_BITS) -> np.ndarray:
+    """The low bit of each missing call."""
+    flags = words >> 1
+    np.invert(flags, out=flags)
+    flags &= words
+    flags &= among
+    return flags
