@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from ppca_dask.estimators.methods import Methods
 from ppca_dask.labels.genes import has_genes
@@ -29,15 +30,11 @@ def annotate(model: Methods, adata: Any, variable: str | None = None) -> None:
     (cells,) = open_object(adata, [variable]).values()
     scores = np.asarray(model.project(cells))
 
-    found = model._match(cells)[1]
+    # The genes of raw need not be those that varm is over.
+    genes = np.zeros((1, adata.n_vars)), {"var": np.asarray(adata.var_names)}, ("obs", "var")
+    found = model._match(xr.DataArray(*genes))[1]
     patterns = np.where(fitted.fitted, fitted.components, 0)
     patterns = (patterns if found is None else found.take(patterns)).T
-    if cells.name == "raw.X":
-        # raw has genes of its own.
-        places = adata.raw.var_names.get_indexer(adata.var_names)
-        patterns = np.where(places[:, None] >= 0, patterns[places], 0)
-    elif cells.dims[1] != "var":
-        raise ValueError(f"annotate needs a matrix over the genes, which {variable!r} is not.")
 
     n, used = fitted.n_samples, patterns.any(axis=1)
     adata.obsm["X_pca"], adata.varm["PCs"] = scores.astype(np.float32), patterns

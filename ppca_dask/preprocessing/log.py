@@ -40,6 +40,10 @@ class _Logarithm(Change):
         return np.exp(tile.values, out=tile.values)
 
     def undo_deviation(self, tile: Tile, deviation: np.ndarray) -> np.ndarray:
-        """That of a log-normal distribution."""
-        variance = deviation**2
-        return np.exp(tile.values + variance / 2) * np.sqrt(np.expm1(variance))
+        return log_normal_deviation(tile.values, deviation)
+
+
+def log_normal_deviation(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    """That of `exp(y)`, for a normal y."""
+    variance = deviation**2
+    return np.exp(mean + variance / 2) * np.sqrt(np.expm1(variance))

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ppca_dask.blocks.block import refuse_infinity
 from ppca_dask.blocks.compressed import at_entries, compressed, once_each, with_entries
 from ppca_dask.engine.tile import Change, Tile
 from ppca_dask.maths.moments import ColumnStats
 from ppca_dask.preprocessing.data import Data
 from ppca_dask.preprocessing.keep_features import Dropping
+from ppca_dask.preprocessing.log import log_normal_deviation
 from ppca_dask.preprocessing.step import Learnt, Scan, Step, check_positive, renamed
 from ppca_dask.preprocessing.survey import Survey
 
@@ -70,7 +72,8 @@ class LogNormalize(Step):
         if totals is None and not data.whole_rows:
             counted = data.scan(_counted, shares, Dropping(known))
             totals = _depths(counted, data.n_rows, shares.sum())
-        return _LogNormalize(learnt.facts["target"], shares, totals, Dropping(known))
+        kind = _Rehearsed if learnt.notes else _LogNormalize
+        return kind(learnt.facts["target"], shares, totals, Dropping(known))
 
     def describe(self, attrs: dict[str, Any]) -> dict[str, Any]:
         return renamed(attrs, "", ", log-normalised", "units")
@@ -106,6 +109,22 @@ class _LogNormalize(Change):
         return scaled
 
 
+class _Rehearsed(_LogNormalize):
+    """For the training data, whose totals are at hand to score held-out entries as counts."""
+
+    totals: np.ndarray
+
+    def undo(self, tile: Tile) -> np.ndarray:
+        return np.expm1(tile.values) * self.totals[tile.rows, None] / self.target
+
+    def undo_deviation(self, tile: Tile, deviation: np.ndarray) -> np.ndarray:
+        return (
+            log_normal_deviation(tile.values, deviation)
+            * self.totals[tile.rows, None]
+            / self.target
+        )
+
+
 def _scaled(tile: Tile, totals: np.ndarray, target: float, dtype: Any) -> Tile:
     """A cell with no counts stays as it is."""
     factor = (target / np.where(totals > 0, totals, 1)).astype(dtype)
@@ -128,9 +147,10 @@ def _counts(tile: Tile, shares: np.ndarray) -> np.ndarray:
         )
     # SciPy adds floats in their own type, which is exact for counts and quick.
     totals = values.sum(axis=1, dtype=None if sparse.issparse(values) else np.float64)
-    if not np.isnan(totals).any():
+    if np.isfinite(totals).all():
         return np.stack([totals, np.zeros(len(totals))])
     seen, gaps = np.where(np.isnan(entries), 0, entries), np.isnan(entries)
+    refuse_infinity(seen)
     if sparse.issparse(values):
         seen, gaps = with_entries(values, seen), with_entries(values, gaps)
     return np.stack([seen.sum(axis=1, dtype=np.float64), gaps @ tile.pick(shares)])
