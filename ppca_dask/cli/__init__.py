@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import sys
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 
 from ppca_dask.cli.parser import PROGRAM, parse
@@ -17,6 +19,21 @@ INTERRUPTED = 130
 
 # The library raises these with a message that stands alone.
 _EXPLAINED = (ValueError, TypeError, OSError, ImportError, MemoryError)
+
+
+@contextmanager
+def _lasting() -> Iterator[None]:
+    """For imports, in a process that runs nothing but the command.
+
+    What they make lives to the end. Searching it for cycles, as it grows and again on the way
+    out, would take a quarter of a short command's time.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -37,7 +54,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: report("warning", str(message))
             # Imported only now, so that --help and usage errors answer at once.
-            import_module(f"{__name__}.{args.command}").run(args)
+            with _lasting() if argv is None else nullcontext():
+                command = import_module(f"{__name__}.{args.command}")
+            command.run(args)
     except KeyboardInterrupt:
         print(f"{PROGRAM}: interrupted", file=sys.stderr)
         return INTERRUPTED

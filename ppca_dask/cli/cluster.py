@@ -26,7 +26,11 @@ WORKER_ALLOCATOR = {
 def cluster(args: Namespace) -> Iterator[Client | None]:
     """Make the cluster that the flags ask for the active one. With neither flag, threads run."""
     if not (args.scheduler or args.workers):
-        yield None
+        import dask.threaded
+
+        # Unless it is given its scheduler, Dask imports `distributed` to look for a client.
+        with dask.config.set(scheduler=dask.config.get("scheduler", None) or dask.threaded.get):
+            yield None
         return
     from distributed import Client
 

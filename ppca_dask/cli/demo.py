@@ -7,10 +7,11 @@ from time import perf_counter
 
 import numpy as np
 
-from ppca_dask import PPCA, open_data
+from ppca_dask import open_data
 from ppca_dask.cli.cluster import cluster
 from ppca_dask.cli.console import progress_bar, say, wants_progress
 from ppca_dask.cli.synthetic import NOISE_VARIANCE, SIGNAL_VARIANCES, synthetic_field, true_patterns
+from ppca_dask.estimators.plain import PPCA
 from ppca_dask.outputs.stores import write_store
 from ppca_dask.text import component_name
 
@@ -38,7 +39,8 @@ def run(args: Namespace) -> None:
 
 def _comparison(model: PPCA) -> str:
     cosines = np.abs(np.nansum(model.components_.values * true_patterns(), axis=(1, 2)))
-    rows = zip(SIGNAL_VARIANCES + NOISE_VARIANCE, model.explained_variance_, cosines, strict=True)
+    variances = np.asarray(model.explained_variance_)
+    rows = zip(SIGNAL_VARIANCES + NOISE_VARIANCE, variances, cosines, strict=True)
     return "\n".join(
         [
             "Against the truth",

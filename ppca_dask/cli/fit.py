@@ -2,11 +2,12 @@
 
 from argparse import Namespace
 
-from ppca_dask.cli import outputs
+from ppca_dask.cli import outputs, scores
 from ppca_dask.cli.cluster import cluster
 from ppca_dask.cli.console import say
 from ppca_dask.cli.inputs import model_and_data, options_for
-from ppca_dask.storage.targets import check_file, check_output
+from ppca_dask.outputs.stores import check_store
+from ppca_dask.storage.targets import check_file
 
 
 def run(args: Namespace) -> None:
@@ -14,13 +15,15 @@ def run(args: Namespace) -> None:
     model, data = model_and_data(args)
     with cluster(args):
         model.fit(data)
+        if args.flip:
+            model.flip(args.flip)
         # Saved first, so that a failure in what follows does not cost the fit.
         model.save(
             args.output, overwrite=args.overwrite, storage_options=options_for(args.output, args)
         )
         say(args, f"{model.summary()}\n\nSaved the model to {args.output}")
         if args.scores:
-            outputs.write_scores(model, data, args.scores, args)
+            scores.write_scores(model, data, args.scores, args)
         if args.figure:
             outputs.write_figure(model, data, args.figure, args)
 
@@ -28,12 +31,14 @@ def run(args: Namespace) -> None:
 def _check_outputs(args: Namespace) -> None:
     flags = ("output", "scores", "figure", "checkpoint")
     paths = {f"--{flag}": getattr(args, flag) for flag in flags}
-    outputs.check_apart({**paths, "the eigenvalues": outputs.eigenvalue_file(args.scores or "")})
-    check_output(args.output, "model", **outputs.store_rules(args.output, args))
+    outputs.check_apart({**paths, "the eigenvalues": scores.eigenvalue_file(args.scores or "")})
+    check_store(args.output, "model", **outputs.store_rules(args.output, args))
     if args.scores:
-        outputs.check_scores(args.scores, args)
+        scores.check_scores(args.scores, args)
     if args.figure:
         outputs.check_figure(args.figure, args)
+    if isinstance(args.n_components, int) and max(args.flip, default=0) >= args.n_components > 0:
+        raise ValueError(f"--flip takes numbers from 1 to {args.n_components}, as -k says.")
     if args.checkpoint:
         # It may exist, since that is how a fit resumes.
-        check_file(args.checkpoint, overwrite=True, inputs=[args.store])
+        check_file(args.checkpoint, overwrite=True, inputs=outputs.file_rules(args)["inputs"])

@@ -5,19 +5,24 @@ from __future__ import annotations
 import warnings
 from argparse import Namespace
 from collections.abc import Sequence
+from inspect import signature
+from math import inf
 from typing import Any, TypeAlias
 
 import xarray as xr
 
-from ppca_dask import PPCA, FactorAnalysis, load, open_data
-from ppca_dask.cli.console import wants_progress
+from ppca_dask import preprocessing
+from ppca_dask.cli import values
+from ppca_dask.cli.console import say, wants_progress
 from ppca_dask.cli.selection import subset
-from ppca_dask.preprocessing import Anomalies, Detrend, KeepFeatures, Log
+from ppca_dask.estimators.plain import PPCA, FactorAnalysis, load
 from ppca_dask.preprocessing.step import Step
+from ppca_dask.sources.opening import open_parts
 from ppca_dask.storage.locations import is_url
 
 Model: TypeAlias = PPCA | FactorAnalysis
-Data = xr.DataArray | xr.Dataset
+Data = xr.DataArray | xr.Dataset | list[xr.DataArray]
+"""A list holds variables whose grids differ."""
 
 
 def options_for(path: str, args: Namespace) -> dict[str, Any] | None:
@@ -25,73 +30,101 @@ def options_for(path: str, args: Namespace) -> dict[str, Any] | None:
     return args.storage_options if is_url(path) else None
 
 
+def variables_of(data: Data) -> list[xr.DataArray]:
+    if isinstance(data, xr.Dataset):
+        return list(data.values())
+    return data if isinstance(data, list) else [data]
+
+
 def saved_model(args: Namespace) -> Model:
     model = load(args.model, storage_options=options_for(args.model, args))
-    return model.set_params(memory_limit=getattr(args, "memory_limit", None) or model.memory_limit)
+    flags = {key: getattr(args, key, None) for key in ("memory_limit", "match_by", "flip_strands")}
+    return model.set_params(**{key: flag for key, flag in flags.items() if flag is not None})
 
 
 def new_data(args: Namespace, model: Model) -> Data:
     """The data that a saved model is applied to."""
     fitted = [str(name) for name in model.variables_]
-    data = _open(args, args.variable) if args.variable else _open_fitted(args, fitted)
-    return subset(data, args.select, args.slice)
+    parts = _open(args, args.variable) if args.variable else _open_fitted(args, fitted)
+    return _as_data([_subset(part, args) for part in parts])
+
+
+def fitted_months(args: Namespace, model: Model) -> list[int] | None:
+    """The months of a model of one season's anomalies, which can score no others."""
+    for step, learnt in zip(model._pipeline.steps, model._pipeline.learnt, strict=True):
+        if isinstance(step, preprocessing.Anomalies) and step.by in ("month", "season"):
+            known = values.months(",".join(map(str, learnt.facts["groups"])))
+            if len(known) < 12:
+                say(args, f"Keeping the model's months: {', '.join(map(str, known))}")
+                return known
+    return None
 
 
 def model_and_data(args: Namespace) -> tuple[Model, Data]:
     """An unfitted model, and the data to fit it to."""
-    data = _open(args, args.variable or ())
+    parts = _open(args, args.variable or ())
     names = [name for name in (args.weights, args.mask) if name not in (None, "coslat")]
+    if names and len(parts) > 1:
+        raise ValueError(f"The variables' grids differ, so {names[0]!r} cannot serve them all.")
     # As coordinates, the weights and the mask are cut wherever the data is.
-    beside = {name: _open(args, [name]) for name in names if name not in data.coords}
-    data = subset(data.assign_coords(beside), args.select, args.slice)
-    found = {name: data[name].drop_vars(list(beside), errors="ignore").compute() for name in names}
-    data = data.drop_vars(list(beside))
-    model = {"ppca": PPCA, "fa": FactorAnalysis}[args.estimator](
-        args.n_components,
-        solver=args.solver,
+    beside = {name: _as_data(_open(args, [name])) for name in names if name not in parts[0].coords}
+    parts = [_subset(part.assign_coords(beside), args) for part in parts]
+    found = {name: parts[0][name].drop_vars([*beside], errors="ignore").compute() for name in names}
+    kind = {"ppca": PPCA, "fa": FactorAnalysis}[args.estimator]
+    flags = {key: getattr(args, key) for key in signature(kind).parameters if key in args}
+    flags.update(
         sample_dims=args.sample_dims and tuple(",".join(args.sample_dims).split(",")),
         weights=found.get(args.weights, args.weights),
         preprocess=_steps(args, found.get(args.mask)) or None,
-        scale=args.scale,
-        rotation=args.rotation,
         prior=None if args.prior == "none" else args.prior,
-        memory_limit=args.memory_limit,
-        tol=args.tol,
-        max_iter=args.max_iter,
-        random_state=args.random_state,
-        checkpoint=args.checkpoint,
         progress=wants_progress(args),
     )
-    return model, data
+    return kind(**flags), _as_data([part.drop_vars([*beside]) for part in parts])
 
 
 def _steps(args: Namespace, mask: xr.DataArray | None) -> list[Step]:
     steps: list[Step] = []
     if any(flag is not None for flag in (mask, args.max_missing, args.min_maf)):
-        steps.append(KeepFeatures(mask, args.max_missing, args.min_maf))
+        steps.append(preprocessing.KeepFeatures(mask, args.max_missing, args.min_maf))
+    if (target := args.log_normalize) is not None:
+        steps.append(preprocessing.LogNormalize(None if target == "median" else target))
     if args.log:
-        steps.append(Log())
+        steps.append(preprocessing.Log())
+    if args.highly_variable:
+        steps.append(preprocessing.HighlyVariable(args.highly_variable))
     if args.anomalies or args.base_period:
-        steps.append(Anomalies(args.anomalies or "month", args.base_period))
+        steps.append(preprocessing.Anomalies(args.anomalies or "month", args.base_period))
     if args.detrend:
-        steps.append(Detrend())
+        steps.append(preprocessing.Detrend())
+    if args.clip is not None:
+        steps.append(preprocessing.Standardize(clip=None if args.clip == inf else args.clip))
     return steps
 
 
-def _open_fitted(args: Namespace, names: Sequence[str]) -> Any:
+def _subset(part: xr.Dataset, args: Namespace) -> xr.Dataset:
+    return subset(part, args.select, args.slice, args.exclude, args.months)
+
+
+def _as_data(parts: list[xr.Dataset]) -> Any:
+    arrays = [array for part in parts for array in part.values()]
+    return arrays if len(parts) > 1 else parts[0] if len(arrays) > 1 else arrays[0]
+
+
+def _open_fitted(args: Namespace, names: Sequence[str]) -> list[xr.Dataset]:
     """The model's variables, or else the store's only one: archives differ in their names."""
     try:
         return _open(args, names)
     except ValueError:
-        if len(names) != 1 or (data := _open(args, ())).name == names[0]:
+        if len(names) != 1 or names[0] in (parts := _open(args, ()))[0]:
             raise
     warnings.warn(
-        f"The model was fitted on {names[0]!r}, which the store lacks; using {data.name!r}.",
+        f"The model was fitted on {names[0]!r}, which the store lacks; using "
+        f"{next(iter(parts[0]))!r}.",
         stacklevel=1,
     )
-    return data
+    return parts
 
 
-def _open(args: Namespace, names: Sequence[str]) -> Any:
-    variable = list(names) if len(names) > 1 else next(iter(names), None)
-    return open_data(args.store, variable, storage_options=options_for(args.store, args))
+def _open(args: Namespace, names: Sequence[str]) -> list[xr.Dataset]:
+    path = [args.store, *args.join] if args.join else args.store
+    return open_parts(path, list(names) or None, options_for(args.store, args))

@@ -1,34 +1,32 @@
-"""Scores and figures: checked before the work starts, and written after it."""
+"""Filled data and figures, and the rules for all outputs: checked before the work starts."""
 
 from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import Callable
 from itertools import permutations
-from pathlib import PurePosixPath
 from typing import Any
 
-import xarray as xr
-
-from ppca_dask import plots
 from ppca_dask.cli.console import progress_bar, say
-from ppca_dask.cli.inputs import Data, Model, options_for
+from ppca_dask.cli.inputs import Data, Model, options_for, variables_of
 from ppca_dask.cli.values import LabelFile
-from ppca_dask.outputs.netcdf import NETCDF_SUFFIXES, write_netcdf
-from ppca_dask.outputs.plink import write_plink
-from ppca_dask.outputs.stores import write_store
-from ppca_dask.outputs.tables import SEPARATORS, write_table
-from ppca_dask.plots.canvas import require_matplotlib
+from ppca_dask.outputs.conventions import inherited
+from ppca_dask.outputs.filled import side_by_side
+from ppca_dask.outputs.stores import check_store, write_store
+from ppca_dask.outputs.tables import check_table, is_table, write_filled_table
+from ppca_dask.sources.opening import FILE_ATTRS
+from ppca_dask.sources.tables.table import COLUMNS
 from ppca_dask.storage.atomic import atomic_file
-from ppca_dask.storage.targets import check_file, check_output, contains, identity
+from ppca_dask.storage.locations import suffix_of
+from ppca_dask.storage.targets import check_file, contains, identity
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".eps", ".tif", ".tiff", ".webp")
 FIGURE_DPI = 150
 
 
 def store_rules(path: str, args: Namespace) -> dict[str, Any]:
-    """The keywords of `check_output` and `write_store`."""
-    return {**_file_rules(args), "storage_options": options_for(path, args)}
+    """The keywords of `check_store` and `write_store`."""
+    return {**file_rules(args), "storage_options": options_for(path, args)}
 
 
 def check_apart(paths: dict[str, str | None]) -> None:
@@ -42,50 +40,23 @@ def check_apart(paths: dict[str, str | None]) -> None:
             )
 
 
-def eigenvalue_file(scores: str) -> str | None:
-    """The file that goes with PLINK's scores."""
-    prefix = scores.removesuffix(".eigenvec")
-    return f"{prefix}.eigenval" if prefix != scores else None
-
-
-def check_scores(path: str, args: Namespace) -> None:
-    suffix = _suffix(path)
-    if suffix == ".zarr":
-        check_output(path, "scores", **store_rules(path, args))
-    elif suffix in SEPARATORS:
-        check_file(path, **_file_rules(args))
-    elif eigenval := eigenvalue_file(path):
-        for file in (path, eigenval):
-            check_file(file, **_file_rules(args))
-    else:
-        raise ValueError(
-            f"The name for the scores must end in .zarr, .csv, .tsv or .eigenvec, got {path}."
-        )
-
-
-def write_scores(model: Model, data: Data, path: str, args: Namespace) -> None:
-    with progress_bar(args, "scores"):
-        if path.endswith(".eigenvec"):
-            write_plink(model, data, path.removesuffix(".eigenvec"), overwrite=args.overwrite)
-        else:
-            scores = model.project(data) if args.classical else model.transform(data)
-            if _suffix(path) == ".zarr":
-                write_store(
-                    xr.Dataset({"scores": scores}), path, "scores", **store_rules(path, args)
-                )
-            else:
-                write_table(scores, path, overwrite=args.overwrite)
-    say(args, f"Wrote the scores to {path}")
+def file_attrs(data: Data) -> dict[str, Any]:
+    """What an output inherits from the file that the data came from."""
+    return inherited(variables_of(data)[0].encoding.get(FILE_ATTRS, {}))
 
 
 def check_figure(path: str, args: Namespace) -> None:
+    from ppca_dask.plots.canvas import require_matplotlib
+
     require_matplotlib()
-    if _suffix(path) not in FIGURE_SUFFIXES:
+    if suffix_of(path) not in FIGURE_SUFFIXES:
         raise ValueError(f"--figure must end in one of {', '.join(FIGURE_SUFFIXES)}, got {path}.")
-    check_file(path, **_file_rules(args))
+    check_file(path, **file_rules(args))
 
 
 def write_figure(model: Model, data: Data | None, path: str, args: Namespace) -> None:
+    from ppca_dask import plots
+
     def draw() -> Any:
         scores = None
         if data is not None:
@@ -104,46 +75,34 @@ def save_figure(draw: Callable[[], Any], path: str, args: Namespace) -> None:
     pyplot.switch_backend("agg")
     with progress_bar(args, "figure"):
         figure = draw()
-    with atomic_file(path, **_file_rules(args)) as temporary:
+    with atomic_file(path, **file_rules(args)) as temporary:
         figure.savefig(temporary, dpi=FIGURE_DPI)
     pyplot.close(figure)
 
 
 def check_filled(path: str, args: Namespace) -> None:
-    if _suffix(path) in NETCDF_SUFFIXES:
-        check_file(path, **_file_rules(args))
+    if is_table(path):
+        check_table(path, **file_rules(args))
     else:
-        check_output(path, "imputed", **store_rules(path, args))
+        check_store(path, "imputed", **store_rules(path, args))
 
 
-def write_filled(filled: Data, std: Data, path: str, args: Namespace) -> None:
-    result = _side_by_side(filled, std)
+def write_filled(filled: Data, std: Data, path: str, args: Namespace, data: Any = None) -> None:
+    result = side_by_side(variables_of(filled), variables_of(std))
+    given = filled if data is None else data
     with progress_bar(args, "fill"):
-        if _suffix(path) in NETCDF_SUFFIXES:
-            write_netcdf(result, path, **_file_rules(args))
+        if is_table(path):
+            order = variables_of(given)[0].encoding.get(COLUMNS, ())
+            write_filled_table(result, order, path, overwrite=args.overwrite)
         else:
+            result = result.assign_attrs(file_attrs(given))
             write_store(result, path, "imputed", **store_rules(path, args))
     say(args, f"Wrote {', '.join(map(str, result.data_vars))} to {path}")
 
 
-def _side_by_side(filled: Any, std: Any) -> xr.Dataset:
-    """Each variable NAME beside its NAME_std, from two DataArrays or two Datasets."""
-    if isinstance(filled, xr.DataArray):
-        filled, std = filled.to_dataset(), std.to_dataset()
-    deviations = {f"{name}_std": array for name, array in zip(filled, std.values(), strict=True)}
-    if clashes := set(deviations) & set(filled.variables):
-        raise ValueError(
-            f"The input's {clashes.pop()!r} has the name of a standard deviation. Rename it."
-        )
-    return filled.assign(deviations)
-
-
-def _file_rules(args: Namespace) -> dict[str, Any]:
-    inputs = [getattr(args, name) for name in ("store", "model") if name in args]
-    lists = [labels for _, labels in getattr(args, "select", ())]
+def file_rules(args: Namespace) -> dict[str, Any]:
+    flags = vars(args)
+    inputs = [flags.get("store"), flags.get("model"), *flags.get("join", ())]
+    lists = [labels for _, labels in (*flags.get("select", ()), *flags.get("exclude", ()))]
     inputs += [labels.path for labels in lists if isinstance(labels, LabelFile)]
     return {"overwrite": args.overwrite, "inputs": inputs}
-
-
-def _suffix(path: str) -> str:
-    return PurePosixPath(path).suffix.lower()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, TypeVar
@@ -11,33 +12,61 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ppca_dask.cli.id_lists import people
+from ppca_dask.cli.values import LabelFile
+from ppca_dask.labels.dimensions import sample_dimensions
 from ppca_dask.labels.geography import ROUNDING, east_of, longitudes
 from ppca_dask.labels.plain import plain_labels
+from ppca_dask.labels.times import Times
 
 Data = TypeVar("Data", xr.DataArray, xr.Dataset)
+
+Selections = Sequence[tuple[str, slice | list[str]]]
 
 _TRUTH = {"true": True, "false": False, "1": True, "0": False}
 
 
 def subset(
     data: Data,
-    labels: Sequence[tuple[str, slice | list[str]]],
+    labels: Selections,
     positions: Sequence[tuple[str, slice]],
+    excluded: Selections = (),
+    months: Sequence[int] | None = None,
 ) -> Data:
     """Keep part of the data, in the store's own order."""
     for name, wanted in labels:
-        allowed = [key for key, coordinate in data.coords.items() if coordinate.ndim == 1]
-        if name not in allowed:
-            raise ValueError(
-                f"--select needs a coordinate along one dimension, got {name!r}. Choose among "
-                f"{allowed}, or select by position with --slice."
-            )
-        data = _keep(data, data[name].dims[0], _matches(data[name], wanted), f"--select {name}")
+        flag, coordinate = _coordinate(data, "--select", name)
+        data = _keep(data, coordinate.dims[0], _matches(coordinate, wanted, flag), flag)
+    for name, wanted in excluded:
+        flag, coordinate = _coordinate(data, "--exclude", name)
+        kept = np.delete(np.arange(coordinate.size), _matches(coordinate, wanted, flag))
+        data = _keep(data, coordinate.dims[0], kept, flag)
+    if months:
+        data = _in_months(data, months)
     for dim, span in positions:
         if dim not in data.dims:
             raise ValueError(f"--slice needs a dimension among {list(data.dims)}, got {dim!r}.")
         data = _keep(data, dim, np.arange(data.sizes[dim])[span], f"--slice {dim}")
     return data
+
+
+def _coordinate(data: Data, flag: str, name: str) -> tuple[str, xr.DataArray]:
+    allowed = [key for key, coordinate in data.coords.items() if coordinate.ndim == 1]
+    if name not in allowed:
+        raise ValueError(
+            f"{flag} needs a coordinate along one dimension, got {name!r}. Choose among "
+            f"{allowed}, or select by position with --slice."
+        )
+    return f"{flag} {name}", data[name]
+
+
+def _in_months(data: Data, months: Sequence[int]) -> Data:
+    array = data if isinstance(data, xr.DataArray) else max(data.values(), key=np.ndim)
+    dim = sample_dimensions([array], None)[0]
+    times = Times.of(array, {dim: array.sizes[dim]})
+    if not (times and times.dated):
+        raise ValueError(f"--months needs dates, and {dim!r} has none. Use --select or --slice.")
+    return _keep(data, dim, np.flatnonzero(np.isin(times.part("month"), months)), "--months")
 
 
 def _keep(data: Data, dim: object, positions: np.ndarray, flag: str) -> Data:
@@ -52,7 +81,7 @@ def _keep(data: Data, dim: object, positions: np.ndarray, flag: str) -> Data:
     return data.isel({dim: positions})
 
 
-def _matches(coordinate: xr.DataArray, wanted: slice | list[str]) -> np.ndarray:
+def _matches(coordinate: xr.DataArray, wanted: slice | list[str], flag: str) -> np.ndarray:
     """The positions of the wanted labels, in increasing order."""
     index = coordinate.variable.to_index()
     try:
@@ -63,13 +92,13 @@ def _matches(coordinate: xr.DataArray, wanted: slice | list[str]) -> np.ndarray:
         elif isinstance(wanted, slice):
             found = _between(plain_labels(coordinate.values), wanted)
         else:
-            found = _listed(plain_labels(coordinate.values), wanted)
+            return _listed(coordinate, wanted, flag)
         if not found.size:
             raise ValueError("that range leaves nothing (the lower end comes first)")
         return found
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(
-            f"--select {coordinate.name}: {error}. Its labels run from {index[0]} to {index[-1]}."
+            f"{flag}: {error}. Its labels run from {index[0]} to {index[-1]}."
         ) from error
 
 
@@ -126,12 +155,19 @@ def _natural(text: str) -> tuple[Any, ...]:
     return tuple(int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", text)))
 
 
-def _listed(labels: np.ndarray, texts: list[str]) -> np.ndarray:
-    wanted = pd.Index(_like(labels, texts))
-    absent = np.array(texts)[~wanted.isin(labels)].tolist()
-    if absent:
-        raise ValueError(f"{len(absent)} of the labels are not in the store, such as {absent[0]!r}")
-    return np.flatnonzero(pd.Index(labels).isin(wanted))
+def _listed(coordinate: xr.DataArray, texts: list[str], flag: str) -> np.ndarray:
+    if isinstance(texts, LabelFile) and "sample_id" in coordinate.coords:
+        labels, wanted = people(coordinate, texts)
+    else:
+        plain = plain_labels(coordinate.values)
+        labels, wanted = pd.Index(plain), pd.Index(_like(plain, texts))
+    if len(absent := wanted[~wanted.isin(labels)]):
+        problem = f"{len(absent)} of the labels are not in the store, such as {str(absent[0])!r}"
+        if flag.startswith("--select"):
+            raise ValueError(problem)
+        # One list of those to leave out serves many cohorts.
+        warnings.warn(f"{flag}: {problem}.", stacklevel=1)
+    return np.flatnonzero(labels.isin(wanted))
 
 
 def _like(labels: np.ndarray, texts: list[str]) -> np.ndarray:

@@ -3,13 +3,17 @@
 from argparse import Namespace
 
 from ppca_dask.cli.cluster import cluster
-from ppca_dask.cli.inputs import new_data, saved_model
-from ppca_dask.cli.outputs import check_scores, write_scores
+from ppca_dask.cli.inputs import fitted_months, new_data, saved_model
+from ppca_dask.cli.scores import check_scores, report_match, write_scores
 
 
 def run(args: Namespace) -> None:
     check_scores(args.output, args)
     model = saved_model(args)
+    if args.flip:
+        model.flip(args.flip)
+    args.months = args.months or fitted_months(args, model)
     data = new_data(args, model)
+    report_match(model, data, args)
     with cluster(args):
         write_scores(model, data, args.output, args)

@@ -10,13 +10,17 @@ from typing import Any
 
 # A time of day is matched whole, so that its colons do not end the label.
 _LABEL = r"(?:-\d\dT\d\d(?::\d\d(?!\d)){1,2}|[^:])*+"
+_INITIALS = "JFMAMJJASOND"
 
 
 class LabelFile(list[str]):
     """The labels in a file, one to a line. It keeps its path, which no output may replace."""
 
     def __init__(self, path: str) -> None:
-        lines = Path(path).read_text(encoding="utf-8-sig").splitlines()
+        from ppca_dask.storage.locations import local_path, locate
+        from ppca_dask.storage.text import read_text
+
+        lines = read_text(locate(local_path(path))).split("\n")
         super().__init__(line.strip() for line in lines if line.strip())
         self.path = path
 
@@ -36,6 +40,30 @@ def count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f"expected a whole number of at least 1, got {text!r}")
     return int(text)
+
+
+def target(text: str) -> float | str:
+    return text if text == "median" else float(text)
+
+
+def components(text: str) -> list[int]:
+    """Numbered from 1, as they are printed, and returned from 0."""
+    return [count(re.sub(r"(?i)^(PC|RC|EOF|F)", "", part.strip())) - 1 for part in text.split(",")]
+
+
+def months(text: str) -> list[int]:
+    """Numbers, ranges of them that may cross the new year, or the initials of a run."""
+    found = []
+    for part in text.upper().replace(" ", "").split(","):
+        starts = [at for at in range(12) if (2 * _INITIALS).startswith(part, at)]
+        if ends := re.fullmatch(r"(0?[1-9]|1[012])(?:[-:](0?[1-9]|1[012]))?", part):
+            first, length = int(ends[1]) - 1, (int(ends[2] or ends[1]) - int(ends[1])) % 12 + 1
+        elif len(starts) == 1:
+            first, length = starts[0], len(part)
+        else:
+            raise ArgumentTypeError(f"expected months such as 12,1,2 or 11:3 or DJF, got {text!r}")
+        found += [(first + step) % 12 + 1 for step in range(length)]
+    return found
 
 
 def size(text: str) -> int | str:
@@ -80,8 +108,8 @@ def _label_file(path: str) -> LabelFile:
         labels = LabelFile(path)
     except OSError as error:
         raise ArgumentTypeError(f"cannot read {path!r}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ArgumentTypeError(f"{path!r} is not UTF-8 text: save it as that") from None
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
     if not labels:
         raise ArgumentTypeError(f"{path!r} is empty: it needs one label to a line")
     return labels

@@ -43,11 +43,24 @@ def truthful(result: Labelled) -> Labelled:
     return result
 
 
+def named_by(attrs: Mapping[Any, Any], *keys: str) -> list[str]:
+    """The variables that these attributes name."""
+    return [name for key in keys if key in attrs for name in _names(key, _text(attrs[key]))]
+
+
+def all_named_by(dataset: xr.Dataset, *keys: str) -> set[str]:
+    return {name for v in dataset.variables.values() for name in named_by(v.attrs, *keys)}
+
+
+def _text(value: Any) -> str:
+    return " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
 def _true_part(attrs: Mapping[Any, Any], present: Container[Any]) -> dict[Any, Any]:
     kept = {}
     for key, value in attrs.items():
         if key in _LISTS or key in _REFERENCES:
-            text = " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+            text = _text(value)
             entries = re.findall(r"(?:[^\s:]+:\s*)?\S+", text) if key in _LISTS else [text]
             if true := [e for e in entries if all(name in present for name in _names(key, e))]:
                 kept[key] = " ".join(true)
@@ -58,4 +71,4 @@ def _true_part(attrs: Mapping[Any, Any], present: Container[Any]) -> dict[Any, A
 
 def _names(key: str, entry: str) -> list[str]:
     """In "area: cell_area" the first word is a role, and in a grid mapping it is a variable."""
-    return re.sub(":" if key == "grid_mapping" else r"[^\s:]+:", " ", entry).split()
+    return re.sub(":" if key == "grid_mapping" else r"[^\s:]+ ?:", " ", entry).split()

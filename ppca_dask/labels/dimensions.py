@@ -14,6 +14,8 @@ _TIME_NAME = re.compile(
 _PERIOD_NAME = re.compile(
     r"(.*[_ ])?(decade|year|yr|season|month|week|pentad|day|dayofyear|hour)s?", re.IGNORECASE
 )
+_SITE_NAME = re.compile(r"(station|site|location)s?(_?id)?", re.IGNORECASE)
+_CYCLES = {"season": 4, "month": 12, "hour": 24, "week": 53, "dayofyear": 366}
 _SAMPLE_NAMES = ("samples", "sample", "obs")
 
 
@@ -81,8 +83,13 @@ def _default(array: xr.DataArray, dims: list[Hashable]) -> Hashable:
     best = time_dimensions(array, dims)
     named = [dim for dim in dims if dim in _SAMPLE_NAMES]
     # In (sample, hour), each sample is a day's curve.
-    if named and best and not any(_likeness(array, best[0])[:-1]):
-        return named[0]
+    if best and not any(_likeness(array, best[0])[:-1]):
+        if named:
+            return named[0]
+        # So is each station's in (station, month), if there is one of each month.
+        is_cycle = array.shape[1:] == (_CYCLES.get(str(best[0]).lower()),)
+        if is_cycle and _SITE_NAME.fullmatch(str(dims[0])):
+            return dims[0]
     if len(best) > 1:
         raise ValueError(
             f"Each of the dimensions {tuple(best)} looks like time. "

@@ -1,13 +1,15 @@
 """Scores and eigenvalues as PLINK's pair of files."""
 
 import os
+from itertools import chain
 from typing import Any, Protocol
 
 import numpy as np
 import xarray as xr
 
-from ppca_dask.inputs.scores import batches, labelled
+from ppca_dask.inputs.scores import labelled
 from ppca_dask.labels.plain import plain_labels
+from ppca_dask.outputs.blockwise import batches
 from ppca_dask.storage.atomic import atomic_file
 from ppca_dask.text import component_names
 
@@ -16,16 +18,21 @@ class Projector(Protocol):
     """What PLINK's files need of a fitted model."""
 
     @property
-    def explained_variance_(self) -> np.ndarray: ...
+    def explained_variance_(self) -> Any: ...
     @property
     def n_samples_(self) -> int: ...
     @property
     def n_features_observed_(self) -> int: ...
-    def project(self, x: Any, /) -> Any: ...
+    def project(self, x: Any, /, **options: Any) -> Any: ...
 
 
 def write_plink(
-    model: Projector, x: Any, prefix: str | os.PathLike[str], *, overwrite: bool = False
+    model: Projector,
+    x: Any,
+    prefix: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    **options: Any,
 ) -> None:
     """Write ``PREFIX.eigenvec`` and ``PREFIX.eigenval``, as ``plink2 --pca`` does.
 
@@ -38,31 +45,40 @@ def write_plink(
     model : PPCA
         A fitted model. Fit it with ``scale="binomial"`` to get PLINK's own numbers.
     x : array
-        The samples to project. Their names are written exactly, for PLINK to match.
+        The samples to project. Their names are written exactly, for PLINK to match, after
+        their families' if they have the coordinate ``family_id``.
     prefix : str or path
         The two files' path, without the suffix.
     overwrite : bool
         Whether to replace files that exist.
+    **options
+        Passed to ``project``, such as ``correct=False``.
     """
-    n, variances = model.n_samples_, model.explained_variance_
+    n, variances = model.n_samples_, np.asarray(model.explained_variance_)
     norms = np.sqrt(n * variances)
     with (
         atomic_file(f"{os.fspath(prefix)}.eigenval", overwrite=overwrite) as eigenval,
         atomic_file(f"{os.fspath(prefix)}.eigenvec", overwrite=overwrite) as eigenvec,
         eigenvec.open("w", encoding="utf-8", newline="") as file,
     ):
-        scores = labelled(model.project(x))
+        scores = labelled(model.project(x, **options))
         _check_ids(scores)
         np.savetxt(eigenval, variances * n / model.n_features_observed_, fmt="%.6g")
-        print("#IID", *component_names(scores), sep="\t", file=file)
-        for batch in batches(scores):
-            vectors = batch.values / np.where(norms > 0, norms, 1)
-            for name, row in zip(_ids(batch), vectors, strict=True):
-                print(name, *(f"{value:.6g}" for value in row), sep="\t", file=file)
+        print("#" + "\t".join([*_ids(scores), *component_names(scores)]), file=file)
+        numbers = "\t".join(["%.6g"] * len(norms))
+        for batch in batches(scores.to_dataset(name="scores"), scores.dims[:1]):
+            vectors = batch["scores"].values / np.where(norms > 0, norms, 1)
+            for *ids, row in zip(*_ids(batch["scores"]).values(), vectors, strict=True):
+                print(*ids, numbers % tuple(row), sep="\t", file=file)
 
 
-def _ids(scores: xr.DataArray) -> list[str]:
-    return [str(name) for name in plain_labels(scores[scores.dims[0]].values)]
+def _ids(scores: xr.DataArray) -> dict[str, list[str]]:
+    """PLINK's columns of IDs."""
+    keys = {"FID": "family_id"} if "family_id" in scores.coords else {}
+    return {
+        column: [str(name) for name in plain_labels(scores[key].values)]
+        for column, key in (*keys.items(), ("IID", scores.dims[0]))
+    }
 
 
 def _check_ids(scores: xr.DataArray) -> None:
@@ -71,7 +87,7 @@ def _check_ids(scores: xr.DataArray) -> None:
             f"PLINK's files have one sample dimension, got {scores.dims[:-1]}. "
             "Write a .csv or .tsv table instead."
         )
-    for name in _ids(scores):
+    for name in chain(*_ids(scores).values()):
         if name.split() != [name]:
             raise ValueError(
                 f"A PLINK sample id cannot be empty or hold white space, got {name!r}. "

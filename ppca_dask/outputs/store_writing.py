@@ -5,21 +5,22 @@ import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
-import dask
 import numpy as np
 import xarray as xr
 import zarr
+from numcodecs import Zstd
 from zarr.abc.buffer import Buffer
 from zarr.codecs import ZstdCodec
 from zarr.storage import MemoryStore
 
-from ppca_dask.storage.chunk_grid import grow_chunk, overlap, whole
+from ppca_dask.outputs.blockwise import chunk_shape, write_blocks
+from ppca_dask.storage.chunk_grid import Index, whole
 from ppca_dask.storage.locations import Location
 from ppca_dask.storage.targets import ROOT_KEY
 
-_COMPRESSORS = [ZstdCodec(level=1, checksum=True)]
+_ZSTD: dict[str, Any] = {"level": 1, "checksum": True}
+_COMPRESSORS = [ZstdCodec(**_ZSTD)]
 
 
 def write_chunks(dataset: xr.Dataset, place: Location) -> tuple[dict[str, bytes], int]:
@@ -29,24 +30,24 @@ def write_chunks(dataset: xr.Dataset, place: Location) -> tuple[dict[str, bytes]
     """
     metadata: dict[str, Any] = {}
     store = _WithheldMetadata(place, metadata)
-    dataset = dataset.copy()
-    for array in dataset.data_vars.values():
-        if coords := sorted(str(name) for name in array.coords if name not in array.dims):
-            array.attrs["coordinates"] = " ".join(coords)
     numbers = {
         str(name): variable
         for name, variable in dataset.variables.items()
         if variable.dtype.kind in "iufc" and variable.size and name not in dataset.dims
     }
-    labels = dataset.drop_vars(numbers).compute()
+    labels = dataset.drop_vars(numbers).reset_coords().compute()
     for variable in labels.variables.values():
         variable.encoding.update(
-            chunks=_chunk_shape(variable), compressors=_COMPRESSORS, _FillValue=None
+            chunks=chunk_shape(variable), compressors=_COMPRESSORS, _FillValue=None
         )
     labels.to_zarr(store, mode="w-", zarr_format=3, consolidated=False, write_empty_chunks=True)
     # The numbers go round `to_zarr`. It fails under Dask's query planning, and it holds several
     # copies of an array that is in memory.
-    dask.compute([_write(store, name, variable) for name, variable in numbers.items()])
+    writes = [_write(store, place, name, variable) for name, variable in numbers.items()]
+    if lazy := [write for write in writes if write is not None]:
+        import dask
+
+        dask.compute(lazy)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
         group = zarr.consolidate_metadata(store)
@@ -85,40 +86,30 @@ class _WithheldMetadata(MemoryStore):
         await asyncio.to_thread(self.set_sync, key, value)
 
 
-def _write(store: MemoryStore, name: str, variable: xr.Variable) -> Any:
+def _write(store: MemoryStore, place: Location, name: str, variable: xr.Variable) -> Any:
     """Write a variable or, if it is lazy, return the Dask array whose computation does."""
     array = zarr.create_array(
         store,
         name=name,
         shape=variable.shape,
         dtype=variable.dtype.newbyteorder("="),
-        chunks=_chunk_shape(variable),
+        chunks=chunk_shape(variable),
         compressors=_COMPRESSORS,
         fill_value=np.nan if variable.dtype.kind == "f" else None,
         dimension_names=list(map(str, variable.dims)),
         attributes=variable.attrs,
-        config={"write_empty_chunks": True},
     )
-    if variable.chunks is None:
-        for index in np.ndindex(array.cdata_shape):
-            part, _ = overlap(whole(array.shape), index, array.chunks)
-            _write_block(array, variable.values[part], index)
-        return None
-    # One block for each stored chunk, so that no two tasks write to the same one.
-    return variable.data.rechunk(array.chunks, method="tasks").map_blocks(
-        partial(_write_block, array),
-        name=f"write-{uuid4().hex}",
-        chunks=(1,) * variable.ndim,
-        meta=np.empty((0,) * variable.ndim, bool),
-    )
+    return write_blocks(variable, partial(_put_chunk, place, name, array.chunks, array.dtype))
 
 
-def _write_block(array: zarr.Array, block: np.ndarray, block_id: Any = None) -> np.ndarray:
-    array.blocks[block_id] = block
-    return np.ones((1,) * array.ndim, bool)
-
-
-def _chunk_shape(variable: xr.Variable) -> tuple[int, ...]:
-    if variable.chunks is not None:
-        return tuple(map(max, variable.chunks))
-    return grow_chunk((1,) * variable.ndim, variable.shape, variable.dtype.itemsize)
+def _put_chunk(
+    place: Location, name: str, shape: Index, dtype: Any, index: Index, block: np.ndarray
+) -> None:
+    """What zarr's pipeline would store, without its copies and its event loop."""
+    dtype = dtype.newbyteorder("<")
+    if block.shape != shape:
+        chunk = np.full(shape, np.nan if dtype.kind == "f" else 0, dtype)
+        chunk[whole(block.shape)] = block
+        block = chunk
+    encoded = Zstd(**_ZSTD).encode(np.ascontiguousarray(block, dtype))
+    put(place, "/".join([name, "c", *map(str, index)]), encoded)

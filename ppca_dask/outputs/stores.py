@@ -1,4 +1,4 @@
-"""Write results as Zarr stores, safely, and read them back with every chunk checked."""
+"""Write results as Zarr stores or NetCDF files, safely, and read them back with checks."""
 
 import os
 from collections.abc import Sequence
@@ -6,15 +6,14 @@ from functools import partial
 from math import prod
 from typing import Any
 
-import psutil
 import xarray as xr
 import zarr
-from dask.utils import format_bytes
 
+from ppca_dask.outputs.netcdf import check_netcdf, is_netcdf, read_file, write_file
 from ppca_dask.outputs.publishing import publish_locally, publish_remotely
-from ppca_dask.outputs.store_encoding import restored, storable
-from ppca_dask.sources.formats import format_of
+from ppca_dask.outputs.store_encoding import openable, restored, storable
 from ppca_dask.storage.chunk_grid import whole
+from ppca_dask.storage.limits import check_loadable
 from ppca_dask.storage.locations import (
     Location,
     PathLike,
@@ -37,6 +36,23 @@ from ppca_dask.storage.zarr.nodes import dimension_names, find_node, named_membe
 from ppca_dask.storage.zarr.reader import ZarrReader
 
 
+def check_store(
+    path: PathLike,
+    kind: str,
+    *,
+    overwrite: bool = False,
+    storage_options: StorageOptions = None,
+    inputs: Sequence[Any] = (),
+) -> None:
+    """Raise unless `write_store` may write here."""
+    if is_netcdf(path):
+        check_netcdf(path, kind, overwrite, storage_options, inputs)
+    else:
+        check_output(
+            path, kind, overwrite=overwrite, storage_options=storage_options, inputs=inputs
+        )
+
+
 def write_store(
     dataset: xr.Dataset,
     path: PathLike,
@@ -46,11 +62,14 @@ def write_store(
     storage_options: StorageOptions = None,
     inputs: Sequence[Any] = (),
 ) -> None:
-    """Write a Dataset as a Zarr store that plain xarray opens, computing what is lazy.
+    """Write a Dataset as a Zarr store, or as NetCDF if its name says so, computing what is lazy.
 
     A write that fails or is killed leaves the old store or the new one whole. `overwrite`
     replaces only a store of the same `kind` that holds nothing else and is none of `inputs`.
     """
+    if is_netcdf(path):
+        write_file(dataset, path, kind, overwrite, storage_options, inputs)
+        return
     check = partial(
         check_output,
         path,
@@ -60,7 +79,7 @@ def write_store(
         inputs=inputs,
     )
     check()
-    dataset = storable(dataset, storage_options)
+    dataset = openable(storable(dataset, storage_options))
     dataset.attrs.update({KIND_ATTRIBUTE: kind, ARRAYS_ATTRIBUTE: list(dataset.variables)})
     target = locate(path, storage_options)
     with hiding_credentials(target.name, storage_options):
@@ -69,25 +88,34 @@ def write_store(
 
 def read_store(path: PathLike, kind: str, *, storage_options: StorageOptions = None) -> xr.Dataset:
     """Load a store that `write_store` wrote, refusing it unless it is whole and of this kind."""
-    name = redact(path)
-    with hiding_credentials(name, storage_options):
-        group = _group_of_kind(path, kind, storage_options)
-        attrs = group.attrs.asdict()
-        arrays = _listed_arrays(group, attrs.pop(ARRAYS_ATTRIBUTE, None), name)
-        readers = {key: ZarrReader(array, most_absent=0) for key, array in arrays.items()}
-        _check_sizes(arrays, name)
-        variables = {
-            key: xr.Variable(
-                dimension_names(arrays[key]), reader.read(whole(reader.shape)), arrays[key].attrs
-            )
-            for key, reader in readers.items()
-        }
-    dataset = restored(variables, attrs)
-    dataset.encoding["source"] = name
+    place = locate(path, storage_options)
+    with hiding_credentials(place.name, storage_options):
+        group = None if is_netcdf(path) else _group_of_kind(path, kind, storage_options)
+        if group is not None:
+            dataset = _read_group(group, place.name)
+        elif is_file(place):
+            dataset = read_file(place, kind)
+        else:
+            raise _no_store(place, kind)
+    dataset.encoding["source"] = place.name
     return dataset
 
 
-def _group_of_kind(path: PathLike, kind: str, storage_options: StorageOptions) -> zarr.Group:
+def _read_group(group: zarr.Group, name: str) -> xr.Dataset:
+    attrs = group.attrs.asdict()
+    arrays = _listed_arrays(group, attrs.pop(ARRAYS_ATTRIBUTE, None), name)
+    readers = {key: ZarrReader(array, most_absent=0) for key, array in arrays.items()}
+    _check_sizes(arrays, name)
+    variables = {
+        key: xr.Variable(
+            dimension_names(arrays[key]), reader.read(whole(reader.shape)), arrays[key].attrs
+        )
+        for key, reader in readers.items()
+    }
+    return restored(variables, attrs)
+
+
+def _group_of_kind(path: PathLike, kind: str, storage_options: StorageOptions) -> zarr.Group | None:
     place = locate(path, storage_options)
     absent = place.is_local and not os.path.exists(place.path)
     node = None if absent else find_node(store_at(path, storage_options))
@@ -97,7 +125,7 @@ def _group_of_kind(path: PathLike, kind: str, storage_options: StorageOptions) -
         else:
             node = find_node(store_at(path, storage_options) / copy.path[len(place.path) :])
     if node is None:
-        raise _no_store(place, kind)
+        return None
     found = node.attrs.get(KIND_ATTRIBUTE)
     if found != kind or not isinstance(node, zarr.Group):
         holds = f"a {found} store" if found else "Zarr data that ppca-dask did not write"
@@ -111,9 +139,6 @@ def _group_of_kind(path: PathLike, kind: str, storage_options: StorageOptions) -
 def _no_store(place: Location, kind: str) -> Exception:
     """Say what stands at a place instead."""
     remedy = f"Give the Zarr folder that the {kind} was saved to, or a local zip of its files."
-    if is_file(place):
-        what = format_of(place).what
-        return ValueError(f"{place.name} is not a {kind} store: the file is {what}. {remedy}")
     if UNFINISHED_KEY in (names := names_in(place)):
         return FileNotFoundError(
             f"There is no {kind} store at {place.name}: its write did not finish. Write it again."
@@ -157,9 +182,4 @@ def _check_sizes(arrays: dict[str, zarr.Array], name: str) -> None:
                 )
     # A chunk is decoded whole, however small its array claims to be.
     needed = sum(max(prod(a.shape), prod(a.chunks)) * a.dtype.itemsize for a in arrays.values())
-    if needed > (memory := psutil.virtual_memory().total):
-        raise ValueError(
-            f"{name} claims to hold {format_bytes(needed)}, more than this machine's "
-            f"{format_bytes(memory)} of memory. Check that its metadata is not damaged, or open "
-            "it lazily with xarray.open_zarr."
-        )
+    check_loadable(needed, name)

@@ -1,25 +1,31 @@
-"""Scores as a table for pandas, R and spreadsheets."""
+"""Scores and filled data as tables for pandas, R and spreadsheets."""
 
 from __future__ import annotations
 
 import csv
-import os
 import re
 import warnings
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppca_dask.inputs.scores import batches, labelled
-from ppca_dask.labels.layout import COMPONENT
+from ppca_dask.inputs.scores import labelled
+from ppca_dask.labels.layout import SECOND_COMPONENT
+from ppca_dask.outputs.blockwise import batches
+from ppca_dask.sources.tables.parquet import require_pyarrow
+from ppca_dask.sources.tables.table import FEATURE
 from ppca_dask.storage.atomic import atomic_file
+from ppca_dask.storage.locations import PathLike, suffix_of
 from ppca_dask.storage.redaction import redact
+from ppca_dask.storage.targets import check_file
 from ppca_dask.text import component_names
 
-SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 _TEXT_TYPES = ["object", "string", "category"]
 _MONTH = (
@@ -38,13 +44,29 @@ _NOT_TAKEN_AS_TEXT = re.compile(
 )
 
 
-def write_table(scores: Any, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+def is_table(path: PathLike) -> bool:
+    return suffix_of(path) in (*_SEPARATORS, ".parquet")
+
+
+def check_table(path: PathLike, *, overwrite: bool, inputs: Sequence[Any] = ()) -> None:
+    if not is_table(path):
+        raise ValueError(
+            f"The name of a table must end in .parquet, .csv or .tsv, got {redact(path)!r}."
+        )
+    if suffix_of(path) not in _SEPARATORS:
+        require_pyarrow()
+    check_file(path, overwrite=overwrite, inputs=inputs)
+
+
+def write_table(
+    scores: Any, path: PathLike, *, covariance: Any = None, overwrite: bool = False
+) -> None:
     """Write scores as a table, with a row for each sample.
 
     The columns are the sample dimensions, the samples' other coordinates, and ``PC1``, ``PC2``, …
     A coordinate that has the name of one of those becomes ``input_PC1``, and so on.
-    A label that a spreadsheet would run or alter, such as ``=A1``, ``007`` or ``SEPT2``, is
-    written after an apostrophe, with a warning.
+    In text, a label that a spreadsheet would run or alter, such as ``=A1``, ``007`` or ``SEPT2``,
+    is written after an apostrophe, with a warning.
 
     Parameters
     ----------
@@ -52,27 +74,82 @@ def write_table(scores: Any, path: str | os.PathLike[str], *, overwrite: bool = 
         The result of ``transform`` or ``project``. Lazy scores are streamed. The scores of a
         DataFrame are named by its index, and the rows of any other array are numbered.
     path : str or path
-        A local file whose name ends in ``.csv`` or ``.tsv``.
+        A local file whose name ends in ``.csv``, ``.tsv`` or ``.parquet``.
+    covariance : DataArray or array, optional
+        From ``project(x, return_cov=True)``. It adds ``cov_PC1_PC1``, ``cov_PC1_PC2``, …
     overwrite : bool
         Whether to replace a file that exists.
     """
-    separator = SEPARATORS.get(Path(path).suffix.lower())
-    if separator is None:
-        raise ValueError(f"The name of a table must end in .csv or .tsv, got {redact(path)!r}.")
-    marked: list[str] = []
-    with (
-        atomic_file(path, overwrite=overwrite) as temporary,
-        temporary.open("w", encoding="utf-8", newline="") as file,
-    ):
-        for number, batch in enumerate(batches(_without_copies(labelled(scores)))):
-            labels = _sample_labels(batch)
-            for name in labels.select_dtypes(_TEXT_TYPES):
-                labels[name] = [_as_text(label, marked) for label in labels[name]]
-            labels = labels.rename(
-                columns={name: f"input_{name}" for name in component_names(batch)}
+    scores = _without_copies(labelled(scores))
+    result = xr.Dataset({"scores": scores.variable}, scores.coords)
+    if covariance is not None:
+        result["covariance"] = (
+            (*scores.dims, SECOND_COMPONENT),
+            covariance.data if isinstance(covariance, xr.DataArray) else covariance,
+        )
+    _write((_score_rows(batch) for batch in batches(result, scores.dims[:-1])), path, overwrite)
+
+
+def write_filled_table(
+    filled: xr.Dataset, order: Sequence[str], path: PathLike, *, overwrite: bool
+) -> None:
+    """Write each variable beside its deviation. The input's own columns keep their `order`."""
+    dims = max((array.dims for array in filled.values()), key=len)
+    wide = len(dims) == 2 and dims[1] == FEATURE and len(filled) == 2
+    rows = dims[:1] if wide else dims
+
+    def frame(batch: xr.Dataset) -> pd.DataFrame:
+        labels = _labels(batch, rows)
+        if wide:
+            names = [f"{name}{end}" for end in ("", "_std") for name in batch[FEATURE].values]
+            values = np.hstack([array.values for array in batch.values()])
+        else:
+            sizes = {dim: batch.sizes[dim] for dim in rows}
+            names = [str(name) for name in batch]
+            values = np.stack(
+                [x.variable.set_dims(sizes).values.ravel() for x in batch.values()], 1
             )
-            labels.columns = pd.Index([_as_text(str(name), marked) for name in labels.columns])
-            table = pd.concat([labels, _score_columns(batch)], axis=1)
+        # A table's rows are numbered only so that they can be cut into batches.
+        if order and rows[0] not in order:
+            labels = labels.drop(columns=rows[0])
+        table = pd.concat([labels, pd.DataFrame(values, columns=names)], axis=1)
+        if not table.columns.is_unique:
+            raise ValueError(
+                f"The input's {table.columns[table.columns.duplicated()][0]!r} has the name of a "
+                "standard deviation. Rename it."
+            )
+        return table[[name for name in dict.fromkeys([*order, *table]) if name in table]]
+
+    _write(map(frame, batches(filled, rows)), path, overwrite)
+
+
+def _write(frames: Iterable[pd.DataFrame], path: PathLike, overwrite: bool) -> None:
+    check_table(path, overwrite=overwrite)
+    with atomic_file(path, overwrite=overwrite) as draft:
+        if separator := _SEPARATORS.get(suffix_of(path)):
+            marked = _write_text(frames, draft, separator)
+        else:
+            marked = []
+            _write_parquet(frames, draft)
+    if marked:
+        warnings.warn(
+            f"Labels that a spreadsheet would run or alter, such as {marked[0]!r}, are written "
+            f"after an apostrophe in {Path(path).name}. Take it off before joining on them.",
+            stacklevel=3,
+        )
+
+
+def _write_text(frames: Iterable[pd.DataFrame], path: Path, separator: str) -> list[str]:
+    """Return the first label that had to be marked as text, if any."""
+    marked: list[str] = []
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for number, table in enumerate(frames):
+            for name in table.select_dtypes(_TEXT_TYPES):
+                table[name] = [_as_text(label, marked) for label in table[name]]
+            for name in table.select_dtypes("datetime"):
+                # pandas would choose a format for each batch, and then fail to parse its own file.
+                table[name] = table[name].map(pd.Timestamp.isoformat, na_action="ignore")
+            table.columns = pd.Index([_as_text(str(name), marked) for name in table.columns])
             table.to_csv(
                 file,
                 sep=separator,
@@ -80,14 +157,24 @@ def write_table(scores: Any, path: str | os.PathLike[str], *, overwrite: bool = 
                 header=number == 0,
                 lineterminator="\n",
                 # In older Pythons, minimal quoting lets a carriage return break the row.
-                quoting=csv.QUOTE_NONNUMERIC if _holds_return(labels) else csv.QUOTE_MINIMAL,
+                quoting=csv.QUOTE_NONNUMERIC if _holds_return(table) else csv.QUOTE_MINIMAL,
             )
-    if marked:
-        warnings.warn(
-            f"Labels that a spreadsheet would run or alter, such as {marked[0]!r}, are written "
-            f"after an apostrophe in {Path(path).name}. Take it off before joining on them.",
-            stacklevel=2,
-        )
+    return marked
+
+
+def _write_parquet(frames: Iterable[pd.DataFrame], path: Path) -> None:
+    pyarrow = require_pyarrow()
+
+    def converted(table: pd.DataFrame) -> Any:
+        # Parquet has no type for the dates of a model's calendar, nor for a mixture.
+        text = dict.fromkeys(table.select_dtypes(object), "string")
+        return pyarrow.Table.from_pandas(table.astype(text), preserve_index=False)
+
+    tables = map(converted, frames)
+    first = next(tables)
+    with pyarrow.parquet.ParquetWriter(path, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
 
 
 def _without_copies(scores: xr.DataArray) -> xr.DataArray:
@@ -102,22 +189,25 @@ def _without_copies(scores: xr.DataArray) -> xr.DataArray:
     return scores.drop_vars(copies)
 
 
-def _sample_labels(scores: xr.DataArray) -> pd.DataFrame:
-    """A row of coordinates for each sample, the dimensions first."""
-    samples = scores.isel({COMPONENT: 0}, drop=True)
-    scalars = [name for name, coordinate in samples.coords.items() if not coordinate.ndim]
-    frame = samples.drop_vars(scalars).coords.to_dataset().to_dataframe(dim_order=samples.dims)
+def _labels(batch: xr.Dataset, dims: Sequence[Any]) -> pd.DataFrame:
+    """A row of coordinates for each position along these dimensions, which come first."""
+    others = [key for key, c in batch.coords.items() if not c.ndim or set(c.dims) - set(dims)]
+    frame = batch.coords.to_dataset().drop_vars(others).to_dataframe(dim_order=dims)
     # The levels of a stacked dimension come both in the index and as columns.
-    frame = frame.drop(columns=frame.index.names, errors="ignore").reset_index()
-    for name in frame.select_dtypes("datetime"):
-        # pandas would choose a format for each batch, and then fail to parse its own file.
-        frame[name] = frame[name].map(pd.Timestamp.isoformat, na_action="ignore")
-    return frame
+    return frame.drop(columns=frame.index.names, errors="ignore").reset_index()
 
 
-def _score_columns(scores: xr.DataArray) -> pd.DataFrame:
-    names = component_names(scores)
-    return pd.DataFrame(scores.values.reshape(-1, len(names)), columns=names)
+def _score_rows(batch: xr.Dataset) -> pd.DataFrame:
+    names = component_names(batch)
+    q = len(names)
+    values = batch["scores"].values.reshape(-1, q)
+    if "covariance" in batch:
+        rows, columns = np.triu_indices(q)
+        names += [f"cov_{names[i]}_{names[j]}" for i, j in zip(rows, columns, strict=True)]
+        values = np.hstack([values, batch["covariance"].values.reshape(-1, q, q)[:, rows, columns]])
+    labels = _labels(batch, batch["scores"].dims[:-1])
+    labels = labels.rename(columns={name: f"input_{name}" for name in names})
+    return pd.concat([labels, pd.DataFrame(values, columns=names)], axis=1)
 
 
 def _as_text(label: Any, marked: list[str]) -> Any:

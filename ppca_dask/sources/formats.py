@@ -9,7 +9,12 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any
 
+import xarray as xr
+
 from ppca_dask.storage.locations import Location, is_web
+
+Opened = xr.Dataset | list[xr.Dataset]
+"""What an opener returns: several Datasets only if the variables' labels differ."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +27,7 @@ class FileFormat:
     suffixes: str = ""
     """A regular expression for the end of its name, after a dot."""
     opener: str | None = None
-    """`module:function`, which takes (files, wanted, name) and returns a lazy Dataset."""
+    """`module:function`, which takes (files, wanted, name) and returns a lazy `Opened`."""
     advice: str = ""
     """What to do instead, if it has no opener."""
 
@@ -42,7 +47,7 @@ FILE_FORMATS = (
         "GRIB",
         rb".{0,128}GRIB...[\x01\x02]",
         "gri?b[12]?",
-        advice="Open it with xarray and cfgrib and pass the array, or convert it to NetCDF.",
+        opener="grib:open_grib",
     ),
     FileFormat(
         "a PLINK file", rb"\x6c\x1b", r"bed|bim|fam|pgen|pvar(\.zst)?|psam", "plink:open_plink"
@@ -54,14 +59,8 @@ FILE_FORMATS = (
         r"vcf(\.b?gz)?|bcf",
         advice="Convert it with `plink2 --vcf FILE --make-pgen`, or bio2zarr's `vcf2zarr convert`.",
     ),
-    FileFormat(
-        "Parquet", b"PAR1", "parquet", advice="Read it with pandas.read_parquet and pass the table."
-    ),
-    FileFormat(
-        "a table in text",
-        suffixes="csv|tsv|txt",
-        advice="Read it with pandas.read_csv and pass the table.",
-    ),
+    FileFormat("Parquet", b"PAR1\x15", "parquet|pq", "tables.parquet:open_parquet"),
+    FileFormat("a table in text", _GZIP, r"(csv|tsv|txt)(\.gz)?", "tables.text:open_text"),
     FileFormat("a NumPy file", rb"\x93NUMPY", advice="Pass numpy.load(path, mmap_mode='r')."),
     FileFormat(
         "a pickle",
@@ -85,10 +84,14 @@ FILE_FORMATS = (
     FileFormat(
         "a zip file", rb"PK\x03\x04", advice="Unpack it, or if it holds Zarr, name it *.zip."
     ),
+    FileFormat("an Excel workbook", rb"PK\x03\x04|\xd0\xcf", "xlsx?", advice="Save it as CSV."),
 )
 """Of several that a file begins like, the one that it is named like is taken, or the first."""
 
-_UNKNOWN = FileFormat("in no known format", advice="Give a NetCDF file or a Zarr store.")
+_UNKNOWN = FileFormat(
+    "in no known format",
+    advice="Give a Zarr store, or a NetCDF, GRIB, PLINK, .h5ad, .csv, .tsv or Parquet file.",
+)
 
 GROUP_FORMATS = (
     ("anndata_zarr:is_anndata", "anndata_zarr:open_anndata"),

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, overload
 
 import xarray as xr
 
+from ppca_dask.labels.dimensions import time_dimensions
 from ppca_dask.sources.cf.variables import Wanted
-from ppca_dask.sources.formats import format_of, function, named_like
+from ppca_dask.sources.formats import Opened, format_of, function, named_like
 from ppca_dask.storage.locations import (
     Location,
     PathLike,
@@ -29,6 +31,9 @@ if TYPE_CHECKING:
 
     Source = PathLike | Store | zarr.Array | zarr.Group | Sequence[PathLike]
 
+FILE_ATTRS = "file_attrs"
+"""In a variable's `encoding`: the attributes of its file, some of which outputs inherit."""
+
 
 @overload
 def open_data(
@@ -37,31 +42,32 @@ def open_data(
 @overload
 def open_data(
     path: Source, variable: list[str] | tuple[str, ...], storage_options: StorageOptions = None
-) -> xr.Dataset: ...
+) -> xr.Dataset | list[xr.DataArray]: ...
 def open_data(
     path: Source,
     variable: str | list[str] | tuple[str, ...] | None = None,
     storage_options: StorageOptions = None,
-) -> xr.DataArray | xr.Dataset:
-    """Open a store or files as lazy, labelled data. Only metadata and labels are read.
+) -> xr.DataArray | xr.Dataset | list[xr.DataArray]:
+    """Open a store or files as lazy, labelled data. Values are read only when needed.
 
     Parameters
     ----------
-    path : str, path-like, zarr store or list of paths
-        A Zarr array or group, VCF Zarr or AnnData Zarr; or NetCDF, as a file, a glob or a list
-        of files, which are combined by their coordinates. It may be a URL.
+    path : str, path-like, list of paths, zarr store or AnnData
+        A Zarr array or group, VCF Zarr or AnnData Zarr. Or files, as one, a glob or a list:
+        NetCDF, GRIB, PLINK's .bed or .pgen, .h5ad, CSV, TSV or Parquet. It may be a URL.
     variable : str or list of str, optional
-        The variable to open, such as "sst", "ocean/sst" or AnnData's "raw/X". It is needed only
-        if several could be the data.
+        The variable to open, such as "sst", "ocean/sst" or AnnData's "raw/X", or the columns of
+        a table. It is needed only if several could be the data.
     storage_options : dict, optional
         Passed to fsspec when `path` is a URL.
 
     Returns
     -------
     xarray.DataArray, or xarray.Dataset if `variable` is a list
-        Unpacked values, with NaN where they are missing. VCF Zarr gives dosages
-        (samples, variants), AnnData gives (obs, var), and an array without dimension names
-        gives (sample, feature).
+        Unpacked values, with NaN where they are missing. Genotypes give dosages (samples,
+        variants), AnnData gives (obs, var), and a table or an array without dimension names
+        gives (sample, feature). Variables whose grids differ, under the same names of
+        dimensions, come as a list of DataArrays, which a model takes as it does a Dataset.
 
     Examples
     --------
@@ -71,21 +77,40 @@ def open_data(
     >>> dict(open_data(store).sizes)
     {'sample': 6, 'feature': 3}
     """
+    parts = open_parts(path, variable, storage_options)
+    if len(parts) == 1 and isinstance(variable, list | tuple):
+        return parts[0]
+    arrays = [array for part in parts for array in part.values()]
+    if len(parts) == 1:
+        return arrays[0]
+    times = [array[dim] for array in arrays for dim in time_dimensions(array)]
+    for time, other in pairwise(times):
+        if time.name == other.name and not time.variable.equals(other.variable):
+            raise ValueError(
+                f"The variables {variable} cannot be combined, since their coordinate "
+                f"{time.name!r} differs. Open each by itself, and select the times that they share."
+            )
+    return arrays
+
+
+def open_parts(path: Source, variable: Any, storage_options: StorageOptions) -> list[xr.Dataset]:
+    """One Dataset, or one for each variable if their labels differ."""
     wanted = _wanted(variable)
     names = _names(path)
     name = names[0] if len(names) == 1 else f"{names[0]} to {names[-1]}"
     with hiding_credentials(name, storage_options):
         if _is_anndata(path):
-            dataset = function("anndata:open_object")(path, wanted)
+            opened = function("anndata:open_object")(path, wanted)
         elif files := _files(path, storage_options):
-            dataset = _open_files(files, wanted, name)
+            opened = _open_files(files, wanted, name)
         else:
-            dataset = function("zarr:open_store")(path, wanted, name, storage_options)
-    source = names if isinstance(path, list | tuple) else name
-    dataset.encoding["source"] = source
-    for key in dataset.data_vars:
-        dataset.variables[key].encoding["source"] = source
-    return dataset if isinstance(variable, list | tuple) else dataset[next(iter(dataset))]
+            opened = function("zarr:open_store")(path, wanted, name, storage_options)
+    parts = opened if isinstance(opened, list) else [opened]
+    for part in parts:
+        part.encoding["source"] = names if isinstance(path, list | tuple) else name
+        for key in part.data_vars:
+            part.variables[key].encoding.update(part.encoding, **{FILE_ATTRS: part.attrs})
+    return parts
 
 
 def _wanted(variable: Any) -> Wanted:
@@ -167,7 +192,7 @@ def _matches(place: Location) -> list[Location]:
     return files or []
 
 
-def _open_files(files: list[Location], wanted: Wanted, name: str) -> xr.Dataset:
+def _open_files(files: list[Location], wanted: Wanted, name: str) -> Opened:
     opener = _opener(files[0])
     try:
         return function(opener)(files, wanted, name)

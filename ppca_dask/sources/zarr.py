@@ -5,14 +5,14 @@ import struct
 from functools import partial
 from typing import Any
 
-import xarray as xr
 import zarr
 from zarr.abc.store import Store
 from zarr.storage import StorePath
 
+from ppca_dask.labels.attributes import named_by
 from ppca_dask.sources.cf.unpacking import unpacked
-from ppca_dask.sources.cf.variables import Catalogue, StoredVariable, Wanted
-from ppca_dask.sources.formats import GROUP_FORMATS, function
+from ppca_dask.sources.cf.variables import LABELLING, Catalogue, StoredVariable, Wanted
+from ppca_dask.sources.formats import GROUP_FORMATS, Opened, function
 from ppca_dask.storage.locations import StorageOptions
 from ppca_dask.storage.reader import Reader
 from ppca_dask.storage.zarr.fetch import anchor, describe
@@ -29,7 +29,6 @@ from ppca_dask.storage.zarr.nodes import (
 from ppca_dask.storage.zarr.reader import ZarrReader
 
 _UNNAMED = "data"
-_NAMING_ATTRIBUTES = ("coordinates", "cell_measures")
 _PARTS_OF_ANNDATA = ("csr_matrix", "csc_matrix", "dict", "raw")
 
 
@@ -45,7 +44,7 @@ def name_of(source: Any) -> str:
     return describe(location)
 
 
-def open_store(source: Any, wanted: Wanted, name: str, options: StorageOptions) -> xr.Dataset:
+def open_store(source: Any, wanted: Wanted, name: str, options: StorageOptions) -> Opened:
     """Open the array or group at a path, at a URL or in one of zarr's objects."""
     node: Node | None = source
     if not isinstance(source, zarr.Array):
@@ -82,7 +81,7 @@ def _holder(node: Node) -> tuple[Node, str]:
     return node, "/".join(steps)
 
 
-def _open_group(group: zarr.Group, wanted: Wanted, name: str, given: Children) -> xr.Dataset:
+def _open_group(group: zarr.Group, wanted: Wanted, name: str, given: Children) -> Opened:
     """`given` holds nodes that are already open, perhaps with a configuration of their own."""
     for test, opener in GROUP_FORMATS:
         if function(test)(group):
@@ -120,8 +119,7 @@ def _children(group: zarr.Group, wanted: Wanted) -> Children:
         if isinstance(node, zarr.Array):
             needed.update(dimension_names(node) or ())
         if isinstance(node, Node):
-            for attribute in _NAMING_ATTRIBUTES:
-                needed.update(str(node.attrs.get(attribute, "")).split())
+            needed.update(named_by(node.attrs, *LABELLING))
     children |= named_members(group, needed - set(children))
     children |= _inherited(group, needed - {*children, *(wanted or ())}, children)
     # Unreadable metadata matters if it could be the data's or one of its coordinates'.

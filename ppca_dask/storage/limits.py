@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
+import psutil
+
 from ppca_dask.text import format_size
 
 MAX_AXIS_LENGTH = 10**10
@@ -82,6 +84,15 @@ def check_labels(shape: Sequence[int], itemsize: int, what: str) -> None:
             f"{what} claims {format_size(count * itemsize)} of labels, but the limit is "
             f"{format_size(MAX_LABEL_BYTES)}. {_CHECK_METADATA}, or store the data without "
             "these labels."
+        )
+
+
+def check_loadable(nbytes: float, name: str) -> None:
+    """Raise ValueError if what is to be read whole could not be held."""
+    if nbytes > (memory := psutil.virtual_memory().total):
+        raise ValueError(
+            f"{name} claims to hold {format_size(nbytes)}, more than this machine's "
+            f"{format_size(memory)} of memory. {_CHECK_METADATA}, or open it lazily with xarray."
         )
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import fsspec
@@ -44,6 +44,11 @@ def is_url(path: PathLike) -> bool:
 
 def is_web(path: str) -> bool:
     return path.startswith(("http://", "https://"))
+
+
+def suffix_of(path: PathLike) -> str:
+    """What chooses an output's format."""
+    return PurePosixPath(redact(path)).suffix.lower()
 
 
 def local_path(path: PathLike) -> Path:

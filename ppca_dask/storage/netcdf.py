@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from mmap import ACCESS_READ, mmap
 from typing import Any
 
@@ -11,7 +12,7 @@ from ppca_dask.storage import netcdf3
 from ppca_dask.storage.chunk_grid import box_shape, grow_chunk, regular_chunks
 from ppca_dask.storage.limits import check_stored
 from ppca_dask.storage.locations import Location, hiding_credentials
-from ppca_dask.storage.reader import Box, Reader
+from ppca_dask.storage.reader import Box, Chunks, Reader
 from ppca_dask.storage.xarray_internals import NETCDF_LOCK
 
 # Each read of a remote file begins with its header, after which s3fs would fetch 50 MiB.
@@ -119,10 +120,13 @@ class NetcdfReader(Reader):
             variable = root[path]
             self.shape, self.dtype, unit = variable.shape, dtype_of(variable), variable.chunking()
         # A contiguous variable is cut along its first dimension, unless one step is too large.
-        unit = unit if isinstance(unit, list | tuple) else (1,) * self.ndim
-        chunk_shape = grow_chunk(unit, self.shape, self.dtype.itemsize)
+        self._unit = unit if isinstance(unit, list | tuple) else (1,) * self.ndim
+
+    @cached_property
+    def chunks(self) -> Chunks:  # type: ignore[override]
+        chunk_shape = grow_chunk(self._unit, self.shape, self.dtype.itemsize)
         check_stored(self.shape, chunk_shape, self.dtype.itemsize, f"The {self._what}")
-        self.chunks = regular_chunks(self.shape, chunk_shape)
+        return regular_chunks(self.shape, chunk_shape)
 
     @property
     def _what(self) -> str:

@@ -17,6 +17,7 @@ from ppca_dask.storage.locations import (
     local_path,
     locate,
     matching_files,
+    suffix_of,
 )
 from ppca_dask.storage.redaction import redact
 
@@ -32,7 +33,8 @@ SPARE_ATTRIBUTE = "ppca_dask_spare"
 
 _OWN_KEY = re.compile(r"([^/]+)/(zarr\.json|c(/\d+)*)")
 _LONGEST_NAME = 230  # a file system allows 255, and the name that is written first is longer
-_FILE_SUFFIXES = (".nc", ".nc4", ".h5", ".h5ad", ".csv", ".tsv", ".zip")
+_PLINK_SUFFIXES = (".bed", ".bim", ".fam", ".pgen", ".pvar", ".psam")
+_FILE_SUFFIXES = (".h5", ".h5ad", ".csv", ".tsv", ".parquet", ".grib", ".zip")
 
 
 def check_output(
@@ -66,7 +68,7 @@ def check_output(
             )
         if (whole := whole_copy(target)) or names_in(target):
             _check_replaceable(target, whole, kind, overwrite)
-    if (suffix := PurePosixPath(target.name).suffix).lower() in _FILE_SUFFIXES:
+    if (suffix := suffix_of(path)) in _FILE_SUFFIXES:
         raise ValueError(
             f"{target.name} would be a Zarr store, not a {suffix} file. End its name in .zarr."
         )
@@ -89,6 +91,13 @@ def check_file(path: PathLike, *, overwrite: bool = False, inputs: Iterable[Any]
             "Give the name of a file."
         )
     if file.exists() and not overwrite:
+        raise _exists(target)
+
+
+def check_object(target: Location, overwrite: bool, inputs: Iterable[Any]) -> None:
+    """Raise unless a file may be written at a URL."""
+    _refuse_inputs(target.name, inputs)
+    if is_file(target) and not overwrite:
         raise _exists(target)
 
 
@@ -220,9 +229,12 @@ def _refuse_inputs(path: PathLike, inputs: Iterable[Any]) -> None:
 
 
 def _places(source: PathLike) -> list[PurePosixPath | Path]:
-    """Where a source lies: for a pattern, each of its matches too."""
+    """Where a source lies: for a pattern, each of its matches too, and all of a PLINK set."""
     matches = None if is_url(source) else matching_files(locate(source))
-    return [identity(source), *(identity(match.path) for match in matches or ())]
+    places = [identity(source), *(identity(match.path) for match in matches or ())]
+    stems = [str(p).removesuffix(p.suffix) for p in places if p.suffix in _PLINK_SUFFIXES]
+    stems = stems or [str(places[0])]
+    return [*places, *(type(places[0])(stem + end) for stem in stems for end in _PLINK_SUFFIXES)]
 
 
 def identity(path: PathLike) -> PurePosixPath | Path:

@@ -27,7 +27,7 @@ from ppca_dask import PPCA, load
         ("transform STORE MODEL -o s.csv", "not a model"),
         ("impute MODEL STORE -o MODEL --overwrite", "is the input"),
         ("fit STORE -o m.zarr --variable lat", "labels of a dimension"),
-        ("impute MODEL STORE -o filled.csv", "not a .csv file"),
+        ("impute MODEL STORE -o filled.h5", "not a .h5 file"),
         ("info absent.zarr", "absent.zarr"),
     ],
 )
@@ -116,7 +116,7 @@ def test_an_unforeseen_error_shows_no_credential(run, store, monkeypatch, flag):
     def fail(*_):
         raise RuntimeError("the key\nhunter2 was refused")
 
-    monkeypatch.setattr(PPCA, "plan", fail)
+    monkeypatch.setattr("ppca_dask.estimators.plain.PPCA.plan", fail)
     options = '--storage-options {"secret":"hunter2"}'
     err = run("plan", store, "--variable sst", options, flag, status=1).err
     assert "error: RuntimeError: the key *** was refused" in err

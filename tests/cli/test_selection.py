@@ -57,7 +57,9 @@ def test_a_list_in_a_file(tmp_path):
     assert kept(["a", "b", "c"], f"c=@{tmp_path / 'keep.txt'}") == [0, 2]
 
 
-@pytest.mark.parametrize(("content", "cause"), [(b"\n", "is empty"), (b"Jos\xe9", "not UTF-8")])
+@pytest.mark.parametrize(
+    ("content", "cause"), [(b"\n", "is empty"), (b"\x81\x00\x8d", "Save it as UTF-8")]
+)
 def test_a_list_that_cannot_be_used(tmp_path, content, cause):
     (tmp_path / "keep.txt").write_bytes(content)
     with pytest.raises(ArgumentTypeError, match=cause):

@@ -70,7 +70,7 @@ def test_several_sample_dimensions_become_columns(tmp_path, calendar, stacked):
 
 @pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame, lambda x: da.from_array(x, (2, 2))])
 def test_unlabelled_samples_are_numbered_across_batches(tmp_path, monkeypatch, wrap):
-    monkeypatch.setattr("ppca_dask.inputs.scores.VALUES_PER_BATCH", 4)
+    monkeypatch.setattr("ppca_dask.outputs.blockwise.VALUES_PER_BATCH", 4)
     values = np.arange(10.0).reshape(5, 2)
     values[3] = np.nan
     write_table(wrap(values), tmp_path / "s.csv")
@@ -86,17 +86,17 @@ def test_unknown_chunk_sizes(tmp_path):
 
 
 def test_times_have_one_format_across_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr("ppca_dask.inputs.scores.VALUES_PER_BATCH", 2)
+    monkeypatch.setattr("ppca_dask.outputs.blockwise.VALUES_PER_BATCH", 2)
     time = pd.date_range("2000-01-01", periods=3, freq="12h")
     write_table(named(time), tmp_path / "s.csv")
     assert list(pd.to_datetime(pd.read_csv(tmp_path / "s.csv")["samples"])) == list(time)
 
 
 def test_lazy_scores_are_streamed_and_each_chunk_is_computed_once(tmp_path, monkeypatch):
-    monkeypatch.setattr("ppca_dask.inputs.scores.VALUES_PER_BATCH", 30)
+    monkeypatch.setattr("ppca_dask.outputs.blockwise.VALUES_PER_BATCH", 30)
     events = []
-    columns = tables._score_columns
-    monkeypatch.setattr(tables, "_score_columns", lambda b: events.append("write") or columns(b))
+    columns = tables._score_rows
+    monkeypatch.setattr(tables, "_score_rows", lambda b: events.append("write") or columns(b))
     lazy = da.ones((50, 2), chunks=(10, 2))
     lazy = lazy.map_blocks(lambda block: events.append("read") or block, meta=lazy._meta)
     write_table(lazy, tmp_path / "s.csv")

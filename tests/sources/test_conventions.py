@@ -144,3 +144,9 @@ def test_plain_hdf5(tmp_path, remote):
     opened = open_data(path)
     assert len(set(opened.dims)) == 2
     assert_array_equal(opened, np.where(values == 3, np.nan, values))
+
+
+@pytest.mark.parametrize(("months", "samples"), [(12, "station"), (30, "month")])
+def test_stations_with_one_cycle_each_are_the_samples(months, samples):
+    x = xr.DataArray(np.random.default_rng(0).normal(size=(9, months)), dims=("station", "month"))
+    assert PPCA(1).fit(x).sample_dims_ == (samples,)

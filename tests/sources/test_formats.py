@@ -18,7 +18,6 @@ from tests.s3_fixture import s3, s3_server  # noqa: F401
 from tests.sources.test_opening import climate
 
 VCF = b"##fileformat=VCFv4.2\n"
-GRIB = b"GRIB\0\0\0\2" + bytes(40)
 
 
 def zipped():
@@ -30,14 +29,8 @@ def zipped():
 @pytest.mark.parametrize(
     ("name", "content", "said"),
     [
-        ("a.csv", b"x,y\n1,2\n", "a table in text.*read_csv"),
-        ("A.TSV", b"GRIB_id\ty\n", "a table in text"),
         ("a.vcf", VCF, "VCF.*vcf2zarr"),
         ("a.vcf.gz", gzip.compress(VCF, mtime=0), "VCF.*vcf2zarr"),
-        ("a.parquet", b"PAR1....", "Parquet.*read_parquet"),
-        ("a.grib2", GRIB, "GRIB.*cfgrib"),
-        ("a.nc", GRIB, "GRIB.*cfgrib"),
-        ("gfs.f000", b"HHBA85 KWBC 010000\r\r\n" + GRIB, "GRIB"),
         ("a.nc", b"", "empty.*download it again"),
         ("a.csv", b"", "empty"),
         ("a.nc", b"\n<!DOCTYPE html><title>Log in</title>", "a web page.*login"),
@@ -46,6 +39,7 @@ def zipped():
         ("a.nc.gz", gzip.compress(b"CDF\1", mtime=0), "compressed. Unpack"),
         ("a.nc", b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         ("zarr.json", b'{"zarr_format": 3}', "JSON.*store's folder"),
+        ("a.xlsx", zipped(), "an Excel workbook"),
         ("a.bin", b"\x80\x04N.", "a pickle"),
         ("a.dat", bytes(range(50)), "in no known format"),
     ],

@@ -30,27 +30,38 @@ class Field:
     coords: Mapping[str, xr.Variable]
 
 
-def as_dataset(fields: Mapping[str, Field], attrs: Mapping[str, Any]) -> xr.Dataset:
-    """Fields by their paths, as lazy variables that are named without their groups if they can."""
+def as_datasets(fields: Mapping[str, Field], attrs: Mapping[str, Any]) -> list[xr.Dataset]:
+    """Fields by their paths, as lazy variables: all in one Dataset, unless their labels differ.
+
+    They are named without their groups if they can be.
+    """
     uses = Counter(map(basename, fields))
-    data = {}
+    named = {
+        basename(path) if uses[basename(path)] == 1 else path.replace("/", "_"): field
+        for path, field in fields.items()
+    }
+    if (together := _as_dataset(named, attrs)) is not None:
+        return [together]
+    return [dataset for name in named for dataset in as_datasets({name: named[name]}, attrs)]
+
+
+def _as_dataset(fields: Mapping[str, Field], attrs: Mapping[str, Any]) -> xr.Dataset | None:
+    sizes = {size for f in fields.values() for size in zip(f.dims, f.reader.shape, strict=True)}
+    if len(fields) > 1 and len(dict(sizes)) < len(sizes):
+        return None
     versions: dict[str, dict[int, xr.Variable]] = defaultdict(dict)
-    for path, field in fields.items():
-        name = basename(path) if uses[basename(path)] == 1 else path.replace("/", "_")
-        data[name] = xr.Variable(field.dims, lazy(field.reader), field.attrs)
+    for field in fields.values():
         for key, labels in field.coords.items():
             versions[key][id(labels)] = labels
     coords = {}
-    for key in (key for key in versions if key not in data):
+    for key in (key for key in versions if key not in fields):
         first, *rest = decode_together(list(versions[key].values()))
         if all(same_labels(key, first, other) for other in rest):
             coords[key] = first
         # A scalar such as `height` may well differ between variables.
-        elif first.ndim or tells_time(key, first):
-            raise ValueError(
-                f"The variables {list(fields)} cannot be combined, since their coordinate {key!r} "
-                "differs. Open each by itself, and select what they share or rename it."
-            )
+        elif any(labels.ndim for labels in (first, *rest)) or tells_time(key, first):
+            return None
+    data = {name: xr.Variable(f.dims, lazy(f.reader), f.attrs) for name, f in fields.items()}
     return xr.Dataset(data, coords, attrs)
 
 

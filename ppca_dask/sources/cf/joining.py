@@ -11,6 +11,7 @@ import xarray as xr
 
 from ppca_dask.labels.dimensions import named_as_time, time_likeness
 from ppca_dask.labels.units import same_units
+from ppca_dask.sources.cf.cells import joined_encoding
 from ppca_dask.sources.cf.fields import Field, same_labels, tells_time
 from ppca_dask.sources.cf.times import decode_together
 from ppca_dask.storage.chunk_grid import Index
@@ -91,7 +92,9 @@ def _on_one_time_name(parts: Sequence[Field]) -> Sequence[Field]:
 
     results = []
     for part in parts:
-        labels = (xr.Variable(renamed(v.dims), v.data, v.attrs) for v in part.coords.values())
+        labels = (
+            xr.Variable(renamed(v.dims), v.data, v.attrs, v.encoding) for v in part.coords.values()
+        )
         coords = dict(zip(renamed(part.coords), labels, strict=True))
         results.append(replace(part, dims=renamed(part.dims), coords=coords))
     return results
@@ -248,4 +251,5 @@ def _joined_labels(key: str, grid: Mapping[Index, Field], split: Sequence[str]) 
 
     whole = block(())
     attrs = agreed(part.coords[key].attrs for part in grid.values())
-    return xr.Variable(whole.dims, whole.data, attrs, first.coords[key].encoding)
+    encoding = joined_encoding(part.coords[key] for _, part in sorted(chosen.items()))
+    return xr.Variable(whole.dims, whole.data, attrs, encoding)

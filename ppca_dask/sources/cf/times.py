@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-_CODING = ("units", "calendar", "dtype")
+CODING = ("units", "calendar", "dtype")
 
 
 def is_time(variable: xr.Variable) -> bool:
@@ -39,12 +39,12 @@ def decode_together(
     """Decode those that hold times, all to one kind of date, and in one call for each unit."""
     alike = defaultdict(list)
     for i, variable in enumerate(variables):
-        if is_time(variable) and variable.chunks is None:
-            alike[variable.dtype, *(str(variable.attrs.get(key)) for key in _CODING)].append(i)
+        if is_time(variable) and isinstance(variable.data, np.ndarray):
+            alike[variable.dtype, *(str(variable.attrs.get(key)) for key in CODING)].append(i)
     results, kinds = list(variables), set()
     for members in alike.values():
         numbers = [variables[i].values.ravel() for i in members]
-        coding = {k: v for k, v in variables[members[0]].attrs.items() if k in _CODING}
+        coding = {k: v for k, v in variables[members[0]].attrs.items() if k in CODING}
         times = decode_times(xr.Variable("all", np.concatenate(numbers), coding), use_cftime)
         kinds.add(times.dtype.kind)
         pieces = np.split(
@@ -53,6 +53,7 @@ def decode_together(
         for i, piece in zip(members, pieces, strict=True):
             given = variables[i]
             attrs = {k: v for k, v in given.attrs.items() if k not in coding or k in times.attrs}
-            results[i] = xr.Variable(given.dims, piece.reshape(given.shape), attrs, times.encoding)
+            encoding = given.encoding | times.encoding
+            results[i] = xr.Variable(given.dims, piece.reshape(given.shape), attrs, encoding)
     # NumPy's dates end in 2262.
     return decode_together(variables, True) if kinds >= {"M", "O"} and not use_cftime else results

@@ -94,7 +94,7 @@ def _in_stored_units(ends: list[Any], dtype: np.dtype[Any], scale: float, offset
 class UnpackingReader(Reader):
     """`stored * scale_factor + add_offset`, with NaN where `stored` is a missing value."""
 
-    def __init__(self, source: Reader, attrs: Mapping[str, Any], what: str) -> None:
+    def __init__(self, source: Any, attrs: Mapping[str, Any], what: str) -> None:
         self._source, self._what = source, what
         self._integers = _true_integers(source.dtype, attrs)
         self._missing = missing_values(source.dtype, attrs)
@@ -111,7 +111,10 @@ class UnpackingReader(Reader):
         return self._source.chunks
 
     def read(self, box: Box) -> np.ndarray:
-        stored = np.asarray(self._source.read(box), order="C")
+        return self.unpack(self._source.read(box))
+
+    def unpack(self, stored: np.ndarray) -> np.ndarray:
+        stored = np.asarray(stored, order="C")
         out = stored if stored.dtype == self.dtype else np.empty(stored.shape, self.dtype)
         flat_stored, flat_out = stored.reshape(-1), out.reshape(-1)
         for start in range(0, out.size, _SLICE_ENTRIES):
@@ -139,6 +142,16 @@ def unpacked(reader: Reader, attrs: Mapping[str, Any], what: str = "The data") -
     if is_packed or _ValidRange.of(reader.dtype, attrs) or missing_values(reader.dtype, attrs).size:
         return UnpackingReader(reader, attrs, what)
     return reader
+
+
+def unpacked_labels(stored: np.ndarray, attrs: Mapping[str, Any]) -> np.ndarray:
+    """Integers stay integers unless one is missing: floats would round ids and times."""
+    if stored.dtype.kind not in "iuf":
+        return stored
+    plain = _packing(attrs) == (1, 0) and _true_integers(stored.dtype, attrs) == stored.dtype
+    if plain and not any((stored == code).any() for code in missing_values(stored.dtype, attrs)):
+        return stored
+    return UnpackingReader(stored, attrs, "The labels").unpack(stored)
 
 
 def missing_values(dtype: np.dtype[Any], attrs: Mapping[str, Any]) -> np.ndarray:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from math import prod
 from posixpath import basename, dirname, join, normpath
 from typing import Any
@@ -12,13 +12,15 @@ import numpy as np
 import xarray as xr
 
 from ppca_dask.engine.stored import lazy
+from ppca_dask.labels.attributes import named_by
 from ppca_dask.labels.dimensions import named_as_time
-from ppca_dask.sources.cf.fields import Field, as_dataset, merge_versions
+from ppca_dask.sources.cf.cells import BOUNDING, attach
+from ppca_dask.sources.cf.fields import Field, as_datasets, merge_versions
 from ppca_dask.sources.cf.unpacking import (
     PACKING_ATTRIBUTES,
     RANGE_ATTRIBUTES,
-    missing_values,
     unpacked,
+    unpacked_labels,
 )
 from ppca_dask.storage.chunk_grid import whole
 from ppca_dask.storage.limits import check_labels
@@ -27,12 +29,15 @@ from ppca_dask.storage.reader import Reader
 Wanted = Sequence[str] | None
 """The names of the variables asked for; None for the only candidate."""
 
+Seen = dict[str, tuple[Any, xr.Variable]]
+"""The coordinates of the file before, each after all that it was made from."""
+
 NUMBER_KINDS = "biuf"
 
-_REFERRING = ("coordinates", "cell_measures", "bounds", "climatology", "grid_mapping")
+LABELLING = ("coordinates", "cell_measures", "grid_mapping")
+"""The attributes that name a variable's coordinates."""
+_REFERRING = (*LABELLING, *BOUNDING)
 _ANCILLARY = "ancillary_variables"
-_MEASURE = re.compile(r"\b(area|volume) ?:")
-_AREA = re.compile(r"\barea ?: *(\S+)")
 _TIMES = {"time", "times", "valid_time"}
 _PLACES = {"lat", "latitude", "lon", "longitude"}
 _DEGREES = re.compile(r"degrees?_?(north|east|N|E)$")
@@ -79,14 +84,14 @@ class Catalogue:
         # A surface field is as much data as the field with depth that is stored beside it.
         return [name for name, dims in numeric.items() if len(dims) == most or _is_field(dims)]
 
-    def open(self, wanted: Wanted) -> xr.Dataset:
+    def open(self, wanted: Wanted) -> list[xr.Dataset]:
         """The wanted variables, lazy, with their coordinates."""
         names = choose(wanted, self.candidates(), self.name, list(self.variables))
-        return as_dataset(self.fields(names), descriptive(self.attrs))
+        return as_datasets(self.fields(names), descriptive(self.attrs))
 
-    def fields(self, names: Sequence[str]) -> dict[str, Field]:
+    def fields(self, names: Sequence[str], seen: Seen | None = None) -> dict[str, Field]:
         """These variables, with their labels read."""
-        coordinate, fields = cache(self._coordinate), {}
+        coordinate, fields = cache(partial(self._coordinate, {} if seen is None else seen)), {}
         for name in names:
             variable, reader = self.variables[name], self._reader(name)
             coords = {basename(key): coordinate(key) for key in self._labels(name)}
@@ -96,9 +101,7 @@ class Catalogue:
 
     def _named(self, holder: str, *keys: str) -> list[str]:
         """The variables that the attributes of a variable name, or with "" those of the file."""
-        attrs = self.variables[holder].attrs if holder else self.attrs
-        text = " ".join(str(attrs[key]) for key in keys if key in attrs)
-        words = _MEASURE.sub("", text).replace(":", " ").split()
+        words = named_by(self.variables[holder].attrs if holder else self.attrs, *keys)
         return [path for word in words if (path := self._nearest(word, holder))]
 
     def _nearest(self, word: str, holder: str) -> str | None:
@@ -110,12 +113,11 @@ class Catalogue:
         return None
 
     def _labels(self, name: str) -> list[str]:
-        """The coordinates of a variable, and the areas of its cells."""
+        """The coordinates of a variable, the sizes of its cells, and its grid mapping."""
         data = self.variables[name]
         sizes = dict(zip(data.dims, data.shape, strict=True))
-        listed = {*self._named("", "coordinates"), *self._named(name, "coordinates")}
-        areas = _AREA.findall(str(data.attrs.get("cell_measures")))
-        listed |= {path for word in (*sizes, *areas) if (path := self._nearest(word, name))}
+        listed = {*self._named("", "coordinates"), *self._named(name, *LABELLING)}
+        listed |= {path for word in sizes if (path := self._nearest(word, name))}
         found = []
         for key, variable in self.variables.items():
             if key == name or not set(_label_dims(variable)) <= set(sizes):
@@ -149,17 +151,30 @@ class Catalogue:
             )
         return unpacked(variable.reader(), variable.attrs, what)
 
-    def _coordinate(self, name: str) -> xr.Variable:
+    def _coordinate(self, seen: Seen, name: str) -> xr.Variable:
+        """With its bounds. A grid that every file repeats is decoded and held once."""
+        variable, stored = self.variables[name], self._stored(name)
+        origin = variable.dims, stored.dtype, stored.shape, str(variable.attrs), _content(stored)
+        if name not in seen or seen[name][0] != origin:
+            seen[name] = origin, (labels := _decoded(variable, stored))
+            for key in BOUNDING:
+                for path in self._named(name, key):
+                    corners = _decoded(self.variables[path], self._stored(path))
+                    attach(labels, key, basename(path), corners)
+        return seen[name][1]
+
+    def _stored(self, name: str) -> np.ndarray | Reader:
+        """A coordinate's values as they are stored, which are read unless they are very many."""
         variable = self.variables[name]
-        reader, attrs = variable.reader(), descriptive(variable.attrs)
-        # Labels outside their valid range, such as longitudes past 180, are labels still.
-        packing = {k: v for k, v in variable.attrs.items() if k not in RANGE_ATTRIBUTES}
+        if not variable.dims and not {"grid_mapping_name", "crs_wkt"}.isdisjoint(variable.attrs):
+            return np.zeros((), np.int32)  # Only its attributes mean anything.
+        reader = variable.reader()
         if len(variable.dims) > 1 and prod(variable.shape) > _LARGEST_LOADED_COORDINATE:
-            return xr.Variable(variable.dims, lazy(unpacked(reader, packing)), attrs)
-        what = f"The coordinate {name!r} of {self.name}"
-        check_labels(variable.shape, variable.dtype.itemsize, what)
-        labels = xr.Variable(variable.dims, _load_labels(reader, packing), attrs)
-        return labels if _label_dims(variable) == variable.dims else _join_characters(labels)
+            return reader
+        check_labels(
+            variable.shape, variable.dtype.itemsize, f"The coordinate {name!r} of {self.name}"
+        )
+        return reader.read(whole(reader.shape))
 
 
 def choose(wanted: Wanted, candidates: list[str], source: str, known: list[str]) -> list[str]:
@@ -188,14 +203,20 @@ def _listing(names: list[str], most: int = 40) -> str:
     return ", ".join(map(repr, names[:most])) + rest or "nothing"
 
 
-def _load_labels(reader: Reader, attrs: Mapping[str, Any]) -> np.ndarray:
-    box = whole(reader.shape)
-    if reader.dtype.kind in "iu" and not {"scale_factor", "add_offset", "_Unsigned"} & set(attrs):
-        # Integer labels stay integers unless one is missing: floats would round ids and times.
-        values = reader.read(box)
-        if not np.isin(values, missing_values(reader.dtype, attrs)).any():
-            return values
-    return unpacked(reader, attrs).read(box)
+def _content(stored: np.ndarray | Reader) -> Any:
+    if isinstance(stored, Reader):
+        return stored
+    return stored.tobytes() if stored.dtype.kind in "biufS" else stored.tolist()
+
+
+def _decoded(variable: StoredVariable, stored: np.ndarray | Reader) -> xr.Variable:
+    attrs = descriptive(variable.attrs)
+    # Labels outside their valid range, such as longitudes past 180, are labels still.
+    packing = {k: v for k, v in variable.attrs.items() if k not in RANGE_ATTRIBUTES}
+    if isinstance(stored, Reader):
+        return xr.Variable(variable.dims, lazy(unpacked(stored, packing)), attrs)
+    labels = xr.Variable(variable.dims, unpacked_labels(stored, packing), attrs)
+    return labels if _label_dims(variable) == variable.dims else _join_characters(labels)
 
 
 def _join_characters(characters: xr.Variable) -> xr.Variable:

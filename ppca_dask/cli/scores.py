@@ -1,0 +1,95 @@
+"""The scores that the flags ask for: checked before the work starts, and written after it."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from typing import Any
+
+import xarray as xr
+
+from ppca_dask.cli.console import progress_bar, say
+from ppca_dask.cli.inputs import Data, Model, variables_of
+from ppca_dask.cli.outputs import file_attrs, file_rules, store_rules
+from ppca_dask.outputs.netcdf import is_netcdf
+from ppca_dask.outputs.plink import write_plink
+from ppca_dask.outputs.stores import check_store, write_store
+from ppca_dask.outputs.tables import check_table, is_table, write_table
+from ppca_dask.storage.locations import suffix_of
+from ppca_dask.storage.targets import check_file
+
+_CORRECT: dict[str, Any] = {"auto": "auto", "yes": True, "no": False}
+
+
+def eigenvalue_file(scores: str) -> str | None:
+    """The file that goes with PLINK's scores."""
+    prefix = scores.removesuffix(".eigenvec")
+    return f"{prefix}.eigenval" if prefix != scores else None
+
+
+def check_scores(path: str, args: Namespace) -> None:
+    if suffix_of(path) == ".zarr" or is_netcdf(path):
+        check_store(path, "scores", **store_rules(path, args))
+    elif is_table(path):
+        check_table(path, **file_rules(args))
+    elif eigenval := eigenvalue_file(path):
+        if args.covariance or args.unit_variance:
+            raise ValueError(
+                "PLINK's .eigenvec has a scale of its own, and no place for a covariance. For "
+                "--covariance or --unit-variance, write a .tsv table."
+            )
+        for file in (path, eigenval):
+            check_file(file, **file_rules(args))
+    else:
+        raise ValueError(
+            "The name for the scores must end in .zarr, .nc, .csv, .tsv, .parquet or .eigenvec, "
+            f"got {path}."
+        )
+
+
+def report_match(model: Model, data: Data, args: Namespace) -> None:
+    say(args, str(model.match(data)))
+
+
+def write_scores(model: Model, data: Data, path: str, args: Namespace) -> None:
+    with progress_bar(args, "scores"):
+        if path.endswith(".eigenvec"):
+            prefix = path.removesuffix(".eigenvec")
+            write_plink(model, data, prefix, overwrite=args.overwrite)
+        elif is_table(path):
+            result = _scores(model, data, args)
+            covariance = result.get("covariance")
+            write_table(result["scores"], path, covariance=covariance, overwrite=args.overwrite)
+        else:
+            write_store(_scores(model, data, args), path, "scores", **store_rules(path, args))
+    say(args, f"Wrote the scores to {path}")
+
+
+def _scores(model: Model, data: Data, args: Namespace) -> xr.Dataset:
+    # Only classical scores can be corrected for shrinkage, which genotypes need.
+    classical = args.classical or args.covariance or args.correct == "yes"
+    classical = classical or (
+        getattr(model, "genotypes_", False) and not model.rotation and model._prefix == "PC"
+    )
+    result = xr.Dataset(attrs=file_attrs(data))
+    if not classical:
+        scores = model.transform(data)
+        return result.assign(scores=scores.assign_attrs(long_name="posterior mean", units="1"))
+    found = model.project(data)
+    scores, covariance = found if args.covariance else (found, None)
+    units = "1" if args.unit_variance or model.scale else _common_units(model)
+    result["scores"] = scores.assign_attrs(long_name="principal component", **_units(units))
+    if covariance is not None:
+        squared = _units(units and (units if units == "1" else f"({units})^2"))
+        result["covariance"] = covariance.assign_attrs(long_name="covariance of scores", **squared)
+    return result
+
+
+def _common_units(model: Model) -> str | None:
+    """Those of the analysed data, unless weights of their own units have changed them."""
+    units = {array.attrs.get("units") for array in variables_of(model.mean_)}
+    plain = model.weights is None or isinstance(model.weights, str)
+    return units.pop() if plain and len(units) == 1 else None
+
+
+def _units(units: str | None) -> dict[str, Any]:
+    return {"units": units} if units else {}

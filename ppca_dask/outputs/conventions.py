@@ -1,0 +1,112 @@
+"""A storable Dataset in the types, names and attributes that the CF conventions allow."""
+
+import json
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ppca_dask.labels.attributes import all_named_by
+from ppca_dask.sources.cf.cells import BOUNDING
+
+# The minor versions of CF 1.x: the one that is claimed by default, and those that added types.
+_OLDEST, _DEFAULT, _STRINGS, _WIDE_INTEGERS = 6, 8, 8, 9
+_INHERITED = ("Conventions", "history", "institution", "license", "references", "source", "title")
+_ORIGINAL = "ppca_dask_original"
+_BOOLEAN = {"dtype": "bool"}  # as xarray marks them
+
+
+def inherited(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+    """The attributes of an input file that are true of what is made from it."""
+    return {key: attrs[key] for key in _INHERITED if key in attrs}
+
+
+def conforming(dataset: xr.Dataset, title: str, reversible: bool) -> xr.Dataset:
+    """It claims the input's version of CF, unless its values need a later one.
+
+    If it is `reversible`, names are changed too, and `as_given` undoes all that was done.
+    """
+    claimed = re.search(r"CF-1\.(\d+)", str(dataset.attrs.get("Conventions")))
+    minor = max(int(claimed[1]), _OLDEST) if claimed else _DEFAULT
+    bounds = all_named_by(dataset, *BOUNDING)
+    variables: dict[str, xr.Variable] = {}
+    for name, given in ((str(name), variable) for name, variable in dataset.variables.items()):
+        variable = _typed(name, given, minor)
+        attrs = _plain(variable.attrs, variable.dtype)
+        if name not in bounds and not {"long_name", "standard_name"} & set(attrs):
+            attrs["long_name"] = name.replace("_", " ")
+        stored = name
+        if reversible and name in dataset.data_vars and name not in bounds:
+            stored = re.sub(r"^(?![A-Za-z])", "v", re.sub(r"\W", "_", name, flags=re.ASCII))
+            while stored != name and (stored in dataset.variables or stored in variables):
+                stored += "_"
+        if reversible:
+            attrs[_ORIGINAL] = json.dumps([name, given.dtype.name, sorted(given.attrs)])
+        variables[stored] = xr.Variable(variable.dims, variable.data, attrs)
+    if any(v.dtype.kind == "u" or v.dtype == np.int64 for v in variables.values()):
+        minor = max(minor, _WIDE_INTEGERS)
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    history = f"{now}: ppca-dask {version('ppca-dask')}: {title}", dataset.attrs.get("history")
+    attrs = {
+        **dataset.attrs,
+        "Conventions": f"CF-1.{minor}",
+        "title": ": ".join(map(str, filter(None, (title, dataset.attrs.get("title"))))),
+        "history": "\n".join(map(str, filter(None, history))),
+    }
+    return xr.Dataset(variables, attrs=_plain(attrs, None))
+
+
+def as_given(variables: Mapping[str, xr.Variable]) -> dict[str, xr.Variable]:
+    """The variables of a reversible Dataset, as they were before."""
+    found = {}
+    for variable in variables.values():
+        name, dtype, keys = json.loads(variable.attrs[_ORIGINAL])
+        attrs = {key: np.asarray(v).tolist() for key, v in variable.attrs.items() if key in keys}
+        values = variable.values if variable.dtype == object else variable.values.astype(dtype)
+        found[name] = xr.Variable(variable.dims, values, attrs)
+    return found
+
+
+def _typed(name: str, variable: xr.Variable, minor: int) -> xr.Variable:
+    """Readers of any age know signed integers of up to 32 bits, floats and characters."""
+    dtype = variable.dtype
+    if dtype.kind == "b":
+        return xr.Variable(variable.dims, variable.data.astype("i1"), variable.attrs | _BOOLEAN)
+    if dtype.kind == "f":
+        return variable.astype(np.result_type(dtype, np.float32), copy=False)
+    if dtype.kind in "iu":
+        if (dtype.kind == "i" and dtype.itemsize <= 4) or variable.chunks is not None:
+            return variable
+        low, high = (int(end(variable.values, initial=0)) for end in (np.min, np.max))
+        if max(-low, high) < 2**31 - 1:
+            return variable.astype(np.int32)
+        is_time = "units" in variable.attrs and max(-low, high) < 2**53
+        return variable.astype(np.float64) if is_time else variable
+    if dtype.kind not in "OT":
+        raise ValueError(f"NetCDF cannot hold the {dtype} values of {name!r}. Write a Zarr store.")
+    if minor >= _STRINGS:
+        return variable.astype(object)
+    encoded = np.char.encode(variable.values.astype(object).astype(str), "utf-8")
+    characters = encoded[..., None].view("S1")
+    attrs = {**variable.attrs, "_Encoding": "utf-8"}
+    return xr.Variable((*variable.dims, f"{name}_strlen"), characters, attrs)
+
+
+def _plain(attrs: Mapping[Any, Any], dtype: Any) -> dict[str, Any]:
+    """NetCDF holds text, numbers and lists of numbers. Anything else is kept as JSON."""
+
+    def plain(key: str, value: Any) -> Any:
+        entries = value if isinstance(value, list) else [value]
+        if all(type(entry) in (int, float) for entry in entries) and entries:
+            numbers = np.array(value, dtype if key in ("flag_values", "flag_masks") else None)
+            if numbers.dtype != object:
+                return numbers
+        return value if isinstance(value, str) else json.dumps(value)
+
+    # Names that begin with an underscore are the library's own.
+    given = {k: v for k, v in attrs.items() if k == "_Encoding" or not k.startswith("_")}
+    return {key.replace("/", "_"): plain(key, value) for key, value in given.items()}

@@ -1,0 +1,41 @@
+"""Filled variables and their standard deviations, as one Dataset."""
+
+from collections.abc import Sequence
+
+import xarray as xr
+
+_SHARED = ("grid_mapping", "cell_measures")
+
+
+def side_by_side(filled: Sequence[xr.DataArray], std: Sequence[xr.DataArray]) -> xr.Dataset:
+    """Each variable NAME beside its NAME_std. A second grid takes NAME before its own names."""
+    result = xr.Dataset()
+    for array, deviation in zip(filled, std, strict=True):
+        name = f"{array.name}_std"
+        if any(name == other.name or name in other.coords for other in filled):
+            raise ValueError(
+                f"The input's {name!r} has the name of a standard deviation. Rename it."
+            )
+        attrs = deviation.attrs | {key: array.attrs[key] for key in _SHARED if key in array.attrs}
+        if " " not in (quantity := array.attrs.get("standard_name", " ")):
+            attrs["standard_name"] = f"{quantity} standard_error"
+        pair = array.assign_attrs(ancillary_variables=name).to_dataset()
+        pair[name] = xr.Variable(deviation.dims, deviation.data, attrs)
+        result.update(_apart(pair, result, str(array.name)))
+    return result
+
+
+def _apart(new: xr.Dataset, old: xr.Dataset, prefix: str) -> xr.Dataset:
+    """With other names for the dimensions and coordinates that mean something else in `old`."""
+    dims = {dim for dim, size in new.sizes.items() if old.sizes.get(dim, size) != size}
+    shared = {key: new.variables[key] for key in new.coords if key in old.coords}
+    differing = {key for key, labels in shared.items() if not labels.equals(old.variables[key])}
+    dims |= {dim for key in differing for dim in shared[key].dims}
+    clashing = dims | differing | {key for key in shared if dims & set(shared[key].dims)}
+    names = {key: f"{prefix}_{key}" for key in clashing}
+    new = new.rename(names)
+    for variable in new.variables.values():
+        for key in set(_SHARED) & set(variable.attrs):
+            words = variable.attrs[key].split()
+            variable.attrs = variable.attrs | {key: " ".join(names.get(w, w) for w in words)}
+    return new

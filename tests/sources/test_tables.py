@@ -1,0 +1,146 @@
+"""CSV, TSV and Parquet, however they were saved."""
+
+import csv
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from numpy.testing import assert_array_equal
+
+from ppca_dask import open_data
+
+CLEAN = "name,a,µ b,kind\nJosé,1.5,-2,x\n007,,3000.25,y z\nNA,0.125,7,x\n"
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+VALUES = [[1.5, -2], [np.nan, 3000.25], [0.125, 7]]
+
+
+def opened(folder, content, variable=None, name="t.csv"):
+    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return open_data(folder / name, variable)
+
+
+def each_line(change):
+    return "".join(f"{change(line)}\n" for line in CLEAN.splitlines())
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.rstrip(),
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r").encode("cp1252"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        SEMICOLONS,
+        f"sep=;\n{SEMICOLONS};;;\n",
+        f"Results of 2024,,,\n,,,\n# made by hand, twice\n{CLEAN},,,\n\n",
+        CLEAN.replace("\n007", "\n\n,,,\n007"),
+        CLEAN.replace(",,", ",#N/A,").replace("-2", "−2"),
+        CLEAN.replace(",,", ", . ,"),
+        CLEAN.replace("3000.25", '"3,000.25"') + "Total,1.625,3005.25,\n",
+        SEMICOLONS.replace("3000", "3.000"),
+        SEMICOLONS.replace("3000", "3\xa0000"),
+        each_line(lambda line: f"{line},,"),
+        each_line(lambda line: f",{line}"),
+        each_line(lambda line: line.replace(",", " , ")),
+        each_line(lambda line: ",".join(f'"{cell}"' for cell in line.split(","))),
+    ],
+    ids=range(18),
+)
+def test_text_is_read_alike_however_it_was_saved(tmp_path, content):
+    labels = {"name": ["José", "007", "NA"], "feature": ["a", "µ b"]}
+    expected = xr.DataArray(VALUES, labels).assign_coords(kind=("name", ["x", "y z", "x"]))
+    xr.testing.assert_equal(opened(tmp_path, content), expected)
+
+
+@pytest.mark.parametrize(
+    ("content", "features", "dim"),
+    [
+        ("3,1,2\n4,5,6\n", ["column_1", "column_2", "column_3"], "sample"),
+        ("0,1,2\n3,1,2\n4,5,6\n", ["0", "1", "2"], "sample"),
+        (",1990,1995,2005\n0,3,1,2\n1,4,5,6\n", ["1990", "1995", "2005"], "sample"),
+        ("a b c\nr1 3 1 2\nr2 4 5 6\n", ["a", "b", "c"], "sample"),
+        ("a,b,c\n3,1,2,\n4,5,6,\n", ["a", "b", "c"], "sample"),
+        ("a,Subject ID,b,c\n3,10,1,2\n4,11,5,6\n", ["a", "b", "c"], "Subject ID"),
+        ("date,72503,10384,3772\n2020-01-31,3,1,2\n2020-02-29,4,5,6\n", None, "date"),
+    ],
+)
+def test_headers_and_row_names(tmp_path, content, features, dim):
+    data = opened(tmp_path, content)
+    assert data.values.tolist() == [[3, 1, 2], [4, 5, 6]]
+    assert data.dims == (dim, "feature")
+    assert data.feature.values.tolist() == features if features else data.date.dt.month[1] == 2
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ("a,b\n1,2\n3,oops\n5,6\n", "Line 3 of .* has 'oops' in the column 'b'"),
+        ('a,b\n1,"1,234"\n3,"2,345"\n', "Line 2 of .* has '1,234'"),
+        ("a,b\n1,5%\n3,7%\n", "Line 2 of .* has '5%'"),
+        ("a;b\n1,5;1.234\n3,5;2\n", "Line 2 of .* has '1.234'"),
+        ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "Line 3 of .* has 2 cells"),
+        ("a,b\n1,2\n4,5,6\n6,7\n", "Line 3 of .* has 3 cells"),
+        ("a,b,a\n1,2,3\n", "two columns called 'a'"),
+        ("5.1,3.5,1.4\n4.9,3.0,1.4\n", "could be the names of the columns or the first sample"),
+        ("a,b\nx,y\n", "no column of numbers"),
+        ("a,b\n", "no column of numbers"),
+        ('a,b\n1,"2\n3,4\n', "not a readable table"),
+    ],
+)
+def test_what_is_doubtful_is_an_error(tmp_path, content, said):
+    with pytest.raises(ValueError, match=said):
+        opened(tmp_path, content)
+
+
+def test_columns_are_chosen_by_name(tmp_path):
+    data = opened(tmp_path, "id,chromosome,a,b\n1,1,5,6\n2,X,7,8\n3,2,9,0\n", ["b", "id"])
+    assert {name: array.values.tolist() for name, array in data.items()} == {
+        "b": [6, 8, 0],
+        "id": [1, 2, 3],
+    }
+    assert data.a.values.tolist() == [5, 7, 9]
+
+
+@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+@given(
+    arrays(float, st.tuples(st.integers(1, 5), st.integers(1, 4)), elements=st.floats(width=64)),
+    st.sampled_from([(",", "."), ("\t", "."), (";", ",")]),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_every_number_is_read_exactly(tmp_path_factory, values, marks, quoting):
+    path = tmp_path_factory.getbasetemp() / "numbers.csv"
+    frame = pd.DataFrame(values).add_prefix("x")
+    frame.to_csv(path, sep=marks[0], decimal=marks[1], quoting=quoting, index_label="id")
+    assert_array_equal(open_data(path), values)
+
+
+def test_files_are_joined_and_may_be_compressed(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    assert_array_equal(open_data(tmp_path / "*.csv.gz"), VALUES * 2)
+    (tmp_path / "c.csv.gz").write_bytes(gzip.compress(CLEAN.replace("a,µ", "c,µ").encode()))
+    with pytest.raises(ValueError, match="their columns differ"):
+        open_data(tmp_path / "*.csv.gz")
+
+
+def test_parquet_is_lazy_and_keeps_its_index(tmp_path):
+    frame = pd.DataFrame(
+        {"a": np.arange(10.0), "kind": pd.Categorical(list("xy") * 5), "n": [None, *range(9)]},
+        pd.date_range("2000", periods=10, name="day"),
+    ).astype({"n": "Int32"})
+    frame[:7].to_parquet(tmp_path / "0.parquet", row_group_size=3)
+    frame[7:].to_parquet(tmp_path / "1.parquet")
+    data = open_data(tmp_path / "*.parquet")
+    assert data.chunks[0] == (3, 3, 1, 3)
+    assert_array_equal(data.day, frame.index)
+    assert_array_equal(data.kind, frame.kind)
+    assert_array_equal(data[2:9], frame[["a", "n"]][2:9].to_numpy(float, na_value=np.nan))
+    (tmp_path / "1.parquet").write_bytes((tmp_path / "1.parquet").read_bytes()[:-20])
+    with pytest.raises(ValueError, match=r"1\.parquet is not a readable Parquet"):
+        open_data(tmp_path / "*.parquet")
