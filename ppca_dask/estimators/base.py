@@ -14,8 +14,9 @@ import xarray as xr
 from ppca_dask.engine.resources import Resources, find_resources
 from ppca_dask.engine.stream import Stream
 from ppca_dask.estimators.doubts import doubts
+from ppca_dask.estimators.linkage import measure_linkage
 from ppca_dask.estimators.methods import Methods
-from ppca_dask.estimators.parameters import make_request
+from ppca_dask.estimators.parameters import chosen_components, make_request
 from ppca_dask.estimators.surroundings import surroundings
 from ppca_dask.filling.rehearsal import Rehearsal, first_plan
 from ppca_dask.filling.validation import Checks
@@ -23,16 +24,19 @@ from ppca_dask.inputs.sample_weights import sample_weights
 from ppca_dask.inputs.samples import Samples
 from ppca_dask.labels.layout import Layout
 from ppca_dask.labels.pairing import Rules
+from ppca_dask.labels.roster import Roster
+from ppca_dask.labels.variants import are_genotypes
 from ppca_dask.labels.weights import feature_weights
+from ppca_dask.maths.moments import ColumnStats
 from ppca_dask.maths.noise import Noise
 from ppca_dask.outputs import model_store
-from ppca_dask.preprocessing.data import Data
 from ppca_dask.preprocessing.pipeline import Lesson, Pipeline
 from ppca_dask.preprocessing.step import Step
 from ppca_dask.solvers import fit as fitting
 from ppca_dask.solvers.fit import Fit
 from ppca_dask.solvers.planning.plan import Plan
 from ppca_dask.solvers.request import Request
+from ppca_dask.solvers.spectral.tally import recount
 
 
 class LatentEstimator(Methods):
@@ -88,10 +92,11 @@ class LatentEstimator(Methods):
         """The solver, passes and memory that `fit` would use, from metadata alone."""
         samples = measured(Samples.to_fit(X, self.sample_dims))
         request = self._request(samples, feature_weights(self.weights, samples.layout))
-        lesson = Lesson.of(self.preprocess, Data(samples, X))
+        lesson = Lesson.of(self.preprocess, self._data(samples, X))
         matrix = replace(samples.matrix, steps=lesson.foreseen())
         resources = self._resources(samples)
         plan, (reads, held) = first_plan(matrix, request, resources), lesson.cost(resources)
+        reads += (self.scale == "variable") + are_genotypes(samples.layout, self.scale)
         return replace(plan, passes=plan.passes + reads, memory=max(plan.memory, held))
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -107,7 +112,7 @@ class LatentEstimator(Methods):
         weights = feature_weights(self.weights, samples.layout)
         request = self._request(samples, weights)
         counts = sample_weights(sample_weight, samples, X)
-        lesson = Lesson.of(self.preprocess, Data(samples, X), counts)
+        lesson = Lesson.of(self.preprocess, self._data(samples, X), counts)
         with Stream(samples.matrix, self._resources(samples), self.progress) as stream:
             stream.passes += not given.matrix.sizes_known
             if lesson.passes:
@@ -115,14 +120,30 @@ class LatentEstimator(Methods):
                 foreseen = replace(samples.matrix, steps=lesson.foreseen())
                 first_plan(foreseen, request, stream.resources)
             pipeline = lesson.learn(stream)
+            if self.scale == "variable":
+                stream.follow(first_plan(stream.matrix, request, stream.resources).schedule)
+                request = self._scaled(request, recount(stream)[1], samples.layout)
             rehearsal = Rehearsal(request.seed, partial(surroundings, samples.layout, lesson.data))
             request = rehearsal.settle_rank(stream, request)
             fit = fitting.fit(stream, request, self.checkpoint, rehearsal)
             checks = rehearsal.checks(stream, fit)
+            if are_genotypes(samples.layout, self.scale):
+                model = replace(fit.model, linkage=measure_linkage(stream, fit.model))
+                fit = replace(fit, model=model, report=replace(fit.report, passes=stream.passes))
         self._finish(fit, weights, checks)
         self._remember(samples.layout, pipeline, samples.sources)
-        for doubt in doubts(fit.report, checks.validation, rehearsal.stray, Data(samples, X)):
+        self._enrol(samples, X, None, counts)
+        for doubt in doubts(fit.report, checks.validation, rehearsal.stray, lesson.data):
             warnings.warn(doubt, stacklevel=2)
+        return self
+
+    def flip(self, components: int | Sequence[int] | slice) -> Self:
+        """Change the sign of these components, counting from 0, in every result. Returns the model.
+
+        With a rotation, both the principal axis and the rotated component of that number turn.
+        """
+        model = self._model.flip(chosen_components(components, self.n_components_))
+        self._fit = replace(self._fit, model=model)
         return self
 
     def to_dataset(self) -> xr.Dataset:
@@ -155,6 +176,7 @@ class LatentEstimator(Methods):
             weights=weights,
             gap_model=None if self._gap_model is model else self._gap_model,
             checks=self._checks,
+            roster=self._roster,
         )
         return model_store.to_dataset(saved)
 
@@ -181,6 +203,19 @@ class LatentEstimator(Methods):
 
     def _request(self, samples: Samples, weights: np.ndarray) -> Request:
         return make_request(self.get_params(deep=False), self._noise, samples, weights)
+
+    def _scaled(self, request: Request, stats: ColumnStats, layout: Layout) -> Request:
+        if self.scale != "variable":
+            return request
+        return replace(request, scaling=request.scaling.by_variable(stats, layout.widths))
+
+    def _enrol(
+        self, samples: Samples, x: Any, earlier: Roster | None, counts: np.ndarray | None = None
+    ) -> None:
+        """Note who the samples are, if they are genotypes, so as to know new ones from them."""
+        self._roster = earlier
+        if are_genotypes(self._layout, self.scale) and (people := samples.people(x)):
+            self._roster = Roster.of(people if counts is None else people[counts > 0], earlier)
 
     def _resources(self, samples: Samples) -> Resources:
         return find_resources(self.memory_limit, samples.matrix.lazy)

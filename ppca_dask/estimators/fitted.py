@@ -4,12 +4,14 @@ from collections.abc import Hashable
 from typing import Any, ClassVar
 
 import numpy as np
+import xarray as xr
 from numpy.typing import ArrayLike
 
 from ppca_dask.estimators.summary import Summary
 from ppca_dask.filling.validation import Checks, Validation
-from ppca_dask.labels.layout import Layout
+from ppca_dask.labels.layout import COMPONENT, Layout
 from ppca_dask.labels.rows import name_components
+from ppca_dask.labels.variants import are_genotypes
 from ppca_dask.maths.model import LatentModel
 from ppca_dask.preprocessing.pipeline import Pipeline
 from ppca_dask.solvers.fit import Fit
@@ -50,13 +52,30 @@ class FittedAttributes:
         self._require_fit()
         return self._fit.gap_model or self._fit.model
 
-    def _per_feature(self, values: np.ndarray, name: str, in_units: bool = False) -> Any:
-        values = np.where(np.isnan(self._model.mean), np.nan, values)  # Also a copy to edit.
+    def _per_feature(
+        self, values: np.ndarray, name: str, in_units: bool = False, writeable: bool = False
+    ) -> Any:
+        """Attributes are read-only, since writing into one could not change the model."""
+        values = np.where(np.isnan(self._model.mean), np.nan, values)
+        values.flags.writeable = writeable
         return self._layout.per_feature(values, name, in_units)
+
+    def _per_component(self, values: np.ndarray, name: str, writeable: bool = False) -> Any:
+        values = values.copy()
+        values.flags.writeable = writeable
+        if self._layout.kind == "array":
+            return values
+        return xr.DataArray(values, {COMPONENT: np.arange(len(values))}, COMPONENT, name)
 
     def _latent(self, result: Any) -> Any:
         """Name the components of a result over z, which need not be the principal axes."""
-        return name_components(result, "RC" if self._parameters["rotation"] else self._prefix)
+        prefix = "RC" if self._parameters["rotation"] else self._prefix
+        if isinstance(result, list):
+            return [name_components(part, prefix) for part in result]
+        named = name_components(result, prefix)
+        if isinstance(result, np.ndarray) and not result.flags.writeable:
+            named.flags.writeable = False
+        return named
 
     @property
     def components_(self) -> Any:
@@ -73,25 +92,32 @@ class FittedAttributes:
         return self._per_feature(self._model.mean, "mean", in_units=True)
 
     @property
-    def explained_variance_(self) -> np.ndarray:
+    def explained_variance_(self) -> Any:
         """The eigenvalues of the analysed data's covariance, with divisor n."""
-        return self._model.eigenvalues.copy()
+        return self._per_component(self._model.eigenvalues, "explained_variance")
 
     @property
-    def explained_variance_ratio_(self) -> np.ndarray:
-        return self._model.eigenvalues / self._model.total_variance
+    def explained_variance_ratio_(self) -> Any:
+        shares = self._model.eigenvalues / self._model.total_variance
+        return self._per_component(shares, "explained_variance_ratio")
 
     @property
-    def rotated_variance_(self) -> np.ndarray:
+    def shrinkage_(self) -> Any:
+        """The factor by which a new sample's score falls short of a training sample's."""
+        return self._per_component(self._model.shrinkage, "shrinkage")
+
+    @property
+    def rotated_variance_(self) -> Any:
         """The variance that each rotated component accounts for."""
         self._require_fit()
         if self._parameters["rotation"] is None:
             raise AttributeError('rotated_variance_ needs a model with rotation="varimax".')
-        return self._model.rotated_variance
+        return self._latent(self._per_component(self._model.rotated_variance, "rotated_variance"))
 
     @property
-    def rotated_variance_ratio_(self) -> np.ndarray:
-        return self.rotated_variance_ / self._model.total_variance
+    def rotated_variance_ratio_(self) -> Any:
+        shares = np.asarray(self.rotated_variance_) / self._model.total_variance
+        return self._latent(self._per_component(shares, "rotated_variance_ratio"))
 
     @property
     def log_likelihood_(self) -> float:
@@ -144,7 +170,13 @@ class FittedAttributes:
         self._require_fit()
         return tuple(g.name for g in self._layout.grids if g.name is not None)
 
-    def eigenvalue_errors(self, n_effective: ArrayLike | None = None) -> np.ndarray:
+    @property
+    def genotypes_(self) -> bool:
+        """Whether the features are variants, so that `project` corrects new samples."""
+        self._require_fit()
+        return are_genotypes(self._layout, self._parameters["scale"])
+
+    def eigenvalue_errors(self, n_effective: ArrayLike | None = None) -> Any:
         """The sampling error of each eigenvalue by North's rule, `λ √(2 / n)`.
 
         Parameters
@@ -154,29 +186,30 @@ class FittedAttributes:
             for all the components, or one for each.
         """
         model = self._model
-        if n_effective is None:
-            return model.eigenvalue_errors()
-        sizes = np.asarray(n_effective)
+        sizes = np.asarray(model.size if n_effective is None else n_effective)
         numbers = sizes.dtype.kind in "iuf" and sizes.shape in ((), (1,), (model.q,))
         if not (numbers and np.all(sizes > 0)):
             raise ValueError(
                 f"n_effective={n_effective!r} must be positive: one number, or one for each of "
                 f"the {model.q} components."
             )
-        return model.eigenvalue_errors(sizes)
+        return self._per_component(model.eigenvalue_errors(sizes), "eigenvalue_error", True)
 
     def _regressions(self) -> np.ndarray:
         raise NotImplementedError
 
     def regression_maps(self) -> Any:
         """Each feature's change, in its own units, per standard deviation of each component."""
-        return self._latent(self._per_feature(self._regressions(), "regression", in_units=True))
+        maps = self._per_feature(self._regressions(), "regression", in_units=True, writeable=True)
+        return self._latent(maps)
 
     def correlation_maps(self) -> Any:
         """Each feature's correlation with each component; NaN for one that is constant."""
         deviation = self._model.deviation
         correlations = self._regressions() / np.where(deviation > 0, deviation, np.nan)
-        return self._latent(self._per_feature(correlations.clip(-1, 1), "correlation"))
+        return self._latent(
+            self._per_feature(correlations.clip(-1, 1), "correlation", writeable=True)
+        )
 
     def summary(self) -> str:
         """A readable account of the fit."""

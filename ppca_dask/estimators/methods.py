@@ -13,21 +13,24 @@ from ppca_dask.engine.expanding import expand, lazy_normal
 from ppca_dask.engine.matrix import is_dask
 from ppca_dask.engine.resources import Resources, find_resources
 from ppca_dask.estimators.fitted import FittedAttributes
-from ppca_dask.estimators.parameters import is_count, seed_of
+from ppca_dask.estimators.parameters import chosen_components, is_count, seed_of
 from ppca_dask.estimators.surroundings import surroundings, with_unseen
 from ppca_dask.filling.local.imputation import imputation
 from ppca_dask.filling.local.sizing import Sizing
 from ppca_dask.inference import entries
 from ppca_dask.inference import samples as per_sample
 from ppca_dask.inference.evidence import RefuseGaps
-from ppca_dask.inference.features import Match, Matched
+from ppca_dask.inference.features import Arranged, Match, Matched
+from ppca_dask.inference.strangeness import WatchMean
 from ppca_dask.inputs.samples import Samples
 from ppca_dask.inputs.scores import Scores
 from ppca_dask.labels.layout import COMPONENT, SAMPLE, SECOND_COMPONENT, Layout
 from ppca_dask.labels.matching import match, pair
 from ppca_dask.labels.pairing import Counts, Pairing, Rules
+from ppca_dask.labels.roster import Roster
 from ppca_dask.labels.rows import name_rows
 from ppca_dask.maths.model import LatentModel
+from ppca_dask.maths.subspace import reciprocal
 from ppca_dask.preprocessing.data import Data
 from ppca_dask.preprocessing.pipeline import Pipeline
 from ppca_dask.text import format_size
@@ -41,6 +44,7 @@ class Methods(FittedAttributes):
     flip_strands: bool
     _input_layout: Layout
     """Of the data as it is given. `_layout` describes it after the steps."""
+    _roster: Roster | None = None
 
     def _room(self, lazy: bool) -> Resources:
         return find_resources(self.memory_limit, lazy, wait=False)
@@ -54,6 +58,9 @@ class Methods(FittedAttributes):
         self._check_names(x, samples.layout)
         return samples, match(self._pair(samples), self._input_layout.width)
 
+    def _data(self, samples: Samples, x: Any, found: Match | None = None) -> Data:
+        return Data(samples, x, found.index if found else None, memory_limit=self.memory_limit)
+
     def _open(self, x: Any) -> tuple[Samples, Matched]:
         model = self._model
         samples, found = self._match(x)
@@ -62,10 +69,14 @@ class Methods(FittedAttributes):
     def _matched(
         self, x: Any, samples: Samples, found: Match | None, model: LatentModel, pipeline: Pipeline
     ) -> Matched:
-        steps = pipeline.on(Data(samples, x, found.index if found else None))
+        steps = pipeline.on(self._data(samples, x, found))
         if objection := samples.gaps_objection:
             used = model.fitted if found is None else found.take(model.fitted, False)
             steps = replace(steps, changes=(RefuseGaps(used, objection), *steps.changes))
+        if not self.genotypes_:  # Dosages are bounded, and another population is no mistake.
+            steps = replace(
+                steps, changes=(*steps.changes, _watch(Arranged(model, found), samples))
+            )
         matrix = replace(samples.matrix, steps=steps)
         return Matched(model, found, matrix, self._room(matrix.lazy))
 
@@ -111,10 +122,17 @@ class Methods(FittedAttributes):
         self._require_fit()
         return Counts.of(self._pair(Samples.like(X, self._input_layout)), self._input_layout.width)
 
-    def transform(self, X: Any) -> Any:
-        """The posterior mean of each sample's z: (samples..., component)."""
+    def transform(self, X: Any, unit_variance: bool = False) -> Any:
+        """The posterior mean of each sample's z: (samples..., component).
+
+        Parameters
+        ----------
+        unit_variance : bool
+            Undo the pull towards zero, so that complete training samples have variance 1.
+        """
         samples, matched = self._open(X)
-        return self._latent(self._scores(per_sample.posterior_mean(matched), samples, X))
+        mean = per_sample.posterior_mean(matched, unit_variance)
+        return self._latent(self._scores(mean, samples, X))
 
     def posterior(self, X: Any) -> tuple[Any, Any]:
         """The posterior of each sample's z.
@@ -126,14 +144,47 @@ class Methods(FittedAttributes):
         """
         samples, matched = self._open(X)
         mean, covariance = per_sample.posterior(matched)
-        covariance = samples.per_sample(covariance, "covariance", (COMPONENT, SECOND_COMPONENT))
-        return self._latent(self._scores(mean, samples, X)), covariance
+        return self._latent(self._scores(mean, samples, X)), _covariance(covariance, samples)
 
-    def project(self, X: Any) -> Any:
-        """Classical PC scores on `components_`, by least squares where there are gaps."""
+    def project(
+        self,
+        X: Any,
+        return_cov: bool = False,
+        correct: bool | str = "auto",
+        unit_variance: bool = False,
+    ) -> Any:
+        """Classical PC scores on `components_`, by least squares where there are gaps.
+
+        Parameters
+        ----------
+        return_cov : bool
+            Also return the covariance of each sample's scores, from its own residual:
+            (samples..., component, component_2). It is NaN with no more entries than components.
+        correct : bool or "auto"
+            Divide by `shrinkage_`, which puts new samples on the training samples' scale. "auto"
+            does so for genotypes whose sample IDs the model has not seen.
+        unit_variance : bool
+            Divide by the training scores' standard deviation, as for a climate index.
+        """
         samples, matched = self._open(X)
-        scores = self._scores(per_sample.projection(matched), samples, X)
-        return self._framed(scores, X, like_input=False)
+        new = self._newcomers(correct, samples, X)
+        factor = np.where(new[..., None], 1 / matched.model.shrinkage, 1) if new.any() else None
+        if unit_variance:
+            factor = reciprocal(np.sqrt(matched.model.eigenvalues)) * (
+                1 if factor is None else factor
+            )
+        scores, covariance = per_sample.projection(matched, factor, return_cov)
+        scores = self._framed(self._scores(scores, samples, X), X, like_input=False)
+        return (scores, _covariance(covariance, samples)) if return_cov else scores
+
+    def _newcomers(self, correct: Any, samples: Samples, x: Any) -> np.ndarray:
+        """Which samples to correct: a flag for each, or one for all."""
+        if isinstance(correct, bool | np.bool_):
+            return np.array(correct)
+        if not (isinstance(correct, str) and correct == "auto"):
+            raise ValueError(f'correct={correct!r} must be "auto", True or False.')
+        people = self._roster and samples.people(x)
+        return ~self._roster.knows(people) if self._roster and people else np.array(False)
 
     def score_samples(self, X: Any) -> Any:
         """The log-density of each sample's observed entries; NaN if it has none."""
@@ -158,12 +209,10 @@ class Methods(FittedAttributes):
             The components to use, counting from 0, as rotated. By default, all.
         """
         samples, matched = self._open(X)
-        q = self.n_components_
-        wanted: Any = slice(None) if components is None else components
-        chosen = np.unique(np.arange(q)[wanted] if isinstance(wanted, slice) else wanted)
-        if len(chosen) and (chosen.dtype.kind not in "iu" or chosen[0] < 0 or chosen[-1] >= q):
-            raise ValueError(f"components={components!r} must be whole numbers from 0 to {q - 1}.")
-        arrays = entries.reconstruction(matched, chosen.tolist())
+        chosen = chosen_components(
+            slice(None) if components is None else components, matched.model.q
+        )
+        arrays = entries.reconstruction(matched, chosen)
         return self._framed(samples.per_entry(arrays), X, like_input=True)
 
     def impute(self, X: Any, return_std: bool = False, local: bool = True) -> Any:
@@ -239,3 +288,14 @@ class Methods(FittedAttributes):
             expand(entries.draw, normal, table, room, tuple(features) or -1) for table in tables
         ]
         return self._layout.label(arrays, (self._layout.free_name(SAMPLE),), {})
+
+
+def _covariance(values: Any, samples: Samples) -> Any:
+    return samples.per_sample(values, "covariance", (COMPONENT, SECOND_COMPONENT))
+
+
+def _watch(arranged: Arranged, samples: Samples) -> WatchMean:
+    grids = samples.layout.grids
+    names = [f"The variable {grid.name!r}" if len(grids) > 1 else "The data" for grid in grids]
+    deviation = arranged.unsigned(arranged.model.deviation)
+    return WatchMean.of(arranged.mean, deviation, samples.layout.widths, names)

@@ -29,7 +29,7 @@ def make_request(
 
     Rules(parameters["match_by"], parameters["flip_strands"])
     choice("rotation", (None, "varimax"))
-    scale = choice("scale", (None, "std", "binomial"))
+    scale = choice("scale", (None, "std", "binomial", "variable"))
     ploidy = float(samples.layout.grids[0].attrs.get("ploidy", 2))
     if np.isnan(weights.sum()):
         weights = np.nan_to_num(weights)
@@ -37,7 +37,7 @@ def make_request(
         rank=_rank(parameters["n_components"], noise.isotropic),
         solver=choice("solver", ["auto", *(SOLVERS if noise.isotropic else ("covariance", "em"))]),
         noise=noise,
-        scaling=Scaling(weights, scale, ploidy),
+        scaling=Scaling(weights, None if scale == "variable" else scale, ploidy),
         prior=choice("prior", ("auto", None)) is not None,
         tol=_tolerance(parameters["tol"]),
         max_iter=_iterations(parameters["max_iter"]),
@@ -48,6 +48,14 @@ def make_request(
 
 def is_count(value: Any) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
+
+
+def chosen_components(wanted: Any, q: int) -> list[int]:
+    """From a number, a sequence of them or a slice."""
+    chosen = np.unique(np.arange(q)[wanted] if isinstance(wanted, slice) else wanted)
+    if len(chosen) and (chosen.dtype.kind not in "iu" or chosen[0] < 0 or chosen[-1] >= q):
+        raise ValueError(f"components={wanted!r} must be whole numbers from 0 to {q - 1}.")
+    return chosen.tolist()
 
 
 def seed_of(random_state: Any) -> int:

@@ -12,14 +12,15 @@ import numpy as np
 
 from ppca_dask.engine.stream import Stream
 from ppca_dask.estimators.base import LatentEstimator, measured
+from ppca_dask.estimators.linkage import exact_linkage
 from ppca_dask.filling.validation import Checks
 from ppca_dask.inference.features import Match
 from ppca_dask.inputs.samples import Samples
+from ppca_dask.labels.variants import are_genotypes
 from ppca_dask.labels.weights import feature_weights
 from ppca_dask.maths.moments import Moments
 from ppca_dask.maths.noise import Diagonal, Isotropic
 from ppca_dask.outputs.model_store import from_dataset
-from ppca_dask.preprocessing.data import Data
 from ppca_dask.preprocessing.pipeline import Lesson
 from ppca_dask.solvers import fit as fitting
 from ppca_dask.solvers.request import Fit, Report
@@ -57,11 +58,11 @@ class PPCA(LatentEstimator):
         earlier = self._kept_moments()
         if earlier is None:
             samples = measured(Samples.to_fit(X, self.sample_dims))
-            layout, order, data = samples.layout, None, Data(samples, X)
+            layout, order, data = samples.layout, None, self._data(samples, X)
         else:
             (samples, found), layout = self._match(X), self._input_layout
             samples, order = measured(samples), _order(found, layout.width)
-            data = Data(samples, X, found.index if found else None)
+            data = self._data(samples, X, found)
         lesson = Lesson.of(self.preprocess if earlier is None else self._pipeline.steps, data)
         if lesson.passes:
             raise ValueError(
@@ -77,14 +78,20 @@ class PPCA(LatentEstimator):
             moments = fitting.gather_moments(stream)
         moments = moments if order is None else moments.reordered(order)
         moments = moments if earlier is None else earlier + moments
-        if fit := fitting.fit_moments(moments, request):
+        if fit := fitting.fit_moments(moments, self._scaled(request, moments.stats, layout)):
+            before = self._model if self.__sklearn_is_fitted__() else fit.model
             self._finish(fit, weights, Checks())
+            model = self._model.following(before)
+            if are_genotypes(layout, self.scale):
+                model = replace(model, linkage=exact_linkage(moments, model))
+            self._fit = replace(fit, model=model)
             self.__dict__.pop("_too_few", None)
         else:
             self._too_few = moments
         self._remember(
             layout, pipeline, samples.sources + ([] if earlier is None else self._sources)
         )
+        self._enrol(samples, X, self._roster)
         return self
 
     def _kept_moments(self) -> Moments | None:
@@ -138,6 +145,7 @@ def load(
     fit = Fit(saved.model, report, saved.moments, saved.gap_model)
     estimator._keep(fit, saved.weights, saved.checks)
     estimator._remember(saved.layout, saved.pipeline, [])
+    estimator._roster = saved.roster
     return estimator
 
 

@@ -33,8 +33,9 @@ class PPCA(Transformer, plain.PPCA):
         The dimensions that index samples. By default time, or else the first.
     weights : "coslat" or array, optional
         Multiplies the features. "coslat" is the square root of the cosine of latitude.
-    scale : {"std", "binomial"}, optional
-        Divides each feature by its standard deviation, or by `√(ploidy p (1 − p))`.
+    scale : {"std", "binomial", "variable"}, optional
+        Divides each feature by its standard deviation, or by `√(ploidy p (1 − p))`; or each
+        variable by its overall spread, the root of its features' weighted mean variance.
     rotation : {"varimax"}, optional
         Rotates `loadings_`, and so the scores from `transform`.
     prior : "auto" or None

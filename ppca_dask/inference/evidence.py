@@ -29,7 +29,7 @@ class Evidence:
     seen: np.ndarray
     """Whether the sample has any of the model's features."""
     misfit: np.ndarray
-    """`Σ (x − μ)² / ψ + ln 2πψ`, if asked for."""
+    """If asked for, three rows: `Σ (x − μ)² / ψ`, `Σ ln 2πψ` and the number of entries."""
     apart: np.ndarray | None = None
     """If given, `precision` has a column for each of these samples, then one for all the others."""
 
@@ -154,6 +154,8 @@ def _precision(block: Block, scaled: np.ndarray, room: float) -> tuple[np.ndarra
 
 def _misfit(block: Block, centre: np.ndarray, precision: np.ndarray) -> np.ndarray:
     shift = block.origin - centre
-    constant = precision * shift**2 + np.log(2 * np.pi / np.where(precision, precision, 2 * np.pi))
-    linear = block.times((2 * precision * shift)[None])[0]
-    return block.squares_times(precision) + linear + block.mask.times(constant[None])[0][0]
+    logs = np.log(2 * np.pi / np.where(precision, precision, 2 * np.pi))
+    (masked,) = block.mask.times(np.stack([precision * shift**2, logs, precision > 0]))
+    sums = np.array(np.broadcast_to(masked, (3, block.n_rows)))
+    sums[0] += block.squares_times(precision) + block.times((2 * precision * shift)[None])[0]
+    return sums

@@ -1,5 +1,7 @@
 """Results with a few numbers for each sample: scores, posteriors and densities."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,8 +34,9 @@ def classical_solution(evidence: Evidence) -> np.ndarray:
     return evidence.unless_masked(evidence.solve(_RIDGE).vectors)
 
 
-def posterior_mean(matched: Matched) -> Any:
-    return matched.compute(latent_weighing(matched), _mean, shape=(matched.model.q,))[0]
+def posterior_mean(matched: Matched, unit_variance: bool = False) -> Any:
+    finish = partial(_whitened, matched.model.whitening) if unit_variance else _mean
+    return matched.compute(latent_weighing(matched), finish, shape=(matched.model.q,))[0]
 
 
 def posterior(matched: Matched) -> tuple[Any, Any]:
@@ -42,9 +45,22 @@ def posterior(matched: Matched) -> tuple[Any, Any]:
     return both[..., 0, :], both[..., 1:, :]
 
 
-def projection(matched: Matched) -> Any:
-    shape = (matched.model.q,)
-    return matched.compute(classical_weighing(matched), classical_solution, shape=shape)[0]
+def projection(
+    matched: Matched, factor: np.ndarray | None = None, with_covariance: bool = False
+) -> tuple[Any, Any]:
+    """The scores, times any factor for each component or each score; their covariance or None."""
+    q, weighing, covariance = matched.model.q, classical_weighing(matched), None
+    if with_covariance:
+        weighing = replace(weighing, misfit=True)
+        (both,) = matched.compute(weighing, _solution_and_covariance, shape=(q + 1, q))
+        scores, covariance = both[..., 0, :], both[..., 1:, :]
+    else:
+        (scores,) = matched.compute(weighing, classical_solution, shape=(q,))
+    if factor is None:
+        return scores, covariance
+    if with_covariance:
+        covariance = covariance * factor[..., None] * factor[..., None, :]
+    return scores * factor, covariance
 
 
 def log_density(matched: Matched) -> Any:
@@ -74,8 +90,25 @@ def _mean(evidence: Evidence) -> np.ndarray:
     return evidence.unless_masked(evidence.solve().vectors)
 
 
+def _whitened(whitening: np.ndarray, evidence: Evidence) -> np.ndarray:
+    return _mean(evidence) @ whitening
+
+
 def _mean_and_covariance(evidence: Evidence) -> np.ndarray:
     mean, covariance, _ = evidence.solve(invert=True)
+    return _stacked(evidence, mean, covariance)
+
+
+def _solution_and_covariance(evidence: Evidence) -> np.ndarray:
+    """By each sample's own residual variance: pseudo-haploid calls have twice the model's."""
+    scores, inverse, _ = evidence.solve(_RIDGE, invert=True)
+    squares, _, count = evidence.misfit
+    residual = np.maximum(squares - np.einsum("qb,qb->b", scores, evidence.linear), 0)
+    freedom = np.where(count > len(scores), count - len(scores), np.nan)
+    return _stacked(evidence, scores, inverse * (residual / freedom))
+
+
+def _stacked(evidence: Evidence, mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     both = np.empty((len(mean) + 1, *mean.shape))
     both[0], both[1:] = mean, packed.unpack(covariance)
     return evidence.unless_masked(both)
@@ -85,4 +118,4 @@ def _log_density(evidence: Evidence) -> np.ndarray:
     """By Woodbury's identity, without forming C."""
     mean, _, log_det = evidence.solve()
     explained = np.einsum("qb,qb->b", mean, evidence.linear)
-    return evidence.unless_masked((explained - evidence.misfit - log_det) / 2)
+    return evidence.unless_masked((explained - evidence.misfit[:2].sum(axis=0) - log_det) / 2)

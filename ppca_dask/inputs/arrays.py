@@ -24,11 +24,6 @@ def unlabelled(x: Any) -> Any:
             f"Expected an array, but received a {type(x).__name__}. Open a store with "
             "ppca_dask.open_data(path, variable) first."
         )
-    if hasattr(x, "obs_names") and hasattr(x, "X"):
-        raise TypeError(
-            "Expected an array, but received an AnnData object. Pass its X or one of its layers, "
-            "or open its store with ppca_dask.open_data(path)."
-        )
     if isinstance(x, list | tuple) and x and all(getattr(part, "ndim", 0) > 1 for part in x):
         if any(isinstance(part, xr.DataArray) for part in x):
             raise TypeError(
@@ -89,6 +84,12 @@ def values_of(array: xr.DataArray) -> Any:
             array = array.chunk(chunks)
     if not isinstance(array.dtype, np.dtype):
         return array.data.to_numpy(np.float64, na_value=np.nan)  # One of pandas' nullable types.
+    if array.chunks is not None:
+        from ppca_dask.engine.stored import reader_of
+
+        # A sparse matrix in memory has a reader only so that it can be labelled.
+        if (held := getattr(reader_of(array.data), "in_memory", None)) is not None:
+            return held
     values = array.data if array.chunks is not None else array.to_numpy()
     return _without_codes(values, array.attrs) if unapplied(array.attrs) else values
 

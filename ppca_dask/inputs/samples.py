@@ -10,12 +10,19 @@ import xarray as xr
 from ppca_dask.engine.matrix import COLUMNS, Field, TiledMatrix
 from ppca_dask.inputs.arrays import unlabelled, values_of
 from ppca_dask.inputs.suspicions import check_decoded, false_gaps
-from ppca_dask.inputs.variables import check_same_samples, fitted_variables, kind_of, variables
+from ppca_dask.inputs.variables import (
+    as_xarray,
+    check_same_samples,
+    fitted_variables,
+    kind_of,
+    variables,
+)
 from ppca_dask.labels.attributes import of_computed, truthful
 from ppca_dask.labels.dimensions import sample_axes, sample_dimensions
 from ppca_dask.labels.frames import column_labels
 from ppca_dask.labels.layout import COMPONENT, SECOND_COMPONENT, Grid, Layout, coords_over
 from ppca_dask.labels.region import within
+from ppca_dask.labels.roster import People
 
 _ONLY_SAMPLE = "__sample__"  # stands in for the sample dimension of a single field
 
@@ -29,6 +36,7 @@ class Samples:
 
     @classmethod
     def to_fit(cls, x: Any, sample_dims: Any) -> "Samples":
+        x = as_xarray(x)
         if kind_of(x) == "array":
             return cls._unlabelled(x, sample_dims)
         arrays = variables(x, sample_dims)
@@ -42,6 +50,7 @@ class Samples:
     @classmethod
     def like(cls, x: Any, fitted: Layout) -> "Samples":
         """New data for a fitted model: every dimension that is not a feature's is a sample's."""
+        x = as_xarray(x)
         if kind_of(x) == "array":
             return cls._unlabelled(x, fitted.sample_dims if fitted.kind == "array" else None)
         if fitted.kind == "array":
@@ -98,6 +107,10 @@ class Samples:
     def gaps_objection(self) -> str | None:
         """Why this data's NaN may not be gaps at all."""
         return next(filter(None, map(false_gaps, self.arrays)), None)
+
+    def people(self, x: Any) -> People | None:
+        """The samples' IDs, if they have any."""
+        return People.of(self.arrays[0] if self.arrays else x, self.layout.sample_dims)
 
     def per_sample(self, values: Any, name: str, trailing: tuple[str, ...] = (COMPONENT,)) -> Any:
         """Label an array over the samples, and then over the components."""

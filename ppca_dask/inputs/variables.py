@@ -10,6 +10,15 @@ from ppca_dask.labels.dimensions import sample_dimensions
 from ppca_dask.labels.layout import Kind, Layout
 
 
+def as_xarray(x: Any) -> Any:
+    """An AnnData object's X as a DataArray, and anything else as it is."""
+    if hasattr(type(x), "obs_names"):
+        from ppca_dask.sources.anndata import open_object
+
+        return open_object(x, None)["X"]
+    return x
+
+
 def kind_of(x: Any) -> Kind:
     if isinstance(x, xr.DataArray | xr.Dataset):
         return "dataset" if isinstance(x, xr.Dataset) else "dataarray"

@@ -86,7 +86,11 @@ class Layout:
 
     @property
     def width(self) -> int:
-        return sum(grid.size for grid in self.grids)
+        return sum(self.widths)
+
+    @property
+    def widths(self) -> list[int]:
+        return [grid.size for grid in self.grids]
 
     @property
     def names(self) -> tuple[Hashable, ...] | None:
@@ -107,7 +111,7 @@ class Layout:
 
     def split(self, per_feature: np.ndarray) -> list[np.ndarray]:
         """From (..., d) to one array (..., *shape) for each grid."""
-        ends = np.cumsum([grid.size for grid in self.grids])[:-1]
+        ends = np.cumsum(self.widths)[:-1]
         parts = zip(np.split(per_feature, ends, axis=-1), self.grids, strict=True)
         return [part.reshape((*part.shape[:-1], *grid.shape)) for part, grid in parts]
 

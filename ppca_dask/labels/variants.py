@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ppca_dask.labels.alleles import DIFFERENT, SWAPPED, Alleles, relation
-from ppca_dask.labels.layout import Grid
+from ppca_dask.labels.layout import Grid, Layout
 from ppca_dask.labels.pairing import Pairing, Rules
 from ppca_dask.labels.sites import CONTIG, ID, POSITION, Sites, is_text, keys, last_resort, texts
 
@@ -21,6 +21,10 @@ def has_variants(grid: Grid) -> bool:
     names = set(grid.coords)
     named = {CONTIG, POSITION} <= names or bool({ID, _REF, _ALT} & names)
     return len(grid.dims) == 1 and (named or is_text(grid, "variants"))
+
+
+def are_genotypes(layout: Layout, scale: str | None) -> bool:
+    return scale == "binomial" or all(has_variants(g) or "ploidy" in g.attrs for g in layout.grids)
 
 
 def match_variants(fitted: Grid, new: Grid, rules: Rules) -> Pairing:

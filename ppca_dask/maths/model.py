@@ -7,6 +7,7 @@ import numpy as np
 from ppca_dask.maths import packed
 from ppca_dask.maths.rotation import varimax
 from ppca_dask.maths.scaling import Census, seldom_seen
+from ppca_dask.maths.shrinkage import shrinkage
 from ppca_dask.maths.subspace import narrow, reciprocal, singular_pairs, widen
 
 NOISE_FLOOR = 1e-13
@@ -91,10 +92,18 @@ class LatentModel:
     uncertainty: Uncertainty | None = None
     sample_size: float | None = None
     """How many samples the weighted ones count as, where that is not `n_samples`."""
+    linkage: float = 1.0
+    """How many times wider the unfitted eigenvalues' variance is than for independent features."""
+    flipped: tuple[int, ...] = ()
+    """The components whose signs the user has chosen."""
 
     @property
     def q(self) -> int:
         return len(self.loadings)
+
+    @property
+    def size(self) -> float:
+        return self.sample_size or self.n_samples
 
     @property
     def fitted(self) -> np.ndarray:
@@ -106,8 +115,19 @@ class LatentModel:
 
     def eigenvalue_errors(self, n: np.ndarray | float | None = None) -> np.ndarray:
         """North et al. (1982): `λ √(2 / n)`."""
-        n = (self.sample_size or self.n_samples) if n is None else n
-        return self.eigenvalues * np.sqrt(2 / n)
+        return self.eigenvalues * np.sqrt(2 / (self.size if n is None else n))
+
+    @property
+    def shrinkage(self) -> np.ndarray:
+        n, d = self.size, int(self.fitted.sum())
+        return shrinkage(self.eigenvalues, self.total_variance, n, d, self.linkage)
+
+    @property
+    def whitening(self) -> np.ndarray:
+        """(q, q), to unit variance from the posterior means' `P / (1 + P)`, for `P = Wᵀ Ψ⁻¹ W`."""
+        weight = reciprocal(self.noise) * self.fitted
+        signal, axes = np.linalg.eigh((self.loadings * weight) @ self.loadings.T)
+        return (axes * np.sqrt(1 + reciprocal(signal.clip(0)))) @ axes.T
 
     @property
     def rotated_variance(self) -> np.ndarray:
@@ -155,6 +175,31 @@ class LatentModel:
         turn = turn * _signs(turn @ self.loadings * self.factor)
         uncertainty = self.uncertainty and self.uncertainty.turned(turn)
         return replace(self, loadings=turn @ self.loadings, rotation=turn, uncertainty=uncertainty)
+
+    def signed(self, axes: np.ndarray, latent: np.ndarray) -> "LatentModel":
+        """With the components times the first signs, and the loadings times the second."""
+        return replace(
+            self,
+            components=self.components * axes[:, None],
+            loadings=self.loadings * latent[:, None],
+            rotation=self.rotation * np.outer(latent, axes),
+            uncertainty=self.uncertainty and self.uncertainty.turned(np.diag(latent)),
+        )
+
+    def flip(self, chosen: list[int]) -> "LatentModel":
+        signs = np.where(np.isin(range(self.q), chosen), -1.0, 1.0)
+        flipped = tuple(sorted({*self.flipped} ^ {*chosen}))
+        return replace(self.signed(signs, signs), flipped=flipped)
+
+    def following(self, earlier: "LatentModel") -> "LatentModel":
+        """With each component that was flipped in an earlier model pointing as it does there."""
+        if not earlier.flipped:
+            return self
+        axes, latent = np.ones((2, self.q))
+        for at in (at for at in earlier.flipped if at < min(self.q, earlier.q)):
+            axes[at] = np.copysign(1, self.components[at] @ earlier.components[at])
+            latent[at] = np.copysign(1, self.loadings[at] * self.factor**2 @ earlier.loadings[at])
+        return replace(self.signed(axes, latent), flipped=earlier.flipped)
 
 
 def isotropic_fit(eigenvalues: np.ndarray, census: Census) -> tuple[float, float]:

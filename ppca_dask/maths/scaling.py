@@ -21,6 +21,14 @@ class Scaling:
     def part(self, columns: np.ndarray) -> "Scaling":
         return replace(self, weights=self.weights[columns])
 
+    def by_variable(self, stats: ColumnStats, widths: list[int]) -> "Scaling":
+        """With each variable over the root of its features' mean variance, as they are weighted."""
+        variable = np.repeat(np.arange(len(widths)), widths)
+        area = self.weights**2 * (stats.count > 0)
+        total = np.bincount(variable, area * stats.variance * stats.varies)
+        inverse = _inverse_root(total, total > 0) * np.sqrt(np.bincount(variable, area))
+        return replace(self, weights=self.weights * inverse[variable])
+
     def factor(self, rows: RowStats, stats: ColumnStats) -> np.ndarray:
         """D, which is zero for a feature that is left out."""
         if self.scale is None:

@@ -13,6 +13,7 @@ from ppca_dask.filling.local.settings import Settings
 from ppca_dask.filling.validation import Checks, Validation
 from ppca_dask.labels.attributes import truthful
 from ppca_dask.labels.layout import COMPONENT, Grid, Layout
+from ppca_dask.labels.roster import Roster
 from ppca_dask.maths import packed
 from ppca_dask.maths.model import LatentModel, Uncertainty
 from ppca_dask.maths.moments import ColumnStats, Moments
@@ -65,7 +66,9 @@ _WHOLE_MODEL |= {
     for name, (dims, about) in _WHOLE_MODEL.items()
     if name.startswith(_PREDICTIVE)
 }
-_RESERVED = {*_PER_FEATURE, *_WHOLE_MODEL, *(d for dims, _ in _WHOLE_MODEL.values() for d in dims)}
+_DIGEST = "sample_digest"  # A coordinate, which a reader that does not know it passes over.
+_RESERVED = {_DIGEST, *_PER_FEATURE, *_WHOLE_MODEL}
+_RESERVED |= {dim for dims, _ in _WHOLE_MODEL.values() for dim in dims}
 _MASKED = ("loadings", "noise", "deviation")
 _IN_UNITS = ("loadings", "deviation", "mean", "moments_mean")
 _RARE = ("features", "covariance", "centre")
@@ -88,6 +91,7 @@ class SavedModel:
     gap_model: LatentModel | None = None
     """Only what predicts is kept of it."""
     checks: Checks = field(default_factory=Checks)
+    roster: Roster | None = None
 
 
 def to_dataset(saved: SavedModel) -> xr.Dataset:
@@ -113,8 +117,13 @@ def to_dataset(saved: SavedModel) -> xr.Dataset:
         "preprocess": _json(describe_steps(saved.pipeline)),
         "gaps": _json(asdict(saved.checks)),
         "input_attrs": _json([dict(grid.attrs) for grid in saved.layout.grids]),
+        "components": _json({"flipped": saved.model.flipped, "linkage": saved.model.linkage}),
     }
     coords = {COMPONENT: np.arange(saved.model.q), **stored.coords}
+    if saved.roster:
+        attrs["salt"] = saved.roster.salt
+        about = {"long_name": "salted digest of a training sample's ID", "units": "1"}
+        coords[_DIGEST] = xr.Variable(_DIGEST, saved.roster.digests, about)
     return truthful(xr.Dataset(variables, coords, attrs))
 
 
@@ -196,6 +205,7 @@ def _restored(dataset: xr.Dataset) -> SavedModel:
         steps, attrs = (json.loads(dataset.attrs[key]) for key in ("preprocess", "input_attrs"))
     layout = stored.restored(dataset.sizes, attrs)
     arrays = _read_arrays(dataset, stored)
+    about = json.loads(dataset.attrs.get("components", "{}"))
     model = LatentModel(
         components=np.nan_to_num(arrays["components"], copy=False),
         eigenvalues=arrays["explained_variance"],
@@ -204,6 +214,8 @@ def _restored(dataset: xr.Dataset) -> SavedModel:
         n_samples=int(arrays["n_samples"]),
         log_likelihood=float(arrays["log_likelihood"]),
         sample_size=float(arrays["sample_size"]) if "sample_size" in arrays else None,
+        linkage=float(about.get("linkage", 1)),
+        flipped=tuple(about.get("flipped", ())),
         **_predictive_fields(arrays),
     )
     gap = {name.removeprefix(_GAP): x for name, x in arrays.items() if name.startswith(_GAP)}
@@ -211,6 +223,7 @@ def _restored(dataset: xr.Dataset) -> SavedModel:
     if "moments_scatter" in arrays:
         stats = ColumnStats(*(arrays[f"moments_{name}"] for name in _STATS))
         moments = Moments(model.n_samples, stats, arrays["moments_scatter"])
+    salt = dataset.attrs.get("salt")
     return SavedModel(
         model=model,
         layout=layout,
@@ -222,6 +235,7 @@ def _restored(dataset: xr.Dataset) -> SavedModel:
         weights=arrays.get("weights"),
         gap_model=replace(model, **_predictive_fields(gap)) if gap else None,
         checks=_checks(**json.loads(dataset.attrs.get("gaps", "{}"))),
+        roster=Roster(salt, dataset[_DIGEST].values.astype(np.int64)) if salt else None,
     )
 
 
