@@ -214,7 +214,7 @@ class LatentEstimator(Methods):
     ) -> None:
         """Note who the samples are, if they are genotypes, so as to know new ones from them."""
         self._roster = earlier
-        if are_genotypes(self._layout, self.scale) and (people := samples.people(x)):
+        if are_genotypes(self._layout, self.scale) and (people := samples.people(x, self._layout)):
             self._roster = Roster.of(people if counts is None else people[counts > 0], earlier)
 
     def _resources(self, samples: Samples) -> Resources:

@@ -183,7 +183,7 @@ class Methods(FittedAttributes):
             return np.array(correct)
         if not (isinstance(correct, str) and correct == "auto"):
             raise ValueError(f'correct={correct!r} must be "auto", True or False.')
-        people = self._roster and samples.people(x)
+        people = self._roster and samples.people(x, self._layout)
         return ~self._roster.knows(people) if self._roster and people else np.array(False)
 
     def score_samples(self, X: Any) -> Any:

@@ -108,9 +108,12 @@ class Samples:
         """Why this data's NaN may not be gaps at all."""
         return next(filter(None, map(false_gaps, self.arrays)), None)
 
-    def people(self, x: Any) -> People | None:
-        """The samples' IDs, if they have any."""
-        return People.of(self.arrays[0] if self.arrays else x, self.layout.sample_dims)
+    def people(self, x: Any, fitted: Layout) -> People | None:
+        """The samples' IDs, if they have any. A lone sample's is under the model's dimension."""
+        dims = self.layout.sample_dims
+        if dims == (_ONLY_SAMPLE,):
+            return People.of(self.arrays[0].squeeze(_ONLY_SAMPLE), fitted.sample_dims)
+        return People.of(self.arrays[0] if self.arrays else x, dims)
 
     def per_sample(self, values: Any, name: str, trailing: tuple[str, ...] = (COMPONENT,)) -> Any:
         """Label an array over the samples, and then over the components."""

@@ -105,11 +105,11 @@ def test_partial_fit_from_single_samples_and_reordered_batches():
         PPCA(2, solver="gram").fit(X).set_params(solver="auto").partial_fit(X)
 
 
-def test_editing_an_attribute_leaves_the_model_alone():
+def test_editing_a_result_leaves_the_model_alone():
     model = PPCA(2).fit(field(X))
     before = model.reconstruct(field(X)), model.summary()
-    for name in ("components_", "loadings_", "mean_", "explained_variance_"):
-        getattr(model, name)[0] *= -2
+    for result in (model.regression_maps(), model.eigenvalue_errors()):
+        result[0] *= -2
     model.to_dataset()["mean"][:] = 0
     xr.testing.assert_identical(model.reconstruct(field(X)), before[0])
     assert model.summary() == before[1]

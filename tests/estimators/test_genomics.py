@@ -142,8 +142,7 @@ def test_layers_of_single_cells(tmp_path, container):
     assert_allclose(model.project(data), plain.project(counts), atol=1e-8)
     assert_allclose(model.project(data[:9, ::-1]), plain.project(counts[:9]), atol=1e-8)
     assert model.components_.indexes["var"].equals(cells.var_names)
-    with pytest.raises(TypeError, match=r"AnnData.*its X"):
-        model.fit(cells)
+    assert_allclose(model.project(anndata.AnnData(container(counts))), model.project(data))
 
 
 def test_sparse_data_is_never_dense_as_a_whole(tmp_path):
