@@ -69,18 +69,25 @@ class FittedAttributes:
 
     def _latent(self, result: Any) -> Any:
         """Name the components of a result over z, which need not be the principal axes."""
-        prefix = "RC" if self._parameters["rotation"] else self._prefix
+        return self._named(result, "RC" if self._parameters["rotation"] else self._prefix)
+
+    def _named(self, result: Any, prefix: str = "PC") -> Any:
+        """With what figures call its components, and with their shares of the variance."""
         if isinstance(result, list):
-            return [name_components(part, prefix) for part in result]
-        named = name_components(result, prefix)
-        if isinstance(result, np.ndarray) and not result.flags.writeable:
-            named.flags.writeable = False
+            return [self._named(part, prefix) for part in result]
+        named, model = name_components(result, prefix), self._model
+        if isinstance(result, np.ndarray):
+            named.flags.writeable = result.flags.writeable
+        elif hasattr(named, "coords") and prefix != "F":
+            variances = model.eigenvalues if prefix == "PC" else model.rotated_variance
+            shares = " ".join(f"{share:.1%}" for share in variances / model.total_variance)
+            named.coords[COMPONENT].attrs["variance_shares"] = shares
         return named
 
     @property
     def components_(self) -> Any:
         """The orthonormal principal axes of the analysed data: (component, features...)."""
-        return self._per_feature(self._model.components, "components")
+        return self._named(self._per_feature(self._model.components, "components"))
 
     @property
     def loadings_(self) -> Any:

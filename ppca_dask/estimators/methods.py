@@ -174,7 +174,7 @@ class Methods(FittedAttributes):
                 1 if factor is None else factor
             )
         scores, covariance = per_sample.projection(matched, factor, return_cov)
-        scores = self._framed(self._scores(scores, samples, X), X, like_input=False)
+        scores = self._framed(self._named(self._scores(scores, samples, X)), X, like_input=False)
         return (scores, _covariance(covariance, samples)) if return_cov else scores
 
     def _newcomers(self, correct: Any, samples: Samples, x: Any) -> np.ndarray:

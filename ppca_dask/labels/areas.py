@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Hashable
 
 import numpy as np
+import scipy
 import xarray as xr
-from scipy.spatial import KDTree
 
 from ppca_dask.labels.geography import ROUNDING, degrees, geographic, reduced
 from ppca_dask.labels.layout import Grid
@@ -137,5 +137,5 @@ def _is_mesh(latitude: xr.Variable, longitude: xr.Variable) -> bool:
     if len(points) < _FEWEST_IN_MESH:
         return False
     some = points[:: max(1, len(points) // 1000)]
-    nearest, second = KDTree(points, balanced_tree=False).query(some, [2, 3])[0].T
+    nearest, second = scipy.spatial.KDTree(points, balanced_tree=False).query(some, [2, 3])[0].T
     return bool(np.mean(nearest > 0.9 * second) > 0.5)

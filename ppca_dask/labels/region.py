@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from contextlib import suppress
 
 import numpy as np
+import scipy
 import xarray as xr
 
 from ppca_dask.labels.genes import has_genes
@@ -45,14 +46,14 @@ def _by_positions(
     array: xr.DataArray, grid: Grid, dims: list[Hashable]
 ) -> dict[Hashable, np.ndarray]:
     """For a curvilinear grid or a mesh, whose dimensions have no labels."""
-    from scipy.spatial import KDTree
-
     names = [name for axis in _AXES for name in geographic(grid.coords, axis)[:1]]
     given = Grid.of(array, [dim for dim in array.dims if dim not in grid.dims])
     if len(names) < len(_AXES) or not set(names) <= set(given.coords):
         return {}
     (_, wanted), (known, among) = _points(grid, names), _points(given, names)
-    distance, nearest = KDTree(among, boxsize=360).query(wanted, distance_upper_bound=2 * ROUNDING)
+    distance, nearest = scipy.spatial.KDTree(among, boxsize=360).query(
+        wanted, distance_upper_bound=2 * ROUNDING
+    )
     if np.isinf(distance).any():
         return {}
     places = zip(given.dims, np.unravel_index(known[nearest], given.shape), strict=True)

@@ -176,6 +176,10 @@ def test_variances_are_labelled():
     xr.testing.assert_allclose(scores.var("time"), model.explained_variance_)
     for name in ("explained_variance_ratio_", "rotated_variance_", "shrinkage_"):
         assert list(getattr(model, name)["component"]) == [0, 1, 2]
+    shares = {"explained": (scores, model.components_), "rotated": (model.transform(SST),)}
+    for name, labelled in shares.items():
+        expected = [f"{share:.1%}" for share in getattr(model, f"{name}_variance_ratio_").values]
+        assert all(x["component"].variance_shares.split() == expected for x in labelled)
     assert model.eigenvalue_errors().dims == ("component",)
     assert type(PPCA(3).fit(SST.values).explained_variance_) is np.ndarray
 
