@@ -53,8 +53,8 @@ def report_match(model: Model, data: Data, args: Namespace) -> None:
 def write_scores(model: Model, data: Data, path: str, args: Namespace) -> None:
     with progress_bar(args, "scores"):
         if path.endswith(".eigenvec"):
-            prefix = path.removesuffix(".eigenvec")
-            write_plink(model, data, prefix, overwrite=args.overwrite)
+            prefix, correct = path.removesuffix(".eigenvec"), _CORRECT[args.correct]
+            write_plink(model, data, prefix, correct=correct, overwrite=args.overwrite)
         elif is_table(path):
             result = _scores(model, data, args)
             covariance = result.get("covariance")
@@ -67,14 +67,12 @@ def write_scores(model: Model, data: Data, path: str, args: Namespace) -> None:
 def _scores(model: Model, data: Data, args: Namespace) -> xr.Dataset:
     # Only classical scores can be corrected for shrinkage, which genotypes need.
     classical = args.classical or args.covariance or args.correct == "yes"
-    classical = classical or (
-        getattr(model, "genotypes_", False) and not model.rotation and model._prefix == "PC"
-    )
+    classical = classical or (model.genotypes_ and not model.rotation and model._prefix == "PC")
     result = xr.Dataset(attrs=file_attrs(data))
     if not classical:
-        scores = model.transform(data)
+        scores = model.transform(data, unit_variance=args.unit_variance)
         return result.assign(scores=scores.assign_attrs(long_name="posterior mean", units="1"))
-    found = model.project(data)
+    found = model.project(data, args.covariance, _CORRECT[args.correct], args.unit_variance)
     scores, covariance = found if args.covariance else (found, None)
     units = "1" if args.unit_variance or model.scale else _common_units(model)
     result["scores"] = scores.assign_attrs(long_name="principal component", **_units(units))

@@ -16,7 +16,9 @@ from ppca_dask.sources.cf.cells import BOUNDING
 # The minor versions of CF 1.x: the one that is claimed by default, and those that added types.
 _OLDEST, _DEFAULT, _STRINGS, _WIDE_INTEGERS = 6, 8, 8, 9
 _INHERITED = ("Conventions", "history", "institution", "license", "references", "source", "title")
-_ORIGINAL = "ppca_dask_original"
+_ORIGINAL = (
+    "ppca_dask_original"  # each variable's name, its type, and the attributes that it gained
+)
 _BOOLEAN = {"dtype": "bool"}  # as xarray marks them
 
 
@@ -34,6 +36,7 @@ def conforming(dataset: xr.Dataset, title: str, reversible: bool) -> xr.Dataset:
     minor = max(int(claimed[1]), _OLDEST) if claimed else _DEFAULT
     bounds = all_named_by(dataset, *BOUNDING)
     variables: dict[str, xr.Variable] = {}
+    originals = {}
     for name, given in ((str(name), variable) for name, variable in dataset.variables.items()):
         variable = _typed(name, given, minor)
         attrs = _plain(variable.attrs, variable.dtype)
@@ -44,8 +47,7 @@ def conforming(dataset: xr.Dataset, title: str, reversible: bool) -> xr.Dataset:
             stored = re.sub(r"^(?![A-Za-z])", "v", re.sub(r"\W", "_", name, flags=re.ASCII))
             while stored != name and (stored in dataset.variables or stored in variables):
                 stored += "_"
-        if reversible:
-            attrs[_ORIGINAL] = json.dumps([name, given.dtype.name, sorted(given.attrs)])
+        originals[stored] = name, given.dtype.name, sorted(set(attrs) - set(given.attrs))
         variables[stored] = xr.Variable(variable.dims, variable.data, attrs)
     if any(v.dtype.kind == "u" or v.dtype == np.int64 for v in variables.values()):
         minor = max(minor, _WIDE_INTEGERS)
@@ -57,18 +59,27 @@ def conforming(dataset: xr.Dataset, title: str, reversible: bool) -> xr.Dataset:
         "title": ": ".join(map(str, filter(None, (title, dataset.attrs.get("title"))))),
         "history": "\n".join(map(str, filter(None, history))),
     }
+    if reversible:
+        attrs[_ORIGINAL] = json.dumps(originals)
     return xr.Dataset(variables, attrs=_plain(attrs, None))
 
 
-def as_given(variables: Mapping[str, xr.Variable]) -> dict[str, xr.Variable]:
-    """The variables of a reversible Dataset, as they were before."""
+def as_given(
+    variables: Mapping[str, xr.Variable], attrs: Mapping[str, Any]
+) -> tuple[dict[str, xr.Variable], dict[str, Any]]:
+    """The variables and attributes of a reversible Dataset, as they were before."""
     found = {}
-    for variable in variables.values():
-        name, dtype, keys = json.loads(variable.attrs[_ORIGINAL])
-        attrs = {key: np.asarray(v).tolist() for key, v in variable.attrs.items() if key in keys}
+    for stored, (name, dtype, added) in json.loads(attrs[_ORIGINAL]).items():
+        variable = variables[stored]
         values = variable.values if variable.dtype == object else variable.values.astype(dtype)
-        found[name] = xr.Variable(variable.dims, values, attrs)
-    return found
+        found[name] = xr.Variable(
+            variable.dims, values, _python(variable.attrs, *added, "_FillValue")
+        )
+    return found, _python(attrs, _ORIGINAL)
+
+
+def _python(attrs: Mapping[str, Any], *unwanted: str) -> dict[str, Any]:
+    return {key: np.asarray(value).tolist() for key, value in attrs.items() if key not in unwanted}
 
 
 def _typed(name: str, variable: xr.Variable, minor: int) -> xr.Variable:

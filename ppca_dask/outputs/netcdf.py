@@ -135,9 +135,8 @@ def read_file(place: Location, kind: str) -> xr.Dataset:
             name: xr.Variable(v.dims, v.reader().read(whole(v.shape)), v.attrs)
             for name, v in held.variables.items()
         }
-    attrs = {key: np.asarray(value).tolist() for key, value in held.attrs.items()}
     try:
-        return restored(as_given(variables), attrs)
+        return restored(*as_given(variables, held.attrs))
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(
             f"{place.name} is not a whole {kind}: {type(error).__name__}: {error}. Copy or save it "

@@ -21,7 +21,7 @@ def write(path, grid, version="CF-1.8", steps=range(STEPS), calendar="noleap"):
         def add(name, dims, values, dtype="f8", fill=None, **attrs):
             for dim, size in zip(dims, np.shape(values), strict=True):
                 if dim not in root.dimensions:
-                    root.createDimension(dim, size)
+                    root.createDimension(dim, None if dim == "time" else size)
             variable = root.createVariable(name, dtype, dims, fill_value=fill)
             variable[...] = values
             variable.setncatts(attrs)
