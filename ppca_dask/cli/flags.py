@@ -174,6 +174,11 @@ def add_input(parser: ArgumentParser) -> None:
         metavar="DIM=START:STOP[:STEP]",
         help="keep part of a dimension by position, as in Python, after --select; repeatable",
     )
+    group.add_argument(
+        "--ignore-valid-range",
+        action="store_true",
+        help="take values outside valid_range as they are, as for anomalies that have kept it",
+    )
     add_storage_options(group)
 
 

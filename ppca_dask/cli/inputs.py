@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import nullcontext
 from inspect import signature
 from math import inf
 from typing import Any, TypeAlias
@@ -17,6 +18,7 @@ from ppca_dask.cli.console import say, wants_progress
 from ppca_dask.cli.selection import subset
 from ppca_dask.estimators.plain import PPCA, FactorAnalysis, load
 from ppca_dask.preprocessing.step import Step
+from ppca_dask.sources.cf.unpacking import ignoring_valid_ranges
 from ppca_dask.sources.opening import open_parts
 from ppca_dask.storage.locations import is_url
 
@@ -70,7 +72,7 @@ def model_and_data(args: Namespace) -> tuple[Model, Data]:
     beside = {name: _as_data(_open(args, [name])) for name in names if name not in parts[0].coords}
     parts = [_subset(part.assign_coords(beside), args) for part in parts]
     found = {name: parts[0][name].drop_vars([*beside], errors="ignore").compute() for name in names}
-    kind = {"ppca": PPCA, "fa": FactorAnalysis}[args.estimator]
+    kind = FactorAnalysis if args.estimator == "fa" else PPCA
     flags = {key: getattr(args, key) for key in signature(kind).parameters if key in args}
     flags.update(
         sample_dims=args.sample_dims and tuple(",".join(args.sample_dims).split(",")),
@@ -127,4 +129,5 @@ def _open_fitted(args: Namespace, names: Sequence[str]) -> list[xr.Dataset]:
 
 def _open(args: Namespace, names: Sequence[str]) -> list[xr.Dataset]:
     path = [args.store, *args.join] if args.join else args.store
-    return open_parts(path, list(names) or None, options_for(args.store, args))
+    with ignoring_valid_ranges() if args.ignore_valid_range else nullcontext():
+        return open_parts(path, list(names) or None, options_for(args.store, args))

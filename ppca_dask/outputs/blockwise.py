@@ -42,7 +42,7 @@ def write_blocks(variable: xr.Variable, write: Write) -> Any:
     shape, everything = chunk_shape(variable), whole(variable.shape)
     if variable.chunks is None:
         for index in chunks_in(everything, shape):
-            write(index, variable.values[(*overlap(everything, index, shape)[0], ...)])
+            write(index, np.asarray(variable.values[overlap(everything, index, shape)[0]]))
         return None
     # One block for each stored chunk, so that no two tasks write to the same one.
     return variable.data.rechunk(shape, method="tasks").map_blocks(

@@ -11,7 +11,9 @@ import numpy as np
 import xarray as xr
 
 from ppca_dask.labels.attributes import all_named_by
+from ppca_dask.labels.geography import geographic
 from ppca_dask.sources.cf.cells import BOUNDING
+from ppca_dask.sources.cf.variables import join_characters
 
 # The minor versions of CF 1.x: the one that is claimed by default, and those that added types.
 _OLDEST, _DEFAULT, _STRINGS, _WIDE_INTEGERS = 6, 8, 8, 9
@@ -34,12 +36,12 @@ def conforming(dataset: xr.Dataset, title: str, reversible: bool) -> xr.Dataset:
     """
     claimed = re.search(r"CF-1\.(\d+)", str(dataset.attrs.get("Conventions")))
     minor = max(int(claimed[1]), _OLDEST) if claimed else _DEFAULT
-    bounds = all_named_by(dataset, *BOUNDING)
+    bounds, implied = all_named_by(dataset, *BOUNDING), _implied(dataset)
     variables: dict[str, xr.Variable] = {}
     originals = {}
     for name, given in ((str(name), variable) for name, variable in dataset.variables.items()):
         variable = _typed(name, given, minor)
-        attrs = _plain(variable.attrs, variable.dtype)
+        attrs = implied.get(name, {}) | _plain(variable.attrs, variable.dtype)
         if name not in bounds and not {"long_name", "standard_name"} & set(attrs):
             attrs["long_name"] = name.replace("_", " ")
         stored = name
@@ -71,11 +73,23 @@ def as_given(
     found = {}
     for stored, (name, dtype, added) in json.loads(attrs[_ORIGINAL]).items():
         variable = variables[stored]
+        variable = join_characters(variable) if variable.dtype == "S1" else variable
         values = variable.values if variable.dtype == object else variable.values.astype(dtype)
         found[name] = xr.Variable(
             variable.dims, values, _python(variable.attrs, *added, "_FillValue")
         )
     return found, _python(attrs, _ORIGINAL)
+
+
+def _implied(dataset: xr.Dataset) -> dict[Any, dict[str, Any]]:
+    """What an input left to the names of its coordinates, and CF has in their attributes."""
+    found: dict[Any, dict[str, Any]] = {}
+    for axis, units in ("latitude", "degrees_north"), ("longitude", "degrees_east"):
+        about = {"standard_name": axis, "units": units}
+        found |= dict.fromkeys(geographic(dataset.coords.variables, axis), about)
+    if "time" in dataset.coords and " since " in str(dataset["time"].attrs.get("units")):
+        found["time"] = {"standard_name": "time"}
+    return found
 
 
 def _python(attrs: Mapping[str, Any], *unwanted: str) -> dict[str, Any]:
@@ -99,7 +113,8 @@ def _typed(name: str, variable: xr.Variable, minor: int) -> xr.Variable:
         return variable.astype(np.float64) if is_time else variable
     if dtype.kind not in "OT":
         raise ValueError(f"NetCDF cannot hold the {dtype} values of {name!r}. Write a Zarr store.")
-    if minor >= _STRINGS:
+    # A variable with its dimension's name, and no other dimension, must hold numbers.
+    if minor >= _STRINGS and name not in variable.dims:
         return variable.astype(object)
     encoded = np.char.encode(variable.values.astype(object).astype(str), "utf-8")
     characters = encoded[..., None].view("S1")

@@ -1,6 +1,7 @@
 """Scores and eigenvalues as PLINK's pair of files."""
 
 import os
+from collections.abc import Callable
 from itertools import chain
 from typing import Any, Protocol
 
@@ -23,7 +24,8 @@ class Projector(Protocol):
     def n_samples_(self) -> int: ...
     @property
     def n_features_observed_(self) -> int: ...
-    def project(self, x: Any, /, **options: Any) -> Any: ...
+    @property
+    def project(self) -> Callable[..., Any]: ...
 
 
 def write_plink(

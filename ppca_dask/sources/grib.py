@@ -21,10 +21,12 @@ def open_grib(files: Sequence[Location], wanted: Wanted, name: str) -> list[xr.D
 
 
 def _on_time(dataset: xr.Dataset) -> xr.Dataset:
-    """Analyses have the same dimension whether a file holds one of them or many."""
-    if "valid_time" in dataset.dims and dataset.time.variable.equals(dataset.valid_time.variable):
-        return dataset.swap_dims(valid_time="time")
-    return dataset
+    """Analyses run along `time`, whether a file holds one of them or many."""
+    times = [dataset.variables.get(name) for name in ("time", "valid_time")]
+    if times[0] is None or not times[0].equals(times[1]):
+        return dataset
+    times[0].attrs.update(standard_name="time", long_name="time")
+    return dataset.swap_dims(valid_time="time") if "valid_time" in dataset.dims else dataset
 
 
 @contextmanager
@@ -32,7 +34,8 @@ def _catalogue(file: Location) -> Iterator[Catalogue]:
     """Each variable has its coordinates in a group of its own, since their levels may differ."""
     cubes = _cubes(file)
     arrays = [array for cube in cubes for array in cube.values()]
-    uses, variables = Counter(array.name for array in arrays), {}
+    uses = Counter(array.name for array in arrays)
+    variables: dict[str, StoredVariable] = {}
     for array in arrays:
         path = f"{array.attrs['GRIB_typeOfLevel']}/" * (uses[array.name] > 1) + str(array.name)
         while path in variables:

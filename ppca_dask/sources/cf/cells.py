@@ -76,7 +76,7 @@ def with_cells(dataset: xr.Dataset) -> xr.Dataset:
         names = named_by({**variable.encoding, **variable.attrs}, key)
         return [name for name in names if name in variables]
 
-    spent, describing = set(), set()
+    spent, describing = set[str](), set[str]()
     for variable in variables.values():
         describing.update(named(variable, "grid_mapping"), named(variable, "cell_measures"))
         for key in BOUNDING:

@@ -1,6 +1,8 @@
 """CF masking and unpacking, as a Reader round another."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +20,17 @@ PACKING_ATTRIBUTES = (
 # Each slice stays in the processor's cache through all the steps.
 _SLICE_ENTRIES = 2**16
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
+_RANGES_HOLD = ContextVar("ranges_hold", default=True)
+
+
+@contextmanager
+def ignoring_valid_ranges() -> Iterator[None]:
+    """For what is opened inside the block, whenever it is read."""
+    token = _RANGES_HOLD.set(False)
+    try:
+        yield
+    finally:
+        _RANGES_HOLD.reset(token)
 
 
 @dataclass(frozen=True)
@@ -36,7 +49,7 @@ class _ValidRange:
     @classmethod
     def of(cls, dtype: np.dtype[Any], attrs: Mapping[str, Any]) -> "_ValidRange | None":
         types = {np.asarray(attrs[key]).dtype for key in RANGE_ATTRIBUTES if key in attrs}
-        if not types or any(given.kind not in "iuf" for given in types):
+        if not (types and _RANGES_HOLD.get()) or any(given.kind not in "iuf" for given in types):
             return None
         ends = _numbers(attrs, "valid_range") or [
             *(_numbers(attrs, "valid_min") or [-np.inf]),
@@ -67,7 +80,8 @@ class _ValidRange:
                     f"{what} holds {values[doubtful][0]:g}, outside its valid_range (or valid_min, "
                     f"valid_max) of {self.low:g} to {self.high:g}. If the range does not describe "
                     "these values, as with anomalies, open the data with xarray, which ignores it, "
-                    "or delete it in place: `ncatted -a valid_range,,d,, FILE`. If they are "
+                    "give --ignore-valid-range on the command line, or delete it in place: "
+                    "`ncatted -a valid_range,,d,, FILE`. If they are "
                     "invalid, mask them in xarray with .where."
                 )
         return outside

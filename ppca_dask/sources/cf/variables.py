@@ -216,10 +216,10 @@ def _decoded(variable: StoredVariable, stored: np.ndarray | Reader) -> xr.Variab
     if isinstance(stored, Reader):
         return xr.Variable(variable.dims, lazy(unpacked(stored, packing)), attrs)
     labels = xr.Variable(variable.dims, unpacked_labels(stored, packing), attrs)
-    return labels if _label_dims(variable) == variable.dims else _join_characters(labels)
+    return labels if _label_dims(variable) == variable.dims else join_characters(labels)
 
 
-def _join_characters(characters: xr.Variable) -> xr.Variable:
+def join_characters(characters: xr.Variable) -> xr.Variable:
     attrs = dict(characters.attrs)
     words = np.ascontiguousarray(characters.values).view(f"S{characters.shape[-1]}")[..., 0]
     text = np.char.decode(words, attrs.pop("_Encoding", "utf-8"), "replace")
