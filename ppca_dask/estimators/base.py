@@ -14,9 +14,9 @@ import xarray as xr
 from ppca_dask.engine.resources import Resources, find_resources
 from ppca_dask.engine.stream import Stream
 from ppca_dask.estimators.doubts import doubts
-from ppca_dask.estimators.linkage import measure_linkage
 from ppca_dask.estimators.methods import Methods
 from ppca_dask.estimators.parameters import chosen_components, make_request
+from ppca_dask.estimators.shrinkage import with_measured_shrinkage
 from ppca_dask.estimators.surroundings import surroundings
 from ppca_dask.filling.rehearsal import Rehearsal, first_plan
 from ppca_dask.filling.validation import Checks
@@ -128,7 +128,7 @@ class LatentEstimator(Methods):
             fit = fitting.fit(stream, request, self.checkpoint, rehearsal)
             checks = rehearsal.checks(stream, fit)
             if are_genotypes(samples.layout, self.scale):
-                model = replace(fit.model, linkage=measure_linkage(stream, fit.model))
+                model = with_measured_shrinkage(fit.model, stream, checks.gap_fraction)
                 fit = replace(fit, model=model, report=replace(fit.report, passes=stream.passes))
         self._finish(fit, weights, checks)
         self._remember(samples.layout, pipeline, samples.sources)
@@ -186,7 +186,7 @@ class LatentEstimator(Methods):
         overwrite: bool = False,
         storage_options: dict[str, Any] | None = None,
     ) -> None:
-        """Write the model as a Zarr store that `load`, and plain xarray, can open.
+        """Write the model for `load`, and plain xarray: as NetCDF to a .nc, and else as Zarr.
 
         `overwrite` replaces only another saved model, and a failed write leaves that whole.
         """

@@ -12,7 +12,7 @@ import numpy as np
 
 from ppca_dask.engine.stream import Stream
 from ppca_dask.estimators.base import LatentEstimator, measured
-from ppca_dask.estimators.linkage import exact_linkage
+from ppca_dask.estimators.shrinkage import with_exact_shrinkage
 from ppca_dask.filling.validation import Checks
 from ppca_dask.inference.features import Match
 from ppca_dask.inputs.samples import Samples
@@ -83,7 +83,7 @@ class PPCA(LatentEstimator):
             self._finish(fit, weights, Checks())
             model = self._model.following(before)
             if are_genotypes(layout, self.scale):
-                model = replace(model, linkage=exact_linkage(moments, model))
+                model = with_exact_shrinkage(model, moments)
             self._fit = replace(fit, model=model)
             self.__dict__.pop("_too_few", None)
         else:

@@ -1,6 +1,6 @@
 """Scores that a user hands back: to a model, to a plot or to a file."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,9 +15,6 @@ from ppca_dask.labels.layout import COMPONENT, SAMPLE, Layout, coords_over
 from ppca_dask.labels.rows import prefix_of, row_names
 from ppca_dask.storage.reader import Reader
 from ppca_dask.text import with_prefix
-
-# Enough chunks at a time to keep the workers busy, in a few tens of megabytes.
-VALUES_PER_BATCH = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -89,17 +86,3 @@ def _labelled_rows(values: Any, names: pd.Index | None) -> xr.DataArray:
         values = values.view().compute_chunk_sizes()
     dim = SAMPLE if names is None or names.name is None else names.name
     return xr.DataArray(values, None if names is None else {dim: names}, (dim, COMPONENT))
-
-
-def batches(scores: xr.DataArray) -> Iterator[xr.DataArray]:
-    """Computed runs of samples, cut between chunks so that no chunk is computed twice."""
-    # Numbered first, or every run would count its samples from 0.
-    scores = scores.assign_coords({d: scores[d] for d in scores.dims if d not in scores.coords})
-    length = len(scores)
-    step = max(1, VALUES_PER_BATCH // max(1, int(np.prod(scores.shape[1:]))))
-    cuts = np.cumsum(scores.chunks[0]) if scores.chunks else [*range(step, length, step), length]
-    start = 0
-    for stop in np.unique(cuts):
-        if stop - start >= step or stop == length:
-            yield scores[start:stop].compute()
-            start = stop

@@ -8,10 +8,13 @@ import xarray as xr
 from ppca_dask.inputs.suspicions import GENOTYPES, check_decoded
 from ppca_dask.labels.dimensions import sample_dimensions
 from ppca_dask.labels.layout import Kind, Layout
+from ppca_dask.sources.cf.cells import with_cells
 
 
 def as_xarray(x: Any) -> Any:
-    """An AnnData object's X as a DataArray, and anything else as it is."""
+    """An AnnData object's X as a DataArray, and a Dataset with its cells as coordinates."""
+    if isinstance(x, xr.Dataset):
+        return with_cells(x)
     if hasattr(type(x), "obs_names"):
         from ppca_dask.sources.anndata import open_object
 
@@ -30,18 +33,11 @@ def kind_of(x: Any) -> Kind:
 
 
 def variables(x: Any, sample_dims: Any) -> list[xr.DataArray]:
-    """A Dataset's variables, less those that describe its coordinates."""
     if not isinstance(x, xr.Dataset):
         return _listed(x)
     if GENOTYPES in x:
         check_decoded(x[GENOTYPES])
-    described = {
-        str(about.get(key))
-        for variable in x.variables.values()
-        for about in (variable.attrs, variable.encoding)
-        for key in ("bounds", "climatology", "grid_mapping")
-    }
-    arrays = [array for name, array in x.data_vars.items() if name not in described and array.ndim]
+    arrays = [array for array in x.data_vars.values() if array.ndim]
     if not arrays:
         raise ValueError(f"The Dataset holds no data to fit: it has only {list(x.variables)}.")
     dims = sample_dimensions([max(arrays, key=lambda array: array.size)], sample_dims)

@@ -92,8 +92,8 @@ class LatentModel:
     uncertainty: Uncertainty | None = None
     sample_size: float | None = None
     """How many samples the weighted ones count as, where that is not `n_samples`."""
-    linkage: float = 1.0
-    """How many times wider the unfitted eigenvalues' variance is than for independent features."""
+    measured_shrinkage: np.ndarray | None = None
+    """Given where the features may be linked, as variants are."""
     flipped: tuple[int, ...] = ()
     """The components whose signs the user has chosen."""
 
@@ -119,8 +119,9 @@ class LatentModel:
 
     @property
     def shrinkage(self) -> np.ndarray:
-        n, d = self.size, int(self.fitted.sum())
-        return shrinkage(self.eigenvalues, self.total_variance, n, d, self.linkage)
+        if self.measured_shrinkage is not None:
+            return self.measured_shrinkage
+        return shrinkage(self.eigenvalues, self.total_variance, self.size, int(self.fitted.sum()))
 
     @property
     def whitening(self) -> np.ndarray:

@@ -10,24 +10,18 @@ import numpy as np
 
 
 def shrinkage(
-    eigenvalues: np.ndarray, total: float, n: float, d: int, linkage: float
+    eigenvalues: np.ndarray, total: float, n: float, d: int, spread: float = 0.0
 ) -> np.ndarray:
-    """The factors, where linkage multiplies the variance of the other eigenvalues.
+    """The factors. `spread` is the other eigenvalues' variance over their squared mean.
 
-    A component within the noise takes the factor of the noise's edge, which gives new samples
-    the spread that the training samples have on it.
+    Independent features give the least spread, and linked ones more. A component within the noise
+    takes the factor of the noise's edge, which scatters new samples as widely as the training ones.
     """
     q = len(eigenvalues)
     others, rest = n - 1 - q, total - eigenvalues.sum()
     if min(others, d - q, rest) <= 0:
         return np.ones(q)
-    ratio = linkage * others / (d - q)  # Their variance, in units of their mean.
-    size = np.maximum(eigenvalues * others / rest, (1 + np.sqrt(ratio)) ** 2)
-    gap = size - 1 - ratio
-    mean_term = 2 / (gap + np.sqrt(np.maximum(gap**2 - 4 * ratio, 0)))
+    spread = max(spread, others / (d - q))
+    gap = np.maximum(eigenvalues * others / rest - 1 - spread, 2 * np.sqrt(spread))
+    mean_term = 2 / (gap + np.sqrt(np.maximum(gap**2 - 4 * spread, 0)))
     return 1 / (1 + others / n * mean_term)
-
-
-def linkage_of(ratio: float, n: float, d: int, q: int) -> float:
-    """The other eigenvalues' variance over their squared mean, relative to unlinked features'."""
-    return max(1.0, float(ratio * (d - q) / (n - 1 - q)))

@@ -117,7 +117,9 @@ def to_dataset(saved: SavedModel) -> xr.Dataset:
         "preprocess": _json(describe_steps(saved.pipeline)),
         "gaps": _json(asdict(saved.checks)),
         "input_attrs": _json([dict(grid.attrs) for grid in saved.layout.grids]),
-        "components": _json({"flipped": saved.model.flipped, "linkage": saved.model.linkage}),
+        "components": _json(
+            {"flipped": saved.model.flipped, "shrinkage": saved.model.measured_shrinkage}
+        ),
     }
     coords = {COMPONENT: np.arange(saved.model.q), **stored.coords}
     if saved.roster:
@@ -214,7 +216,7 @@ def _restored(dataset: xr.Dataset) -> SavedModel:
         n_samples=int(arrays["n_samples"]),
         log_likelihood=float(arrays["log_likelihood"]),
         sample_size=float(arrays["sample_size"]) if "sample_size" in arrays else None,
-        linkage=float(about.get("linkage", 1)),
+        measured_shrinkage=np.array(about["shrinkage"], float) if about.get("shrinkage") else None,
         flipped=tuple(about.get("flipped", ())),
         **_predictive_fields(arrays),
     )

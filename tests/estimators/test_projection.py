@@ -83,6 +83,15 @@ def test_ellipses_cover(hapmap, haploid, missing):
     assert 0.93 <= np.mean(inside) <= 0.97
 
 
+@pytest.mark.filterwarnings("ignore:Filling does no better")
+@pytest.mark.parametrize("chunks", [{"samples": 100}, {"variants": 2000}])
+def test_a_reference_with_many_gaps(chunks):
+    x, population = linked(400, 4000)
+    x, reference = x.where(np.random.default_rng(0).random(x.shape) > 0.4), np.arange(400) < 200
+    model = PPCA(2, scale="binomial", tol=1e-2).fit(x[reference].chunk(chunks))
+    assert_allclose(slopes(model.project(x), population, reference), 1, atol=0.1)
+
+
 def test_unpruned_variants():
     x, population = linked(800, 12000)
     reference = np.arange(800) < 400
