@@ -1,0 +1,1 @@
+"""What is due to chance: regression on scores, and the bootstrap."""

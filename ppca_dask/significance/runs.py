@@ -1,0 +1,90 @@
+"""What a run of consecutive samples contributes to a regression: summarise, join, finish.
+
+A run's sums are one (rows, features) array, so that they can be a chunk of a Dask array.
+"""
+
+from functools import reduce
+
+import numpy as np
+
+from ppca_dask.significance.red_noise import Spacing, p_values
+
+# The first rows of the sums. Each feature's y is measured from its first value, so nothing cancels.
+_COUNT, _Y, _YY, _STEPS, _ADJACENT, _FIRST, _LAST, _START, _END, _HEAD = range(10)
+_SLAB, _TALLEST = 2**17, 2**12
+
+
+def height(q: int) -> int:
+    """After the head come q rows each of `Σ x`, `Σ x²` and `Σ x y`."""
+    return _HEAD + 3 * q
+
+
+def summarise(y: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """The sums for (n, d) values. `design` has each sample's place, or NaN, and then its x."""
+    rows = np.flatnonzero(~np.isnan(design[:, 0]))
+    sums = np.zeros((height(design.shape[1] - 1), y.shape[1]))
+    width = max(16, _SLAB // max(min(len(rows), _TALLEST), 1))
+    for left in range(0, y.shape[1] if len(rows) else 0, width):
+        columns = slice(left, left + width)
+        runs = np.split(rows, range(_TALLEST, len(rows), _TALLEST))
+        sums[:, columns] = reduce(join, (_slab(y[run, columns], design[run]) for run in runs))
+    return sums
+
+
+def _slab(values: np.ndarray, design: np.ndarray) -> np.ndarray:
+    y, x, n = values.astype(np.float64), design[:, 1:], len(values)
+    if np.isinf(y).any():
+        raise ValueError("The field contains infinity. Replace it with NaN to have it left out.")
+    sums = np.zeros((height(x.shape[1]), y.shape[1]))
+    seen, columns = ~np.isnan(y), np.arange(y.shape[1])
+    count, powers = seen.sum(axis=0), np.vstack([x.T, x.T**2])
+    start, end = seen.argmax(axis=0), n - 1 - seen[::-1].argmax(axis=0)
+    first, last = y[start, columns], y[end, columns]
+    y -= first
+    if np.isin(count, (0, n)).all():
+        steps, sums[_ADJACENT] = np.diff(y, axis=0), n - 1
+        sums[_HEAD : _HEAD + len(powers)] = powers.sum(axis=1)[:, None]
+    else:
+        y = np.where(seen, y, 0)
+        latest = np.maximum.accumulate(seen * np.arange(n, dtype=np.int16)[:, None], axis=0)
+        steps = np.diff(np.take_along_axis(y, latest, axis=0), axis=0)
+        sums[_ADJACENT] = np.sum(seen[1:] & seen[:-1], axis=0)
+        sums[_HEAD : _HEAD + len(powers)] = powers @ seen
+    sums[[_COUNT, _FIRST, _LAST, _START, _END]] = (
+        count,
+        first,
+        last,
+        design[start, 0],
+        design[end, 0],
+    )
+    sums[[_Y, _YY, _STEPS]] = y.sum(axis=0), *(np.einsum("ij,ij->j", v, v) for v in (y, steps))
+    sums[_HEAD + len(powers) :] = x.T @ y
+    sums[:, count == 0] = 0
+    return sums
+
+
+def join(early: np.ndarray, late: np.ndarray) -> np.ndarray:
+    """The sums of one run followed by another."""
+    q, both = (len(early) - _HEAD) // 3, (early[_COUNT] > 0) & (late[_COUNT] > 0)
+    shift, sums = both * (late[_FIRST] - early[_FIRST]), early + late
+    sums[_Y] += shift * late[_COUNT]
+    sums[_YY] += shift * (2 * late[_Y] + shift * late[_COUNT])
+    sums[-q:] += shift * late[_HEAD : _HEAD + q]
+    sums[_STEPS] += both * (late[_FIRST] - early[_LAST]) ** 2
+    sums[_ADJACENT] += both & (late[_START] == early[_END] + 1)
+    for rows, run in (([_FIRST, _START], early), ([_LAST, _END], late)):
+        sums[rows] = np.where(both, run[rows], sums[rows])
+    return sums
+
+
+def finish(sums: np.ndarray, deviations: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """Slope, correlation and p-value, (3, q, d), for x that were divided by `deviations`."""
+    x, xx, xy = np.split(sums[_HEAD:], 3)
+    n = np.where(sums[_COUNT] > 2, sums[_COUNT], np.nan)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        spread, yy, xy = xx - x**2 / n, sums[_YY] - sums[_Y] ** 2 / n, xy - x * sums[_Y] / n
+        spread = np.where(spread > 1e-12 * xx, spread, np.nan)
+        correlation = np.clip(xy / np.sqrt(spread * yy), -1, 1)
+        spacing = Spacing.of(n, sums[_ADJACENT], sums[_END] - sums[_START])
+        p = p_values(correlation, n, sums[_STEPS] / yy, spacing, table)
+    return np.stack([xy / spread / deviations[:, None], correlation, p])

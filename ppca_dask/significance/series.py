@@ -1,0 +1,47 @@
+"""Samples as a series: their order, and how much each one owes to the one before."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import xarray as xr
+
+from ppca_dask.labels.dimensions import time_dimensions
+
+
+def time_last(array: xr.DataArray, dims: Sequence[Hashable]) -> list[Hashable]:
+    """The dimensions in the order that lays an ensemble's members end to end."""
+    times = time_dimensions(array, dims)
+    return sorted(dims, key=lambda dim: dim in times)
+
+
+def in_time_order(array: xr.DataArray, dims: Sequence[Hashable]) -> xr.DataArray:
+    for dim in time_dimensions(array, dims):
+        index = array.indexes.get(dim)
+        dated = isinstance(index, xr.CFTimeIndex)
+        if index is not None and (dated or index.dtype.kind in "iufmM"):
+            if index.is_monotonic_decreasing:
+                array = array.isel({dim: slice(None, None, -1)})
+            elif not index.is_monotonic_increasing:
+                array = array.sortby(dim)
+    return array
+
+
+def in_series(array: xr.DataArray, dims: Sequence[Hashable]) -> xr.DataArray:
+    """With these dimensions first, so that flattening them puts neighbours in time together."""
+    return in_time_order(array, dims).transpose(*time_last(array, dims), ...)
+
+
+def effective_sizes(scores: xr.DataArray) -> np.ndarray:
+    """How many independent samples each component's variance is worth.
+
+    That is `n (1 − r²) / (1 + r²)` for scores over time with lag-one autocorrelation r, else n.
+    """
+    dims = [dim for dim in scores.dims if dim != "component"]
+    values = in_series(scores, dims).values.reshape(-1, scores.sizes["component"])
+    values = values[~np.isnan(values).any(axis=1)]
+    values = values - values.mean(axis=0)
+    r = np.zeros(values.shape[1])
+    if time_dimensions(scores, dims):
+        squares = np.sum(values**2, axis=0)
+        np.divide(np.sum(values[1:] * values[:-1], axis=0), squares, out=r, where=squares > 0)
+    return len(values) * (1 - r**2) / (1 + r**2)
