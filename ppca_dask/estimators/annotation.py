@@ -6,8 +6,7 @@ import numpy as np
 import xarray as xr
 
 from ppca_dask.estimators.methods import Methods
-from ppca_dask.labels.genes import has_genes
-from ppca_dask.sources.anndata import open_object
+from ppca_dask.sources.anndata import matrix_of, open_object
 
 
 def annotate(model: Methods, adata: Any, variable: str | None = None) -> None:
@@ -21,13 +20,15 @@ def annotate(model: Methods, adata: Any, variable: str | None = None) -> None:
         In memory or backed, with its values as they were before the model's steps.
     variable : str, optional
         The matrix to project, such as "X", "counts" or "raw/X". By default, the one that the model
-        was fitted on.
+        was fitted on, if these cells have it, and otherwise X.
     """
     if not hasattr(adata, "obs_names"):
         raise TypeError(f"annotate needs an AnnData object, but received a {type(adata).__name__}.")
-    fitted, grid = model._model, model._layout.grids[0]
-    variable = variable or (str(grid.name) if has_genes(grid) and grid.name else "X")
-    (cells,) = open_object(adata, [variable]).values()
+    fitted = model._model
+    if variable is None:
+        cells = matrix_of(adata, model._layout.grids[0].name)
+    else:
+        (cells,) = open_object(adata, [variable]).values()
     scores = np.asarray(model.project(cells))
 
     # The genes of raw need not be those that varm is over.
@@ -40,6 +41,6 @@ def annotate(model: Methods, adata: Any, variable: str | None = None) -> None:
     adata.obsm["X_pca"], adata.varm["PCs"] = scores.astype(np.float32), patterns
     adata.uns["pca"] = {
         "params": {"zero_center": True, "use_highly_variable": False, "mask_var": used},
-        "variance": model.explained_variance_ * n / (n - 1),
-        "variance_ratio": model.explained_variance_ratio_,
+        "variance": fitted.eigenvalues * n / (n - 1),
+        "variance_ratio": fitted.eigenvalues / fitted.total_variance,
     }

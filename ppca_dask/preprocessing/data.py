@@ -1,6 +1,5 @@
 """What a step may know of the data besides its values."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from ppca_dask.engine.matrix import COLUMNS, ROWS
 from ppca_dask.engine.resources import find_resources
 from ppca_dask.engine.stream import Stream
-from ppca_dask.engine.tile import Change, Steps, Tile
+from ppca_dask.engine.tile import Change, Steps
 from ppca_dask.inputs.samples import Samples
 from ppca_dask.labels.times import Times, frame_index
 from ppca_dask.labels.weights import over_features
@@ -47,17 +46,16 @@ class Data:
         )
         return not matrix.lazy or (len(matrix.fields) == 1 and not any(cuts))
 
-    def scan(self, function: Callable[[Tile, Any], Any], parameters: Any, *then: Change) -> Any:
-        """A pass of its own over new data, after the earlier steps and any others."""
-        matrix = replace(self.samples.matrix, steps=Steps((*self.earlier, *then)))
+    def stream(self, steps: Steps) -> Stream:
+        """For passes of its own over new data."""
+        matrix = replace(self.samples.matrix, steps=steps)
         if not matrix.sizes_known:
             raise ValueError(
                 "The samples' totals need chunks of known size, which a boolean filter has lost. "
                 "Call compute_chunk_sizes() on the array."
             )
         matrix.check_limits()
-        with Stream(matrix, find_resources(self.memory_limit, matrix.lazy), False) as stream:
-            return stream.scan("preprocess", function, parameters)
+        return Stream(matrix, find_resources(self.memory_limit, matrix.lazy), False)
 
     @property
     def ploidy(self) -> float:

@@ -8,30 +8,33 @@ from scipy import sparse
 
 from ppca_dask.blocks.compressed import compressed, with_entries
 from ppca_dask.blocks.masks import sparse_bytes
+from ppca_dask.engine.resources import return_memory
 from ppca_dask.engine.stream import Stream
 from ppca_dask.engine.tile import Steps, Tile
-from ppca_dask.storage.reader import stitch
 
 _SHARE = 1 / 3  # of the memory limit: joining the parts takes as much again
 _ENTRY_BYTES = 8
 _EXACT_IN_FLOAT32 = 2**24
 
 
-def gather(stream: Stream, kept: np.ndarray) -> None:
-    """Have the stream read these columns from memory, if they fit. The others become zeros."""
+def gather(stream: Stream, kept: np.ndarray) -> int:
+    """Have the stream read these columns from memory, if they fit, and say what they take.
+
+    The other columns become zeros.
+    """
     matrix, room = stream.matrix, _SHARE * stream.resources.memory
-    if not matrix.density or stream.resources.client:
-        return
-    if matrix.shape[0] * kept.sum() * matrix.density * _ENTRY_BYTES > room:
-        return
-    # The kept columns may be fuller than the rest, so the room is checked as it is filled.
-    parts = stream.scan("gather", _Gatherer(kept, room), None, room, Steps())
-    if all(part is not None for _, part in parts):
-        corners = np.array([corner for corner, _ in parts])
-        parts = [parts[at][1] for at in np.lexsort(corners.T[::-1])]
-        whole = stitch([len(np.unique(starts)) for starts in corners.T], parts)
-        del parts
-        stream.hold(whole.tocsr())
+    guess = matrix.shape[0] * kept.sum() * (matrix.density or np.inf) * _ENTRY_BYTES
+    if stream.resources.client or not guess <= 2 * room:
+        return 0
+    # The kept columns may be fuller or emptier than the rest, so the room is checked as it fills.
+    parts = dict(stream.scan("gather", _Gatherer(kept, room), None, room, Steps()))
+    if any(part is None for part in parts.values()):
+        return 0
+    tops, lefts = (sorted(set(starts)) for starts in zip(*parts, strict=True))
+    whole = sparse.block_array([[parts.pop((top, left)) for left in lefts] for top in tops])
+    return_memory()
+    stream.hold(whole := whole.tocsr())
+    return sparse_bytes(whole)
 
 
 @dataclass
@@ -51,9 +54,12 @@ class _Gatherer:
 
 def _only(values: Any, columns: np.ndarray) -> Any:
     """Of the same shape, with the entries of these columns alone."""
-    part = values[:, columns].tocsr()
-    indices = columns.astype(part.indices.dtype)[part.indices]
-    return sparse.csr_array((part.data, indices, part.indptr), shape=values.shape)
+    part = values[:, columns]
+    if part.format == "csr":
+        layout = columns.astype(part.indices.dtype)[part.indices], part.indptr
+    else:
+        layout = part.indices, part.indptr[columns.searchsorted(np.arange(values.shape[1] + 1))]
+    return type(part)((part.data, *layout), shape=values.shape)
 
 
 def _narrowest(values: Any) -> Any:

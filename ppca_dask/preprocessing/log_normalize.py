@@ -1,5 +1,6 @@
 """Bring every cell's counts to one total, and take logarithms."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,13 +9,17 @@ from scipy import sparse
 
 from ppca_dask.blocks.block import refuse_infinity
 from ppca_dask.blocks.compressed import at_entries, compressed, once_each, with_entries
-from ppca_dask.engine.tile import Change, Tile
+from ppca_dask.blocks.rounding import FLOAT64
+from ppca_dask.engine.tile import Change, Steps, Tile
 from ppca_dask.maths.moments import ColumnStats
 from ppca_dask.preprocessing.data import Data
 from ppca_dask.preprocessing.keep_features import Dropping
 from ppca_dask.preprocessing.log import log_normal_deviation
 from ppca_dask.preprocessing.step import Learnt, Scan, Step, check_positive, renamed
 from ppca_dask.preprocessing.survey import Survey
+
+_RAW_COUNTS = 'Open the raw counts, which are often the layer "counts" or "raw/X"'
+_LARGEST_LOGARITHM = 16  # of a cell's total
 
 _Counted = list[tuple[np.ndarray, np.ndarray]]
 """Row numbers, each beside `_counts` for a part of those rows."""
@@ -50,9 +55,15 @@ class LogNormalize(Step):
     def study(self, data: Data, scan: Scan, before: Learnt) -> Learnt:
         even, survey = np.full(data.width, 1 / data.width), Survey(data.width, data.weights)
         known = None if data.whole_rows else _depths(scan(_counted, even), data.n_rows)
-        stats, counted = scan(_profile, (survey, even, known))
+        stats, counted, like_counts = scan(_profile, (survey, even, known))
         if not stats.mean.any():
             raise ValueError("LogNormalize needs counts, but every value is zero or missing.")
+        if not like_counts:
+            warnings.warn(
+                "LogNormalize needs counts, but the data holds small fractions, as logarithms are. "
+                f"{_RAW_COUNTS}, or leave the step out.",
+                stacklevel=2,
+            )
         shares, totals = stats.mean / stats.mean.sum(), _depths(counted, data.n_rows)
         if gappy := any(counts[1].any() for _, counts in counted):
             totals = _depths(scan(_counted, shares), data.n_rows)
@@ -70,7 +81,8 @@ class LogNormalize(Step):
         # Features that the model does not know had no part in its totals.
         known = np.ones(data.width, bool) if data.features is None else data.features >= 0
         if totals is None and not data.whole_rows:
-            counted = data.scan(_counted, shares, Dropping(known))
+            with data.stream(Steps((*data.earlier, Dropping(known)))) as stream:
+                counted = stream.scan("totals", _counted, shares)
             totals = _depths(counted, data.n_rows, shares.sum())
         kind = _Rehearsed if learnt.notes else _LogNormalize
         return kind(learnt.facts["target"], shares, totals, Dropping(known))
@@ -143,7 +155,7 @@ def _counts(tile: Tile, shares: np.ndarray) -> np.ndarray:
     if (least := np.fmin.reduce(entries, axis=None, initial=0)) < 0:
         raise ValueError(
             f"LogNormalize needs counts, but the data has the value {least:g}, as scaled data "
-            'does. Open the raw counts, which are often the layer "counts" or "raw/X".'
+            f"does. {_RAW_COUNTS}."
         )
     # SciPy adds floats in their own type, which is exact for counts and quick.
     totals = values.sum(axis=1, dtype=None if sparse.issparse(values) else np.float64)
@@ -175,12 +187,17 @@ def _depths(counted: _Counted, n_rows: int, present: float = 1) -> np.ndarray:
 
 def _profile(
     tile: Tile, parameters: tuple[Survey, np.ndarray, Any]
-) -> tuple[ColumnStats, _Counted]:
-    """The statistics of each feature's share of its sample's total."""
+) -> tuple[ColumnStats, _Counted, int]:
+    """Statistics of each feature's share of the total; the totals; and 1 if these are counts."""
     survey, even, known = parameters
     counts = _counts(tile, even)
     totals = _depth(counts, 1) if known is None else known[tile.rows]
-    return survey(_scaled(tile, totals, 1, np.dtype(np.float64))), [(tile.rows, counts)]
+    some = (
+        compressed(tile.values).data[:4096] if sparse.issparse(tile.values) else tile.dense()[:64]
+    )
+    some = some[some > 0]
+    like_counts = some.size and (some.max() > _LARGEST_LOGARITHM or (some == some.round()).all())
+    return survey(_scaled(tile, totals, 1, FLOAT64)), [(tile.rows, counts)], int(like_counts)
 
 
 def _median(totals: np.ndarray, weights: np.ndarray | None) -> float:

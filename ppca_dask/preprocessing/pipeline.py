@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ppca_dask.engine.matrix import TiledMatrix
 from ppca_dask.engine.resources import Resources
 from ppca_dask.engine.stream import Stream
 from ppca_dask.engine.tile import Change, Steps
@@ -17,6 +18,7 @@ from ppca_dask.labels.layout import Layout
 from ppca_dask.preprocessing.data import Data
 from ppca_dask.preprocessing.gathering import gather
 from ppca_dask.preprocessing.keep_features import Dropping
+from ppca_dask.preprocessing.log_normalize import LogNormalize
 from ppca_dask.preprocessing.step import Learnt, Step
 from ppca_dask.preprocessing.sums import Sums, Tally, Wanted
 from ppca_dask.preprocessing.survey import SURVEY_BYTES
@@ -43,6 +45,29 @@ class Pipeline:
             changes += (change,)
         nbytes = sum(table.nbytes for own in learnt for table in own.tables.values())
         return replace(_keeping(self.steps), changes=changes, nbytes=nbytes)
+
+    def matrix(self, data: Data) -> TiledMatrix:
+        """New data, with the steps on it."""
+        steps = self.on(data)
+        if data.whole_rows or self.kept is None or not self._normalizes:
+            return replace(data.samples.matrix, steps=steps)
+        # The totals have cost the data its laziness already, and nothing can be undone. So the
+        # kept genes may as well be gathered into rows, which score many times as fast.
+        kept = Learnt({"kept": self.kept}).reordered(data.features).tables["kept"]
+        with data.stream(steps) as stream:
+            held = gather(stream, kept)
+        return replace(stream.matrix, steps=replace(steps, nbytes=steps.nbytes + held))
+
+    @property
+    def _normalizes(self) -> bool:
+        return any(isinstance(step, LogNormalize) for step in self.steps)
+
+    def check_undoable(self) -> None:
+        if self._normalizes:
+            raise ValueError(
+                "The step LogNormalize cannot be undone. For values as they are after the steps, "
+                "use inverse_transform(transform(X))."
+            )
 
     @property
     def kept(self) -> np.ndarray | None:

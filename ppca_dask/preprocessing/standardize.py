@@ -7,10 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from ppca_dask.blocks.block import refuse_infinity
-from ppca_dask.blocks.compressed import Shifted, at_entries, once_each, with_entries
+from ppca_dask.blocks.compressed import Shifted, once_each, with_entries
 from ppca_dask.engine.tile import Change, Tile
 from ppca_dask.preprocessing.data import Data
 from ppca_dask.preprocessing.step import Learnt, Scan, Step, check_positive, renamed
+from ppca_dask.preprocessing.sums import SLAB
 from ppca_dask.preprocessing.survey import Survey
 
 
@@ -65,10 +66,14 @@ class _Standardize(Change):
         # Every zero of a column becomes the same number, so only the rest need be stored.
         values = once_each(tile.values)
         zero = self._standard(np.zeros(len(mean)), mean, deviation, np.empty(len(mean)))
-        mean, deviation = (at_entries(values, table, axis=1) for table in (mean, deviation))
-        entries = self._standard(values.data, mean, deviation, out=mean)
-        entries -= at_entries(values, zero, axis=1)
-        return tile.holding(Shifted(with_entries(values, entries.astype(dtype, copy=False)), zero))
+        columns = values.tocoo(copy=False).col if values.format == "csc" else values.indices
+        entries = np.empty(len(columns), dtype)
+        for start in range(0, len(entries), SLAB):
+            part = slice(start, start + SLAB)
+            at = columns[part].astype(np.intp)
+            standard = self._standard(values.data[part], mean[at], deviation[at], np.empty(len(at)))
+            np.subtract(standard, zero[at], out=entries[part], casting="same_kind")
+        return tile.holding(Shifted(with_entries(values, entries), zero))
 
     def _standard(self, values: Any, mean: Any, deviation: Any, out: np.ndarray) -> np.ndarray:
         np.subtract(values, mean, out=out, casting="same_kind")

@@ -81,11 +81,21 @@ def with_gaps(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
     return np.where(missing, "" if values.dtype.hasobject else np.nan, values)
 
 
+def matrix_of(adata: Any, fitted: Any = None) -> xr.DataArray:
+    """The matrix that is named as the fitted one was, if the object has it, and otherwise X."""
+    wanted = [fitted] if fitted in map(_name, _paths(adata)) else None
+    return next(iter(open_object(adata, wanted).values()))
+
+
+def _paths(adata: Any) -> list[str]:
+    """Those besides X. Only names are asked for: a view copies each matrix that it gives."""
+    paths = [f"{to}/{key}" for to in ("layers", "obsm") for key in getattr(adata, to) if key]
+    return paths + ["raw/X"] * (adata.raw is not None)
+
+
 def open_object(adata: Any, wanted: Wanted) -> xr.Dataset:
     """Open X, or the wanted matrices, of an AnnData object. Nothing is copied."""
-    # Only their names yet: a view copies each matrix that it is asked for.
-    paths = [f"{to}/{key}" for to in ("layers", "obsm") for key in getattr(adata, to) if key]
-    paths = ["X"] * ((x := adata.X) is not None) + paths + ["raw/X"] * (adata.raw is not None)
+    paths = ["X"] * ((x := adata.X) is not None) + _paths(adata)
     matrices, tables = {}, {"obs": _table(adata.obs)}
     for path in chosen(wanted, {path: path for path in paths}, "The AnnData object"):
         folder, _, key = path.partition("/")

@@ -33,6 +33,9 @@ class Tree(ABC):
     @abstractmethod
     def describe(self, node: Any) -> str: ...
 
+    def attrs(self, node: Any) -> Any:
+        return node.attrs
+
     def cells(self, group: Any, wanted: Wanted, name: str) -> Cells:
         """X, or the wanted matrices: a layer by its name, and any by its path, such as raw/X."""
         root = self.children(group, ("X", "layers", "raw", "obsm", "obs", "var"))
@@ -59,7 +62,7 @@ class Tree(ABC):
                 continue
             if folder == "raw":
                 items = self.children(group, ["X"])
-            elif (keys := group.attrs.get("dict:keys")) is None:
+            elif (keys := self.attrs(group).get("dict:keys")) is None:
                 asked = {k.removeprefix(f"{folder}/").removeprefix(f"{folder}.") for k in wanted}
                 items = self.children(group, asked, others=True)
             else:
@@ -69,7 +72,7 @@ class Tree(ABC):
         return {
             path: node
             for path, node in found.items()
-            if isinstance(node, ValueError) or node.attrs.get("encoding-type") != "null"
+            if isinstance(node, ValueError) or self.attrs(node).get("encoding-type") != "null"
         }
 
     def matrix(self, node: Any, what: str) -> Reader:
@@ -77,7 +80,7 @@ class Tree(ABC):
             raise node
         if not _is_group(node) and node.ndim == 2:
             return self.reader(node)
-        encoding, shape = node.attrs.get("encoding-type"), node.attrs.get("shape", ())
+        encoding, shape = self.attrs(node).get("encoding-type"), self.attrs(node).get("shape", ())
         if encoding not in _COMPRESSED_AXIS or len(shape) != 2:
             raise ValueError(
                 f"{what} is not a dense, CSR or CSC matrix (its encoding is {encoding!r}). "
@@ -97,7 +100,7 @@ class Tree(ABC):
         return part
 
     def _table(self, node: Any, length: int, what: str) -> Table:
-        attrs = node.attrs if _is_group(node) else {}
+        attrs = self.attrs(node) if _is_group(node) else {}
         if "df:columns" in attrs:
             keys = {f"column_{i}": key for i, key in enumerate(attrs["df:columns"])}
             index = None if attrs.get("df:index") is None else f"column_{attrs['df:index']}"
@@ -121,7 +124,7 @@ class Tree(ABC):
     def _values(self, node: Any) -> np.ndarray:
         if not _is_group(node):
             return self.labels(node)
-        categorical = node.attrs.get("encoding-type") == "categorical"
+        categorical = self.attrs(node).get("encoding-type") == "categorical"
         keys = ("codes", "categories") if categorical else ("values", "mask")
         parts = (self._values(self._part(node, key)) for key in keys)
         return self.decoded(node, *parts) if categorical else with_gaps(*parts)

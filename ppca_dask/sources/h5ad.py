@@ -20,6 +20,8 @@ from ppca_dask.storage.limits import check_labels
 from ppca_dask.storage.locations import Location, locate
 from ppca_dask.storage.reader import Reader
 
+_SINGLE = ("encoding-type", "_index", "df:index")
+
 
 def open_h5ad(files: Sequence[Location], wanted: Wanted, name: str) -> xr.Dataset:
     parts = []
@@ -48,6 +50,12 @@ class _Hdf5Tree(Tree):
 
     def children(self, group: Any, names: Iterable[str], others: bool = False) -> dict[str, Any]:
         return {name: group[name] for name in (group if others else names) if name in group}
+
+    def attrs(self, node: Any) -> dict[str, Any]:
+        """R's writers store text as bytes, and a single name as a list of one."""
+        found = {key: np.ravel(value).tolist() for key, value in node.attrs.items()}
+        found = {k: [v.decode() if isinstance(v, bytes) else v for v in found[k]] for k in found}
+        return {k: v[0] if k in _SINGLE and v else v for k, v in found.items()}
 
     def reader(self, array: Any, of_entries: bool = False) -> Reader:
         return Hdf5Reader(self._place, array)

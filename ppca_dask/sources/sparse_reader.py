@@ -8,10 +8,11 @@ from scipy import sparse
 
 from ppca_dask.blocks.compressed import lines_of
 from ppca_dask.storage.chunk_grid import regular_chunks
-from ppca_dask.storage.limits import check_stored
+from ppca_dask.storage.limits import check_labels, check_stored
 from ppca_dask.storage.reader import Box, Chunks, Reader
 
 _DENSE_BLOCK_BYTES = 64 * 2**20
+_MOST_ENTRIES = 2**20  # stored in a chunk, so that a small memory limit is no obstacle
 
 
 class SparseReader(Reader):
@@ -36,8 +37,14 @@ class SparseReader(Reader):
                 f"{name} claims the shape {shape}, but its data, indices and indptr have the "
                 f"shapes {data.shape}, {indices.shape} and {indptr.shape}. Restore or rewrite it."
             )
-        self.chunks = _chunks(shape, axis, self.dtype, name)
-        self.density = data.shape[0] / max(1, prod(shape))
+        self.chunks = _chunks(shape, axis, self.dtype, data.shape[0], name)
+        # Memory is planned by the fullest chunk: cells and genes differ widely in their counts.
+        check_labels(indptr.shape, indptr.dtype.itemsize, f"The indptr of {name}")
+        pointers = indptr.read((slice(0, shape[axis] + 1),))
+        fullest = np.diff(pointers[np.cumsum([0, *self.chunks[axis]])]).max()
+        self.density = float(np.clip(fullest, 1, max(1, self.chunk_entries))) / max(
+            1, self.chunk_entries
+        )
 
     def read(self, box: Box) -> sparse.csr_array | sparse.csc_array:
         lines, across = box[self._axis], box[1 - self._axis]
@@ -83,16 +90,19 @@ class InMemory(Reader):
     def __init__(self, matrix: Any) -> None:
         self.in_memory = matrix if matrix.format in ("csr", "csc") else matrix.tocsr()
         self.shape, self.dtype = matrix.shape, matrix.dtype
-        self.chunks = _chunks(self.shape, int(matrix.format == "csc"), self.dtype, "The matrix")
+        self.chunks = _chunks(
+            self.shape, int(matrix.format == "csc"), self.dtype, matrix.nnz, "The matrix"
+        )
         self.density = matrix.nnz / max(1, prod(self.shape))
 
     def read(self, box: Box) -> Any:
         return lines_of(self.in_memory, box)
 
 
-def _chunks(shape: tuple[int, ...], axis: int, dtype: np.dtype, name: str) -> Chunks:
+def _chunks(shape: tuple[int, ...], axis: int, dtype: np.dtype, stored: int, name: str) -> Chunks:
     """Small enough to be made dense, which is how users see the blocks."""
-    lines = max(1, _DENSE_BLOCK_BYTES // (max(1, shape[1 - axis]) * max(4, dtype.itemsize)))
+    lines = _DENSE_BLOCK_BYTES // (max(1, shape[1 - axis]) * max(4, dtype.itemsize))
+    lines = max(1, min(lines, _MOST_ENTRIES * shape[axis] // max(1, stored)))
     chunk_shape = list(shape)
     chunk_shape[axis] = min(lines, shape[axis])
     check_stored(shape, chunk_shape, dtype.itemsize, name)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import accumulate, chain
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -23,8 +22,7 @@ class StackedReader(Reader):
         widest = max(1, *(max(part.chunks[1]) for part in parts))
         self.chunks = rows or (0,), *regular_chunks(self.shape[1:], [widest])
         if any(part.density is not None for part in parts):
-            stored = (prod(p.shape) * (1 if p.density is None else p.density) for p in parts)
-            self.density = min(1, sum(stored) / max(1, prod(self.shape)))
+            self.density = max(part.density or 1 for part in parts)
 
     @property
     def chunk_entries(self) -> int:

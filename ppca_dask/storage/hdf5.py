@@ -1,6 +1,5 @@
 """Read HDF5 datasets with h5py, from files that are open only while they are read."""
 
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from math import prod
@@ -8,6 +7,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from isal import isal_zlib
 
 from ppca_dask.storage.chunk_grid import (
     box_shape,
@@ -34,7 +34,7 @@ def opened(place: Location) -> Iterator[h5py.File]:
         try:
             # Without a cache, chunks go straight to their place in the result.
             yield stack.enter_context(h5py.File(source, "r", rdcc_nbytes=0))
-        except (OSError, KeyError, RuntimeError, zlib.error) as error:
+        except (OSError, KeyError, RuntimeError, isal_zlib.error) as error:
             raise OSError(
                 f"Cannot read {place.name} ({error}). Check that the file is whole, that no "
                 "program is writing it, and that every worker can see it."
@@ -77,7 +77,7 @@ def _only_deflated(dataset: h5py.Dataset) -> bool:
 
 
 def _inflate(dataset: h5py.Dataset, box: Box, out: np.ndarray) -> None:
-    """HDF5 would do this under its lock, on one thread for the whole process."""
+    """HDF5 would do this under its lock, on one thread, and with a zlib half as fast."""
     shape, dtype, shuffled = dataset.chunks, dataset.dtype, dataset.shuffle
     for index in chunks_in(box, shape):
         place, inside = overlap(box, index, shape)
@@ -89,11 +89,9 @@ def _inflate(dataset: h5py.Dataset, box: Box, out: np.ndarray) -> None:
             )
             out[place] = dataset[tuple(within)]
             continue
-        size = prod(shape) * dtype.itemsize
-        if (
-            len(chunk := np.frombuffer(zlib.decompressobj().decompress(stored, size + 1), "u1"))
-            != size
-        ):
+        size, inflater = prod(shape) * dtype.itemsize, isal_zlib.decompressobj()
+        chunk = np.frombuffer(inflater.decompress(stored, size + 1), np.uint8)
+        if len(chunk) != size or not inflater.eof:
             raise OSError(f"the chunk of {dataset.name} at {corner} is damaged")
         if shuffled:
             chunk = np.stack(list(chunk.reshape(dtype.itemsize, -1)), axis=1)

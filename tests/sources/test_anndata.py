@@ -1,5 +1,6 @@
 import sys
 
+import dask.array
 import numpy as np
 import pandas as pd
 import pytest
@@ -62,7 +63,8 @@ def test_sparse_blocks_stay_sparse(tmp_path, monkeypatch, container, chunks):
     monkeypatch.setattr("ppca_dask.sources.sparse_reader._DENSE_BLOCK_BYTES", 100)
     reader = reader_of(open_data(cells(tmp_path / "a", container)))
     assert reader.chunks == chunks
-    assert reader.density == np.mean(COUNTS != 0)
+    blocks = dask.array.from_array(COUNTS != 0, chunks).to_delayed().ravel()
+    assert reader.density == max(block.compute().sum() for block in blocks) / reader.chunk_entries
     for box in np.s_[0:9, 0:6], np.s_[2:7, 1:4], np.s_[3:3, 0:6]:
         block = reader.read(box)
         assert isinstance(block, sparse.sparray)
