@@ -14,7 +14,7 @@ from ppca_dask.labels.dimensions import named_as_time, time_dimensions
 from ppca_dask.labels.frames import is_frame
 
 _MEMBERS = re.compile("(.*_)?member(_id)?|number|reali[sz]ation|ens(emble)?", re.IGNORECASE)
-_REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
+REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Times:
         if not self.dated:
             return "durations" if self.values.dtype.kind == "m" else self.units or "plain numbers"
         name = getattr(self.values, "calendar", "standard")
-        return f"the {'standard' if name in _REAL_CALENDARS else name} calendar"
+        return f"the {'standard' if name in REAL_CALENDARS else name} calendar"
 
     @property
     def zone(self) -> str:

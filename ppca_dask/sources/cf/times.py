@@ -1,13 +1,24 @@
 """Decode times where CF conventions allow it, and leave them as numbers where they do not."""
 
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from ppca_dask.labels.times import REAL_CALENDARS
+
 CODING = ("units", "calendar", "dtype")
+_RECENT_EPOCH = re.compile(
+    r"((?:day|hour|minute|second)s) since ((?:19|20)\d\d-\d\d-\d\d(?:[ T]\d\d:\d\d:\d\d)?)"
+)
+_COMMON_EPOCH = datetime(2000, 1, 1)
+_NEAR = 10_000  # days at the most, so that no shifted date can leave the range of NumPy's
 
 
 def is_time(variable: xr.Variable) -> bool:
@@ -40,20 +51,40 @@ def decode_together(
     alike = defaultdict(list)
     for i, variable in enumerate(variables):
         if is_time(variable) and isinstance(variable.data, np.ndarray):
-            alike[variable.dtype, *(str(variable.attrs.get(key)) for key in CODING)].append(i)
+            coding, shift = _shared_coding(variable)
+            alike[variable.dtype, str(coding)].append((i, coding, shift))
     results, kinds = list(variables), set()
     for members in alike.values():
-        numbers = [variables[i].values.ravel() for i in members]
-        coding = {k: v for k, v in variables[members[0]].attrs.items() if k in CODING}
+        numbers, coding = [variables[i].data.ravel() for i, _, _ in members], members[0][1]
         times = decode_times(xr.Variable("all", np.concatenate(numbers), coding), use_cftime)
         kinds.add(times.dtype.kind)
         pieces = np.split(
             times.values, np.cumsum([piece.size for piece in numbers[:-1]], dtype=int)
         )
-        for i, piece in zip(members, pieces, strict=True):
+        for (i, _, shift), piece in zip(members, pieces, strict=True):
             given = variables[i]
+            if shift:
+                piece = piece + (shift if piece.dtype == object else np.timedelta64(shift))
             attrs = {k: v for k, v in given.attrs.items() if k not in coding or k in times.attrs}
-            encoding = given.encoding | times.encoding
+            own = {key: given.attrs[key] for key in ("units",) if key in times.encoding}
+            encoding = given.encoding | times.encoding | own
             results[i] = xr.Variable(given.dims, piece.reshape(given.shape), attrs, encoding)
     # NumPy's dates end in 2262.
     return decode_together(variables, True) if kinds >= {"M", "O"} and not use_cftime else results
+
+
+def _shared_coding(variable: xr.Variable) -> tuple[dict[str, Any], timedelta]:
+    """A coding that files can share though each counts from its own day, and what to add after."""
+    coding = {key: variable.attrs[key] for key in CODING if key in variable.attrs}
+    epoch = _RECENT_EPOCH.fullmatch(str(coding.get("units")))
+    is_real = coding.get("calendar", "standard") in REAL_CALENDARS
+    if (
+        epoch
+        and is_real
+        and variable.dtype.kind in "iuf"
+        and (abs(variable.values * 1.0) < _NEAR).all()
+    ):
+        with suppress(ValueError):
+            shift = datetime.fromisoformat(epoch[2]) - _COMMON_EPOCH
+            return coding | {"units": f"{epoch[1]} since {_COMMON_EPOCH}"}, shift
+    return coding, timedelta()
