@@ -96,7 +96,9 @@ class LatentEstimator(Methods):
         matrix = replace(samples.matrix, steps=lesson.foreseen())
         resources = self._resources(samples)
         plan, (reads, held) = first_plan(matrix, request, resources), lesson.cost(resources)
-        reads += (self.scale == "variable") + are_genotypes(samples.layout, self.scale)
+        cached = plan.passes == 1 and not plan.schedule.single_pass
+        reads += self.scale == "variable" and not cached
+        reads += are_genotypes(samples.layout, self.scale) and not (cached and matrix.packed)
         return replace(plan, passes=plan.passes + reads, memory=max(plan.memory, held))
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:

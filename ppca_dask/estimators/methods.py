@@ -69,19 +69,19 @@ class Methods(FittedAttributes):
     def _matched(
         self, x: Any, samples: Samples, found: Match | None, model: LatentModel, pipeline: Pipeline
     ) -> Matched:
-        steps = pipeline.on(self._data(samples, x, found))
+        matrix = pipeline.matrix(self._data(samples, x, found))
+        changes = matrix.steps.changes
         if objection := samples.gaps_objection:
             used = model.fitted if found is None else found.take(model.fitted, False)
-            steps = replace(steps, changes=(RefuseGaps(used, objection), *steps.changes))
+            changes = (RefuseGaps(used, objection), *changes)
         if not self.genotypes_:  # Dosages are bounded, and another population is no mistake.
-            steps = replace(
-                steps, changes=(*steps.changes, _watch(Arranged(model, found), samples))
-            )
-        matrix = replace(samples.matrix, steps=steps)
+            changes = (*changes, _watch(Arranged(model, found), samples))
+        matrix = replace(matrix, steps=replace(matrix.steps, changes=changes))
         return Matched(model, found, matrix, self._room(matrix.lazy))
 
     def _fill(self, x: Any, wanted: entries.Wanted, local: bool) -> tuple[Any, ...]:
         model, pipeline, checks = self._gap_model, self._pipeline, self._checks
+        pipeline.check_undoable()
         samples, found = self._match(x)
         around = None
         if local and (checks.local or not checks.settled):
@@ -208,10 +208,10 @@ class Methods(FittedAttributes):
         components : int, sequence of int or slice, optional
             The components to use, counting from 0, as rotated. By default, all.
         """
+        wanted = slice(None) if components is None else components
+        chosen = chosen_components(wanted, self.n_components_)
+        self._pipeline.check_undoable()
         samples, matched = self._open(X)
-        chosen = chosen_components(
-            slice(None) if components is None else components, matched.model.q
-        )
         arrays = entries.reconstruction(matched, chosen)
         return self._framed(samples.per_entry(arrays), X, like_input=True)
 

@@ -9,12 +9,15 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+import xarray as xr
 
 from ppca_dask.engine.stream import Stream
 from ppca_dask.estimators.base import LatentEstimator, measured
+from ppca_dask.estimators.parameters import seed_of
 from ppca_dask.estimators.shrinkage import with_exact_shrinkage
 from ppca_dask.filling.validation import Checks
 from ppca_dask.inference.features import Match
+from ppca_dask.inputs.sample_weights import sample_weights
 from ppca_dask.inputs.samples import Samples
 from ppca_dask.labels.variants import are_genotypes
 from ppca_dask.labels.weights import feature_weights
@@ -93,6 +96,36 @@ class PPCA(LatentEstimator):
         )
         self._enrol(samples, X, self._roster)
         return self
+
+    def bootstrap(
+        self,
+        X: Any,
+        n_resamples: int = 200,
+        block: int = 1,
+        *,
+        sample_weight: Any = None,
+        random_state: Any = 0,
+    ) -> xr.Dataset:
+        """How the variances and axes change when the training samples X are drawn again.
+
+        Parameters
+        ----------
+        block : int
+            The length of the runs that are drawn, which should outlast any autocorrelation.
+        sample_weight : array, optional
+            That of the fit, if it had one.
+
+        Returns
+        -------
+        Dataset
+            `explained_variance`, and `congruence` (the absolute cosine with the model's own
+            axis), on (resample, component).
+        """
+        from ppca_dask.significance.bootstrap import bootstrap
+
+        samples, matched = self._open(X)
+        data = replace(self._data(samples, X), weights=sample_weights(sample_weight, samples, X))
+        return bootstrap(data, matched, self._gap_model, n_resamples, block, seed_of(random_state))
 
     def _kept_moments(self) -> Moments | None:
         if "_too_few" in vars(self) or not self.__sklearn_is_fitted__():

@@ -87,14 +87,18 @@ def _pieces(block: Block, parameters: tuple[np.ndarray, ...]) -> list[_Piece]:
     _, own_rows, row_places = np.intersect1d(block.rows, rows, True, return_indices=True)
     _, own, places = np.intersect1d(block.columns, columns, True, return_indices=True)
     mean, factor, components = map(block.pick, tables)
+    shift, factor, axes = (
+        x.astype(np.float32) for x in (block.origin - mean, factor, components.T)
+    )
     pieces, step = [], max(1, _SLAB // max(len(mean), 1))
     for top in range(0, len(own_rows), step):
-        values = block.dense(own_rows[top : top + step])
-        values -= mean
-        values *= factor
-        values[np.isnan(values)] = 0
+        some = own_rows[top : top + step]
+        values = block.rows_of_a(some)
+        if block.weights is not None:
+            values = values / np.sqrt(block.weights[some, None])
+        values = (values + block.observed(some) * shift) * factor
         kept = values[:, own].astype(np.float16)
-        pieces.append((row_places[top : top + step], places, kept, values @ components.T))
+        pieces.append((row_places[top : top + step], places, kept, values @ axes))
     return pieces
 
 
@@ -109,6 +113,7 @@ def _residual_gram(
     gram = np.zeros((count, count))
     for left in range(0, len(columns), _RUN):
         run = slice(left, left + _RUN)
-        residual = values[:, run] - scores @ model.components[:, columns[run]]
+        fitted = scores @ model.components[:, columns[run]]
+        residual = np.subtract(values[:, run], fitted, dtype=np.float32)
         gram += residual @ residual.T
     return gram

@@ -10,12 +10,21 @@ from sklearn.utils.validation import validate_data
 
 from ppca_dask.estimators.base import LatentEstimator
 from ppca_dask.labels.layout import Layout
+from ppca_dask.labels.rows import prefix_of
 
 
 class Transformer(
     ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, LatentEstimator
 ):
-    transform = LatentEstimator.transform  # `set_output` wraps only a class's own method.
+    def transform(self, X: Any, unit_variance: bool = False) -> Any:
+        scores = super().transform(X, unit_variance)
+        if self._wants_pandas and (prefix := prefix_of(scores)) != "PC":
+            # scikit-learn names the columns for the class, whatever the components are.
+            scores = pd.DataFrame(scores, X.index if isinstance(X, pd.DataFrame) else None)
+            scores.attrs["prefix"] = prefix
+        return scores
+
+    transform.__doc__ = LatentEstimator.transform.__doc__
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -31,11 +40,14 @@ class Transformer(
         if named and self._layout.names not in (None, given.names):
             validate_data(self, x, reset=False, skip_check_array=True)
 
+    @property
+    def _wants_pandas(self) -> bool:
+        config = getattr(self, "_sklearn_output_config", {})
+        return config.get("transform", get_config()["transform_output"]) == "pandas"
+
     def _framed(self, result: Any, x: Any, like_input: bool) -> Any:
         """A DataFrame for a DataFrame, if `set_output` has asked for pandas."""
-        config = getattr(self, "_sklearn_output_config", {})
-        wanted = config.get("transform", get_config()["transform_output"])
-        if wanted != "pandas" or not isinstance(x, pd.DataFrame):
+        if not self._wants_pandas or not isinstance(x, pd.DataFrame):
             return result
         columns = x.columns if like_input else self.get_feature_names_out()
         return pd.DataFrame(result, x.index, columns)

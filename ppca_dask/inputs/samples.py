@@ -50,7 +50,7 @@ class Samples:
     @classmethod
     def like(cls, x: Any, fitted: Layout) -> "Samples":
         """New data for a fitted model: every dimension that is not a feature's is a sample's."""
-        x = as_xarray(x)
+        x = as_xarray(x, fitted.grids[0].name)
         if kind_of(x) == "array":
             return cls._unlabelled(x, fitted.sample_dims if fitted.kind == "array" else None)
         if fitted.kind == "array":

@@ -64,7 +64,8 @@ def labelled(scores: Any) -> xr.DataArray:
         frame = to_pandas(scores)
         scores = _labelled_rows(frame.to_numpy(), frame.index)
         if named := named_components(frame):
-            scores = with_prefix(scores.assign_coords({COMPONENT: named[0]}), named[1])
+            prefix = frame.attrs.get("prefix", named[1])
+            scores = with_prefix(scores.assign_coords({COMPONENT: named[0]}), prefix)
     elif not isinstance(scores, xr.DataArray):
         if np.ndim(scores) != 2:
             raise ValueError(

@@ -11,14 +11,14 @@ from ppca_dask.labels.layout import Kind, Layout
 from ppca_dask.sources.cf.cells import with_cells
 
 
-def as_xarray(x: Any) -> Any:
-    """An AnnData object's X as a DataArray, and a Dataset with its cells as coordinates."""
+def as_xarray(x: Any, fitted: Hashable = None) -> Any:
+    """An AnnData object's matrix as a DataArray, and a Dataset with its cells as coordinates."""
     if isinstance(x, xr.Dataset):
         return with_cells(x)
     if hasattr(type(x), "obs_names"):
-        from ppca_dask.sources.anndata import open_object
+        from ppca_dask.sources.anndata import matrix_of
 
-        return open_object(x, None)["X"]
+        return matrix_of(x, fitted)
     return x
 
 

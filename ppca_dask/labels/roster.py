@@ -58,8 +58,8 @@ class Roster:
     def knows(self, people: People) -> np.ndarray:
         """The IDs must agree, and so must the families where both sides give one."""
         ids, families = people.ids, people.families
-        names = np.where(families == "", ids, families + "\t" + ids), "\t" + ids
-        return np.isin([self._hashed(each) for each in names], self.digests).any(axis=0)
+        in_full = self._hashed(np.where(families == "", ids, families + "\t" + ids))
+        return np.isin(in_full, self.digests) | np.isin(self._hashed("\t" + ids), self.digests)
 
     def _hashed(self, texts: Iterable[str]) -> np.ndarray:
         """In 53 bits, which a program that reads numbers as doubles still keeps."""

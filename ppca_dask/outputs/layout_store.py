@@ -27,7 +27,8 @@ class StoredLayout:
         """The user's dimensions and coordinates keep their names, unless reserved or illegal."""
         shared = _stored_names(layout, reserved)
         coords: dict[str, xr.Variable] = {}
-        variables, renamed = [], {}
+        renamed: dict[str, Hashable] = {}
+        variables = []
         for index, grid in enumerate(layout.grids):
             prefix, names = _prefix(layout, index), shared
             if layout.kind == "list":  # Its variables may each have their own `lat`.

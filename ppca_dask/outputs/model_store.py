@@ -71,6 +71,9 @@ _RESERVED = {_DIGEST, *_PER_FEATURE, *_WHOLE_MODEL}
 _RESERVED |= {dim for dims, _ in _WHOLE_MODEL.values() for dim in dims}
 _MASKED = ("loadings", "noise", "deviation")
 _IN_UNITS = ("loadings", "deviation", "mean", "moments_mean")
+_SQUARED = ("noise", "uncertainty_variance", "uncertainty_shared", "moments_squares")
+_PURE = {"components", "explained_variance_ratio", "rotation", "log_likelihood", "objective"}
+_PURE |= {"n_samples", "sample_size", "moments_count"}
 _RARE = ("features", "covariance", "centre")
 _STATS = ("count", "mean", "squares")
 
@@ -101,7 +104,7 @@ def to_dataset(saved: SavedModel) -> xr.Dataset:
     for name, values in {**_arrays(saved), **tables}.items():
         if name in _WHOLE_MODEL:
             dims, long_name = _WHOLE_MODEL[name]
-            variables[name] = xr.Variable(dims, values, {"long_name": long_name})
+            variables[name] = xr.Variable(dims, values, {"long_name": long_name, **_units(name)})
             continue
         component = _GAP * name.startswith(_GAP) + COMPONENT
         leading = (f"{name}_row" if name in tables else component,) * (values.ndim - 1)
@@ -185,11 +188,19 @@ def _predictive(model: LatentModel) -> dict[str, np.ndarray]:
 
 def _attrs(name: str, grid: Grid) -> Mapping[str, Any]:
     if name == "mean":
-        return grid.attrs
-    if name not in _PER_FEATURE:
-        return {"long_name": "{1}, of preprocessing {0}".format(*name.split("_", 1))}
-    in_units = name.removeprefix(_GAP) in _IN_UNITS and "units" in grid.attrs
-    return {"long_name": _PER_FEATURE[name], **({"units": grid.attrs["units"]} if in_units else {})}
+        return {"long_name": str(grid.name or "mean"), **grid.attrs}
+    about = _PER_FEATURE.get(name) or "{1}, of preprocessing {0}".format(*name.split("_", 1))
+    return {"long_name": about, **_units(name, grid.attrs.get("units")), **grid.references}
+
+
+def _units(name: str, given: Any = None) -> dict[str, Any]:
+    """Where they are known. Those of the analysed data depend on the weights and the scale."""
+    name = name.removeprefix(_GAP)
+    if name in _PURE:
+        return {"units": "1"}
+    if given is None or name not in (*_IN_UNITS, *_SQUARED):
+        return {}
+    return {"units": given if name in _IN_UNITS else f"({given})^2"}
 
 
 def _json(value: Any) -> str:

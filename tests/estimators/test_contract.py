@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from ppca_dask import PPCA, FactorAnalysis
+from ppca_dask import PPCA, FactorAnalysis, write_table
 from tests.inference.dense import counting, draw
 from tests.inputs.test_inputs import dataset, field, frame
 
@@ -54,6 +54,13 @@ def test_pipeline_with_pandas_output(estimator):
         assert result.columns.equals(x.columns)
     with pytest.raises(ValueError, match="same order"):
         model.impute(x.iloc[:, ::-1])
+
+
+@pytest.mark.parametrize("x", [X, frame(X)], ids=["array", "frame"])
+def test_pandas_output_remembers_what_its_components_are(x, tmp_path):
+    model = PPCA(2, rotation="varimax").set_output(transform="pandas")
+    write_table(model.fit_transform(x), tmp_path / "scores.csv")
+    assert list(pd.read_csv(tmp_path / "scores.csv"))[1:] == ["RC1", "RC2"]
 
 
 @both
