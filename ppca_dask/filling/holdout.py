@@ -16,9 +16,11 @@ from ppca_dask.engine.tile import Tile
 _ENTRIES, _ENTRY_BYTES = 2**21, 120
 _FEWEST_ROWS, _MOST_ROWS = 16, 2048
 _ENOUGH_ROWS = 512  # errors go together within a sample, so a coverage needs many samples
+_THINNED, _THINNED_BYTES = 2**23, 128  # entries
+_OFTEN_SEEN = 4096  # times: a feature's loadings are then hardly worse than from all the samples
 _SHORTEST_RUN = 8
 _RUNS, _LONGEST_RUN = 16, 64
-_STRETCH = 0.6  # of the features
+_STRETCH, _MOST_HIDDEN = 0.6, 1 / 3  # of the features, and of a run's entries
 _GOLDEN = (5**0.5 - 1) / 2  # steps that spread the stretches evenly
 _PATTERNS = 8  # of scattered entries: samples that share one share their posterior's precision
 
@@ -51,9 +53,11 @@ class HoldOut:
         hidden[np.searchsorted(rows, self.rows)] = self.hidden
         return HoldOut(rows, values, hidden)
 
-    def hider(self) -> "Hider":
+    def hider(self, among: np.ndarray | None = None) -> "Hider":
+        """For a matrix of all the rows, or of those that this is `among`."""
         used = self.hidden.any(axis=1)
-        return Hider(self.rows[used], np.packbits(self.hidden[used], axis=1))
+        rows = self.rows if among is None else np.searchsorted(among, self.rows)
+        return Hider(rows[used], np.packbits(self.hidden[used], axis=1))
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,18 @@ def choose_rows(stream: Stream, rng: np.random.Generator) -> np.ndarray:
     return rows if weights is None else np.flatnonzero(weights)[rows]
 
 
+def thinned_rows(stream: Stream, seen: float, rng: np.random.Generator) -> np.ndarray:
+    """Samples from all over the data that can stand for it; or none, if that would take many.
+
+    `seen` is the share of the samples in which the rarest feature is.
+    """
+    n, d = stream.matrix.shape
+    count = int(min(_THINNED, stream.resources.client_memory / _THINNED_BYTES) / d)
+    if stream.matrix.weights is not None or 4 * count > n or count * seen < _OFTEN_SEEN:
+        return np.empty(0, int)
+    return np.arange(count) * n // count + rng.integers(n // count, size=count)
+
+
 def piece_of(part: Block | Tile, rows: np.ndarray) -> list[Piece]:
     """What a block or a tile holds of these rows."""
     found, mine, _ = np.intersect1d(part.rows, rows, True, return_indices=True)
@@ -121,8 +137,9 @@ def borrowed_gaps(values: np.ndarray, rng: np.random.Generator, lag: int = 0) ->
     run, place = np.divmod(np.arange(count), length)
     hidden = gaps[(lender[run] * length + place + lag) % count] & ~gaps
     seen = np.cumsum(~gaps.all(axis=0))
+    stretch = min(_STRETCH, _MOST_HIDDEN * np.sum(~gaps) / max(hidden.sum(), 1))
     for number, start in enumerate(rng.random() + _GOLDEN * np.arange(len(order))):
-        hidden[number * length : (number + 1) * length] &= (seen / seen[-1] + start) % 1 < _STRETCH
+        hidden[number * length : (number + 1) * length] &= (seen / seen[-1] + start) % 1 < stretch
     return _sparing(hidden, gaps)
 
 

@@ -21,7 +21,7 @@ Errors = Callable[[LatentModel], tuple[np.ndarray, np.ndarray]]
 
 
 def best_model(
-    fit: Callable[[int, LatentModel | None], LatentModel],
+    fit: Callable[[int], LatentModel],
     size: int,
     errors: Errors,
     isotropic: bool,
@@ -29,10 +29,10 @@ def best_model(
 ) -> tuple[LatentModel, LatentModel]:
     """The smallest truncation that is not clearly worse than any other, and the whole model.
 
-    `fit(size, start)` gives a model without the hold-out, of as many of `size` components as it
+    `fit(size)` gives a model without the hold-out, of as many of `size` components as it
     can. Errors are multiplied by `units`: by default, as the model scales its features.
     """
-    whole = fit(size, None)
+    whole = fit(size)
     if units is None:
         units = whole.factor if isotropic else reciprocal(whole.deviation) * whole.fitted
     floor = _ROUNDING * np.mean((whole.deviation * units) ** 2)
@@ -40,7 +40,7 @@ def best_model(
     wanted, best = [1], 1
     while wanted:
         if wanted[-1] > whole.q == size:
-            whole = fit(size := 2 * size, whole)
+            whole = fit(size := 2 * size)
         for q in {min(q, whole.q) for q in wanted} - set(losses):
             found, columns = errors(_truncated(whole, q, isotropic))
             losses[q] = np.nan_to_num(found * units[columns]) ** 2

@@ -1,6 +1,7 @@
 """Fits without some entries, which choose the rank and check the fill before the fit on all."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -100,26 +101,18 @@ class Rehearsal:
         request, variance = fitter.request, fitter.census.stats.variance
         self.gap_fraction = fitter.census.gap_fraction
         wanted = request.rank == "cv" or (request.prior and not fitter.few_gaps)
+        thinned = None
         if wanted or variance.max() > _STANDS_OUT * np.median(variance[variance > 0]):
-            self._survey(fitter, wanted)
-        choosing = request.rank == "cv"
+            thinned = self._survey(fitter, wanted)
         if not (wanted and (hold_out := self._hold_out(fitter))):
-            return Choice(fitter.rank if choosing else None)
-
-        hider, rank, start = hold_out.hider(), fitter.rank, None
-        if choosing:
-            best, start = ranks.best_model(
-                lambda size, start: fitter.fit(size, start, hider),
-                fitter.components(rank),
-                ranks.of_hidden(hold_out, fitter.stream.resources.client_memory),
-                isotropic=False,
-                units=fitter.census.factor,
-            )
-            rank = best.q
-        if request.prior:  # Else the gap model is not what fills.
-            start = fitter.fit(fitter.components(rank), start, hider)
-            self._score(Trial(hold_out, start, _means_without(hold_out, fitter)), fitter.stream)
-        return Choice(rank if choosing else None, start)
+            return Choice(fitter.rank if request.rank == "cv" else None)
+        rows, values = thinned or (None, None)
+        with nullcontext(fitter) if values is None else fitter.on_samples(values) as rehearser:
+            choice = _choose(rehearser, hold_out, hold_out.hider(rows))
+        if request.prior and choice.start:  # Else the gap model is not what fills.
+            means = _means_without(hold_out, fitter)
+            self._score(Trial(hold_out, choice.start, means), fitter.stream)
+        return choice
 
     def checks(self, stream: Stream, fit: fitting.Fit) -> Checks:
         """For the model that was then fitted to everything."""
@@ -154,15 +147,26 @@ class Rehearsal:
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng([self.seed, 13])
 
-    def _survey(self, fitter: GapFitter, sample: bool) -> None:
-        """One pass, for the hold-outs' rows and for strays."""
-        stream, sample = fitter.stream, sample and self._sample is None
-        rows = holdout.choose_rows(stream, self._rng()) if sample else np.empty(0, int)
-        wanted = rows, strays.suspects(fitter.census.stats.variance), stream.matrix.steps
-        pieces, extremes = stream.reduce("hold out", _survey, wanted)
+    def _survey(self, fitter: GapFitter, wanted: bool) -> tuple[np.ndarray, np.ndarray] | None:
+        """One pass: for strays and, if wanted, the hold-outs' rows and any that stand for all."""
+        stream, census, rng = fitter.stream, fitter.census, self._rng()
+        rows = thinned = np.empty(0, int)
+        if wanted:
+            rows = holdout.choose_rows(stream, rng)
+            seen = census.stats.count[census.stats.count > 0].min() / stream.matrix.shape[0]
+            thinned = holdout.thinned_rows(stream, seen, rng)
+        every = np.union1d(rows, thinned)
+        given = every, strays.suspects(census.stats.variance), stream.matrix.steps
+        pieces, extremes = stream.reduce("hold out", _survey, given)
         self.stray = strays.find_stray(extremes)
-        if sample:
-            self._sample = holdout.assemble(pieces, rows, stream.width)
+        if not wanted:
+            return None
+        self._sample = every, values = holdout.assemble(pieces, every, stream.width)
+        if not len(thinned):
+            return None
+        mine = np.isin(every, rows)
+        self._sample = every[mine], values[mine]
+        return every, values
 
     def _hold_out(self, fitter: GapFitter) -> HoldOut | None:
         assert self._sample
@@ -170,17 +174,18 @@ class Rehearsal:
         if len(rows) < 2:
             return None
         hidden = holdout.borrowed_gaps(values, rng)
+        enough = min(_ENOUGH_TO_CHECK, np.sum(~np.isnan(values)) / 20)
         for lag in (1, 3, 7):
             # Where gaps are scarce, a sample can bear those of several others.
-            if np.count_nonzero(hidden) < min(_ENOUGH_TO_CHECK, values.size / 20):
+            if np.count_nonzero(hidden) < enough:
                 hidden |= holdout.borrowed_gaps(values, rng, lag)
         if choosing and np.count_nonzero(hidden) < _ENOUGH_TO_CHOOSE:
             hidden |= holdout.scattered_gaps(np.where(hidden, np.nan, values), rng)
         # A feature that a fit never sees has no fill to check.
         lost = np.einsum("i,ij->j", _weights(fitter, rows), hidden)
         hidden &= lost < fitter.census.stats.count * (1 - 1e-6)
-        enough = np.count_nonzero(hidden) >= (1 if choosing else FEWEST_ENTRIES)
-        return HoldOut(rows, values, hidden) if enough else None
+        fewest = 1 if choosing else FEWEST_ENTRIES
+        return HoldOut(rows, values, hidden) if np.count_nonzero(hidden) >= fewest else None
 
 
 @dataclass
@@ -192,7 +197,7 @@ class _Fits:
     most: int
     moments: Moments | None = None
 
-    def __call__(self, size: int, _: LatentModel | None) -> LatentModel:
+    def __call__(self, size: int) -> LatentModel:
         request = self.request
         max_iter = min(request.max_iter, _ITERATIONS[request.noise.isotropic])
         request = replace(request, rank=min(size, self.most), tol=_ROUGH, max_iter=max_iter)
@@ -200,6 +205,23 @@ class _Fits:
         found = found or fitting.fit(self.stream, request, None)
         self.moments = found.moments
         return found.model
+
+
+def _choose(fitter: GapFitter, hold_out: HoldOut, hider: holdout.Hider) -> Choice:
+    """Any rank that is open, and the gap model without the hold-out."""
+    rank, start = None, None
+    if fitter.request.rank == "cv":
+        best, start = ranks.best_model(
+            lambda size: fitter.fit(size, None, hider),
+            fitter.components(fitter.rank),
+            ranks.of_hidden(hold_out, fitter.stream.resources.client_memory),
+            isotropic=False,
+            units=fitter.census.factor,
+        )
+        rank = best.q
+    if fitter.request.prior:
+        start = fitter.fit(fitter.components(rank or fitter.rank), start, hider)
+    return Choice(rank, start)
 
 
 def _survey(block: Block, wanted: tuple[Any, ...]) -> tuple[list[Any], list[Any]]:

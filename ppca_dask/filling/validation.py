@@ -125,9 +125,9 @@ class Trial:
         return Predictions.joined(parts)
 
     def scores(self, steps: Steps, memory: float) -> "Scores":
-        validation, calibration = validate(self.predictions(steps, memory))
-        typical = _typical_deviation(self.hold_out, self.model, memory)
-        return Scores(self.hold_out, validation, calibration, typical)
+        found = self.predictions(steps, memory)
+        typical = _typical(found.deviation / common_scale(self.model)[0, found.columns])
+        return Scores(self.hold_out, *validate(found), typical)
 
 
 @dataclass(frozen=True)
@@ -143,13 +143,13 @@ class Scores:
         """For another model, whose deviations at the same entries may be smaller."""
         if not (final and self.calibration):
             return self.calibration
-        surer = self.typical_deviation / _typical_deviation(self.hold_out, final, memory)
-        return self.calibration.for_surer(surer)
+        slabs = predict(self.hold_out, final, memory, True)
+        deviations = np.concatenate([std[~np.isnan(truth.values)] for truth, _, std in slabs])
+        return self.calibration.for_surer(self.typical_deviation / _typical(deviations))
 
 
-def _typical_deviation(hold_out: HoldOut, model: LatentModel, memory: float) -> float:
-    slabs = predict(hold_out, model, memory, True)
-    found = np.concatenate([std[~np.isnan(truth.values) & (std > 0)] for truth, _, std in slabs])
+def _typical(deviations: np.ndarray) -> float:
+    found = deviations[deviations > 0]
     return float(np.exp(np.mean(np.log(found)))) if len(found) else 1.0
 
 

@@ -5,6 +5,9 @@ With z each sample's posterior mean, r its residuals (zero in the gaps), and G i
     n S = Σ (W z + r)(W z + r)ᵀ + Σ G W Cov(z) Wᵀ G + Σ G Ψ:
 
 that of the filled data, the posterior's low-rank term, and each gap's noise.
+
+The second term takes most of the products, unless `G W` is replaced by its projection on W. That
+is exact where the term is large: in a direction of z that only the sample's gaps could have told.
 """
 
 from dataclasses import dataclass, replace
@@ -34,6 +37,8 @@ class _Latent(Summed):
     """`Cov z` times how much precision the sample's gaps cost it, and that alone."""
     crowded: float
     """What is lost beyond each sample's usual share."""
+    precision: np.ndarray
+    """Packed: what the observed entries give."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,7 @@ class _Job:
 
 
 class Expected:
-    """If not `exact`, the low-rank term is that of gaps at random, which needs no products."""
+    """If not `exact`, the low-rank term is projected, and what that leaves is on the diagonal."""
 
     stats: ColumnStats
     crowded: float
@@ -65,9 +70,9 @@ class Expected:
         self._stream, self._model, self._census, self._exact = stream, model, census, exact
         self._predictor = Predictor.of(model, stream.schedule.dtype)
         self._gaps = np.where(census.stats.count > 0, 1 - census.stats.count / census.weight, 0)
-        self._precision = float(
-            np.einsum("qd,qd->d", model.loadings, model.loadings) @ self._predictor.precision
-        )
+        weighed = (row * self._predictor.precision for row in model.loadings)
+        self._complete = np.array([model.loadings @ row for row in weighed])
+        self._precision = float(np.trace(self._complete))
         self._posterior: tuple[Posteriors, np.ndarray, _Latent] | None = None
         self._first = True
 
@@ -85,6 +90,8 @@ class Expected:
             self._first = False
             back[len(vectors) :] /= n
             self._learn(back[len(vectors) :], latent)
+        if not self._exact:
+            mix = mix + self._projected @ job.mix
         image = back[: len(vectors)].astype(vectors.dtype)
         del back
         image += mix.T.astype(vectors.dtype) @ loadings
@@ -92,9 +99,6 @@ class Expected:
         image += vectors * self._diagonal.astype(vectors.dtype)
         shift = self._shift.astype(vectors.dtype)
         add_outer(image, -(vectors @ shift), shift)
-        if not self._exact:
-            gappy = loadings * self._gaps.astype(vectors.dtype)
-            image += (vectors @ gappy.T @ self._doubt).astype(vectors.dtype) @ gappy
         return image
 
     def _by_columns(self, job: _Job) -> tuple[np.ndarray, np.ndarray, _Latent]:
@@ -117,7 +121,6 @@ class Expected:
         loadings, q, n = model.loadings, model.q, census.weight
         self._shift = totals.first @ loadings / n + sums[q]
         self.crowded = latent.crowded / (n * self._precision or 1)
-        self._doubt = latent.doubt / (latent.lost or 1)
         self._diagonal = gaps * (
             model.noise + (model.uncertainty.mean_variance() if model.uncertainty else 0)
         )
@@ -127,8 +130,10 @@ class Expected:
         if self._exact:
             variance -= sums[q + 2]
         else:
-            unsure = gaps * _forms(self._doubt, loadings)
-            self._diagonal += unsure * (1 - gaps)
+            self._projected = _projected(latent, self._complete)
+            along = _forms(self._projected / n, loadings)
+            unsure = np.maximum(gaps * _forms(latent.doubt / (latent.lost or 1), loadings), along)
+            self._diagonal += unsure - along
             variance += unsure
         # A feature with no gaps has its statistics already, and with less rounding.
         known, stats = (gaps <= 0) | (model.deviation == 0), census.stats
@@ -137,6 +142,21 @@ class Expected:
             np.where(known, stats.mean, self._predictor.mean + self._shift),
             n * np.where(known, stats.variance, np.maximum(variance, 0)),
         )
+
+
+def _projected(latent: _Latent, complete: np.ndarray) -> np.ndarray:
+    """`Σ A Cov(z) Aᵀ`, where `W A` is the projection of `G W`.
+
+    With P a complete sample's precision and L what its gaps lose of it, `A = P⁻¹ L`. Since
+    `L = M − Cov(z)⁻¹` for `M = I + P`, the sum of `L Cov(z) L` follows from plain totals.
+    """
+    identity, n = np.eye(len(complete)), latent.totals.count
+    whole = identity + complete
+    lost = n * complete - packed.unpack(latent.precision)
+    middle = whole @ latent.totals.doubt @ whole - n * whole - lost
+    # The ridge keeps rounding out of components that have withered.
+    inverse = np.linalg.inv(complete + (1e-3 + 1e-7 * np.trace(complete)) * identity)
+    return inverse @ middle @ inverse
 
 
 def _forms(matrix: np.ndarray, loadings: np.ndarray) -> np.ndarray:
@@ -178,7 +198,8 @@ def _solve(clues: Clues, weights: np.ndarray, job: _Job) -> tuple[Posteriors, _L
     # Less than a millionth may be rounding.
     lost = np.maximum(job.precision * (1 - 1e-6) - traces, 0)[posteriors.which] * weights
     crowded = np.maximum(lost - job.usual * weights, 0).sum()
-    return posteriors, _Latent(totals, posteriors.total(lost), lost.sum(), crowded)
+    given = clues.precisions @ np.bincount(posteriors.which, weights, len(traces))
+    return posteriors, _Latent(totals, posteriors.total(lost), lost.sum(), crowded, given)
 
 
 def _by_rows(block: Block, job: _Job) -> tuple[np.ndarray, np.ndarray, _Latent]:

@@ -1,14 +1,16 @@
 """The gap model: factor analysis under a prior, which needs only to predict well."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ppca_dask.engine.matrix import Field, TiledMatrix
 from ppca_dask.blocks.rounding import FLOAT64
-from ppca_dask.engine.resources import return_memory
+from ppca_dask.engine.resources import find_resources, return_memory
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths.model import NOISE_FLOOR, LatentModel
 from ppca_dask.maths.moments import ColumnStats, RowStats
@@ -31,7 +33,7 @@ _SPARE = 4  # With no more components than the data has, patterned gaps trap EM.
 _NOISE = Diagonal(own_floor=NOISE_FLOOR)
 _MOST = 0.8  # of the entries: a fit to fewer may have let components wither that the rest support
 _NEARLY_ALL = 0.99  # On large data, the rest is not worth the passes that it would take.
-_MANY_ENTRIES = 2**23
+_MANY_ENTRIES, _MUCH_WORK = 2**23, 2**30  # the work of a pass is its entries times k²
 STARTING_PASSES = 4
 
 
@@ -110,6 +112,21 @@ class GapFitter:
             self.use_float64()
         return model
 
+    @contextmanager
+    def on_samples(self, values: np.ndarray) -> Iterator["GapFitter"]:
+        """A fitter for a few of the samples, which are in memory."""
+        memory, matrix = self.stream.resources.client_memory, TiledMatrix((Field(values),))
+        with Stream(matrix, find_resources(memory, lazy=False), progress=False) as stream:
+            planner = replace(self.planner, matrix=matrix, resources=stream.resources)
+            stream.follow(planner.em(None).schedule)
+            census = Census.take(*recount(stream), self.request.scaling)
+            checkpoint = Checkpoint(None, self.request)
+            few = replace(
+                self, stream=stream, planner=planner, checkpoint=checkpoint, census=census
+            )
+            yield few
+            self.spent = few.spent
+
     def as_start(self, last: LatentModel | None) -> LatentModel | None:
         """The last gap model, if a fit to all the entries should begin at it."""
         # Whoever sets a tolerance gets an answer that owes nothing to the hold-out.
@@ -137,7 +154,7 @@ class GapFitter:
         elif not hold_out and self.request.prior and self.request.noise.isotropic:
             self.checkpoint.forget()
         problem = Problem.of(census, _NOISE, k, True, self.shared)
-        problem = replace(problem, hasty=self.shared or (self._large and self._well_seen(k)))
+        problem = replace(problem, hasty=self.hasty(k))
         climbing = partial(
             Climb,
             stream,
@@ -157,6 +174,11 @@ class GapFitter:
         if limit and not climb.starts_well() and limit > 1:
             climb.now = starts.heated(climb.now, state, _NOISE)
         return climb
+
+    def hasty(self, k: int) -> bool:
+        """Whether passes are dear, and what a more exact fit would add is not worth them."""
+        dear = self._large or self.census.rows.entries * k**2 > _MUCH_WORK
+        return self.shared or (dear and self._well_seen(k))
 
     def _filled(self, stream: Stream, k: int) -> Spectrum:
         passes = STARTING_PASSES // 2 if self._large else STARTING_PASSES

@@ -117,7 +117,8 @@ def _closed_form(fitter: GapFitter, gap_model: LatentModel) -> Spectrum:
     if not in_range(np.sqrt(stats.variance), stats.squares.sum()):
         fitter.use_float64()
     stream, census, request = fitter.stream, fitter.census, fitter.request
-    found = expected_spectrum(stream, gap_model, census, request, fitter.rank, not fitter.shared)
+    exact = not fitter.hasty(gap_model.q)
+    found = expected_spectrum(stream, gap_model, census, request, fitter.rank, exact)
     return_memory()
     if stream.schedule.dtype == FLOAT64 or found.resolved(_SLACK):
         return found
