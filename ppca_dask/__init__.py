@@ -4,19 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ppca_dask.estimators.annotation import annotate
     from ppca_dask.estimators.factor_analysis import FactorAnalysis
     from ppca_dask.estimators.loading import load
     from ppca_dask.estimators.ppca import PPCA
     from ppca_dask.outputs.netcdf import write_netcdf
     from ppca_dask.outputs.plink import write_plink
     from ppca_dask.outputs.tables import write_table
+    from ppca_dask.significance.regression import regress
     from ppca_dask.sources.opening import open_data
 
 __all__ = [
     "PPCA",
     "FactorAnalysis",
+    "annotate",
     "load",
     "open_data",
+    "regress",
     "write_netcdf",
     "write_plink",
     "write_table",
@@ -28,6 +32,8 @@ _HOMES = {
     "FactorAnalysis": "estimators.factor_analysis",
     "load": "estimators.loading",
     "open_data": "sources.opening",
+    "annotate": "estimators.annotation",
+    "regress": "significance.regression",
     "write_netcdf": "outputs.netcdf",
     "write_plink": "outputs.plink",
     "write_table": "outputs.tables",

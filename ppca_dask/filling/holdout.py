@@ -3,7 +3,9 @@
 They follow from the seed, the shape and the gaps, and so not from the chunks.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -46,6 +48,10 @@ class HoldOut:
         alike = [used[pattern == at] for at in range(min(pattern.max() + 1, _PATTERNS))]
         groups = alike if pattern.max() < _PATTERNS else [used]
         return [rows[top : top + height] for rows in groups for top in range(0, len(rows), height)]
+
+    def seen_rows(self) -> Iterator[np.ndarray]:
+        """Each sample as a fit may see it."""
+        return map(np.where, self.hidden, repeat(np.nan), self.values)
 
     def amid(self, rows: np.ndarray, values: np.ndarray) -> "HoldOut":
         """With more samples, in which nothing is hidden."""

@@ -106,6 +106,7 @@ class Rehearsal:
             thinned = self._survey(fitter, wanted)
         if not (wanted and (hold_out := self._hold_out(fitter))):
             return Choice(fitter.rank if request.rank == "cv" else None)
+        fitter.samples = hold_out.seen_rows
         rows, values = thinned or (None, None)
         with nullcontext(fitter) if values is None else fitter.on_samples(values) as rehearser:
             choice = _choose(rehearser, hold_out, hold_out.hider(rows))

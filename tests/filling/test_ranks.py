@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from ppca_dask import PPCA, FactorAnalysis
-from tests.filling.made import table
+from tests.filling.made import covered, table
 
 SHAPES = [(300, 40, 7), (100, 200, 7), (600, 20, 5), (60, 30, 4)]
 
@@ -70,3 +70,11 @@ def test_tiny_tables_get_a_rank_that_fits(shape, gaps):
 def test_partial_fit_refuses():
     with pytest.raises(ValueError, match="partial_fit cannot"):
         PPCA("cv").partial_fit(table(gaps=0)[0])
+
+
+@pytest.mark.parametrize(("n", "d", "q", "gaps"), [(500, 300, 3, 0.9), (1000, 100, 3, 0.9)])
+def test_it_finds_the_rank_of_data_that_is_mostly_gaps(n, d, q, gaps):
+    x, truth = table(n, d, q, gaps)
+    model = PPCA("cv").fit(x)
+    assert model.n_components_ == q
+    assert 0.93 < covered(model, x, truth) < 0.97

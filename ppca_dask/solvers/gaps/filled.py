@@ -3,9 +3,11 @@
 It begins at seeded random vectors, so that it does not depend on how the data is cut.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
-from ppca_dask.blocks.block import Block
+from ppca_dask.blocks.block import Block, add_outer
 from ppca_dask.blocks.residual import Formed, Implied, residual
 from ppca_dask.engine.matrix import ROWS
 from ppca_dask.engine.resources import return_memory
@@ -17,13 +19,22 @@ from ppca_dask.solvers.spectral.tally import Pieces, join
 
 _SPARE = 4
 _TOL = 0.03
+_AMONG = 10  # a sample's weight in a first vector, against its random part
 _SMALL_BASIS = 2**17  # A larger one is replaced by its image rather than extended.
 
 
-def filled_spectrum(stream: Stream, census: Census, q: int, seed: int, passes: int) -> Spectrum:
+def filled_spectrum(
+    stream: Stream,
+    census: Census,
+    q: int,
+    seed: int,
+    passes: int,
+    samples: Iterable[np.ndarray] | None = None,
+) -> Spectrum:
     """Setting gaps to the mean shrinks a covariance twice, but a variance only once.
 
     The difference is taken off the diagonal, where it would pass for components of single features.
+    Beginning among some `samples` is worth a pass.
     """
     fitted, dtype, rng = census.fitted, stream.schedule.dtype, np.random.default_rng(seed)
     count, seen = min(q + _SPARE, census.n_features), census.stats.count / census.weight
@@ -36,6 +47,11 @@ def filled_spectrum(stream: Stream, census: Census, q: int, seed: int, passes: i
         return narrow(product, fitted).astype(dtype, copy=False) - vectors * excess
 
     vectors = random_vectors(rng, count, census.n_features, np.dtype(np.float32)).astype(dtype)
+    if samples is not None:
+        for row in samples:
+            centred = (np.nan_to_num(row - census.stats.mean) * factor)[fitted].astype(dtype)
+            add_outer(vectors, _AMONG * rng.normal(size=count), centred)
+        vectors = orthonormal(vectors)
     space = Subspace.spanning(vectors, image(vectors), vectors[:, :0])
     for _ in range(passes - 1):
         vectors = space.residuals(count)

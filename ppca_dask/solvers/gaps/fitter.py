@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ppca_dask.engine.matrix import Field, TiledMatrix
 from ppca_dask.blocks.rounding import FLOAT64
+from ppca_dask.engine.matrix import Field, TiledMatrix
 from ppca_dask.engine.resources import find_resources, return_memory
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths.model import NOISE_FLOOR, LatentModel
@@ -58,6 +58,8 @@ class GapFitter:
     rank: int
     few_gaps: bool = False
     """Whether the fit has no need of a gap model."""
+    samples: Callable[[], Iterator[np.ndarray]] | None = None
+    """Gives any that are in memory, with NaN in their gaps."""
     spent: int = 0
     """Iterations so far."""
     shared: bool = False
@@ -182,7 +184,9 @@ class GapFitter:
 
     def _filled(self, stream: Stream, k: int) -> Spectrum:
         passes = STARTING_PASSES // 2 if self._large else STARTING_PASSES
-        return filled_spectrum(stream, self._standard, k, self.request.seed, passes)
+        samples = self.samples() if self.samples and self._large and self._well_seen(k) else None
+        passes -= samples is not None
+        return filled_spectrum(stream, self._standard, k, self.request.seed, passes, samples)
 
     @property
     def _large(self) -> bool:

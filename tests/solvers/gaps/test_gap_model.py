@@ -8,6 +8,7 @@ from scipy import sparse
 from ppca_dask import PPCA, FactorAnalysis
 from ppca_dask.engine.stream import Stream
 from ppca_dask.solvers.planning import planner
+from tests.filling.made import covered, table
 from tests.solvers import patterns
 from tests.solvers.helpers import (
     covariance_of,
@@ -18,8 +19,11 @@ from tests.solvers.helpers import (
     with_gaps,
 )
 
+# In these, the smallest component can join up with a twist around the ring of features.
+TWISTED = [("runs", 100, seed) for seed in (8, 9, 20)]
 
-@pytest.mark.parametrize("which", patterns.CASES[:12], ids=str)
+
+@pytest.mark.parametrize("which", [*patterns.CASES[:12], *TWISTED], ids=str)
 def test_patterned_gaps_do_not_trap_the_fit(which):
     case = patterns.case(*which)
     expected = svd_fit(case.complete, patterns.Q)[0]
@@ -183,3 +187,34 @@ def test_features_seen_twice_have_honest_intervals():
     x[:, :30] = np.where(np.arange(300)[:, None] // 2 == np.arange(30), truth[:, :30], np.nan)
     filled, std = PPCA(2).fit(x).impute(x, return_std=True)
     assert np.mean((abs(filled - truth) <= 1.96 * std)[:, :30]) > 0.9
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_a_component_that_some_samples_miss_altogether_keeps_its_size(side, force_side, sharing):
+    force_side(side)
+    rng = np.random.default_rng(0)
+    loadings = rng.normal(size=(3, 200))
+    loadings[0, 100:] = 0
+    x = rng.normal(size=(1000, 3)) @ loadings + rng.normal(size=(1000, 200))
+    x[:350, :100] = np.nan
+    model = PPCA(3).fit(x)
+    values = np.linalg.eigvalsh(expected_covariance(x, model)[1])[::-1]
+    assert_allclose(model.explained_variance_, values[:3], rtol=2e-3)
+    assert model.noise_variance_ == pytest.approx(values[3:].mean(), rel=5e-3)
+
+
+@pytest.mark.parametrize("rank", [3, "cv"])
+def test_tall_data_is_rehearsed_on_a_few_of_its_samples(rank, monkeypatch):
+    truth = table(100_000, 24, gaps=0)[1].astype(np.float32)
+    x = with_gaps(truth, 0.2)
+    found, whole, reduce = [], [], Stream.reduce
+    monkeypatch.setattr(
+        Stream, "reduce", lambda *given: whole.append(given[0].matrix.lazy) or reduce(*given)
+    )
+    for chunks in (5000, 24), (12_500, 8):
+        whole.clear()
+        found.append(model := PPCA(rank, memory_limit="48MB").fit(stored(x, chunks)))
+        assert sum(whole) <= 8
+        assert_allclose(model.explained_variance_, svd_fit(truth, 3)[0], rtol=5e-3)
+    assert found[0].validation_.rmse == pytest.approx(found[1].validation_.rmse, rel=1e-4)
+    assert 0.94 < covered(model, x[:5000], truth[:5000]) < 0.96
