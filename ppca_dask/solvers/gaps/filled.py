@@ -18,28 +18,27 @@ from ppca_dask.solvers.request import Report, Spectrum
 from ppca_dask.solvers.spectral.tally import Pieces, join
 
 _SPARE = 4
-_TOL = 0.03
+_PASSES, _TOL = 4, 0.03
+_CLEAR = 5  # times the largest eigenvalue that noise could give
 _AMONG = 10  # a sample's weight in a first vector, against its random part
 _SMALL_BASIS = 2**17  # A larger one is replaced by its image rather than extended.
 
 
 def filled_spectrum(
-    stream: Stream,
-    census: Census,
-    q: int,
-    seed: int,
-    passes: int,
-    samples: Iterable[np.ndarray] | None = None,
+    stream: Stream, census: Census, q: int, seed: int, samples: Iterable[np.ndarray] | None = None
 ) -> Spectrum:
     """Setting gaps to the mean shrinks a covariance twice, but a variance only once.
 
     The difference is taken off the diagonal, where it would pass for components of single features.
-    Beginning among some `samples` is worth a pass.
+    Where passes are dear, it begins among some `samples`, and stops as soon as all but the spare
+    components stand clear of the noise: EM soon mends those.
     """
     fitted, dtype, rng = census.fitted, stream.schedule.dtype, np.random.default_rng(seed)
     count, seen = min(q + _SPARE, census.n_features), census.stats.count / census.weight
     excess = (census.variance * seen * (1 - seen) / census.total_variance)[fitted].astype(dtype)
     factor = (census.factor / np.sqrt(census.total_variance)).astype(dtype)
+
+    noise_edge = (census.n_features**-0.5 + census.rows.size**-0.5) ** 2
 
     def image(vectors: np.ndarray) -> np.ndarray:
         product = _product(stream, widen(vectors, fitted) * factor, census.stats.mean)
@@ -53,7 +52,9 @@ def filled_spectrum(
             add_outer(vectors, _AMONG * rng.normal(size=count), centred)
         vectors = orthonormal(vectors)
     space = Subspace.spanning(vectors, image(vectors), vectors[:, :0])
-    for _ in range(passes - 1):
+    for _ in range(_PASSES - 1):
+        if samples is not None and space.refined(max(q - _SPARE, 1))[0][-1] > _CLEAR * noise_edge:
+            break
         vectors = space.residuals(count)
         if space.error(vectors, q, _TOL) <= _TOL:
             break

@@ -34,7 +34,6 @@ _NOISE = Diagonal(own_floor=NOISE_FLOOR)
 _MOST = 0.8  # of the entries: a fit to fewer may have let components wither that the rest support
 _NEARLY_ALL = 0.99  # On large data, the rest is not worth the passes that it would take.
 _MANY_ENTRIES, _MUCH_WORK = 2**23, 2**30  # the work of a pass is its entries times k²
-STARTING_PASSES = 4
 
 
 @dataclass(frozen=True)
@@ -183,10 +182,8 @@ class GapFitter:
         return self.shared or (dear and self._well_seen(k))
 
     def _filled(self, stream: Stream, k: int) -> Spectrum:
-        passes = STARTING_PASSES // 2 if self._large else STARTING_PASSES
         samples = self.samples() if self.samples and self._large and self._well_seen(k) else None
-        passes -= samples is not None
-        return filled_spectrum(stream, self._standard, k, self.request.seed, passes, samples)
+        return filled_spectrum(stream, self._standard, k, self.request.seed, samples)
 
     @property
     def _large(self) -> bool:

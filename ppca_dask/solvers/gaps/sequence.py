@@ -16,7 +16,7 @@ from ppca_dask.solvers.em.state import Problem, State
 from ppca_dask.solvers.gaps.closed_form import expected_spectrum, rough_step
 from ppca_dask.solvers.gaps.expected import log_likelihood
 from ppca_dask.solvers.gaps.filled import filled_spectrum
-from ppca_dask.solvers.gaps.fitter import DEFAULT_TOL, STARTING_PASSES, Choice, GapFitter, Rehearsal
+from ppca_dask.solvers.gaps.fitter import DEFAULT_TOL, Choice, GapFitter, Rehearsal
 from ppca_dask.solvers.likelihood import STAGE, Ascent
 from ppca_dask.solvers.planning.planner import Planner
 from ppca_dask.solvers.request import Fit, Request, Spectrum
@@ -81,7 +81,7 @@ def _most_likely(fitter: GapFitter, spectrum: Spectrum | None) -> Fit:
         return Fit(*ascent.finish(ascent.resume(saved), fitter.checkpoint))
 
     def filled(_: Problem, dtype: np.dtype) -> State:
-        found = spectrum or filled_spectrum(stream, census, q, request.seed, STARTING_PASSES)
+        found = spectrum or filled_spectrum(stream, census, q, request.seed)
         return starts.from_filled(found, request.noise, dtype)
 
     climb = ascent.begin(filled, fitter.spent)
