@@ -22,8 +22,6 @@ from ppca_dask.solvers.planning.planner import Planner
 from ppca_dask.solvers.request import Fit, Request, Spectrum
 from ppca_dask.solvers.spectral.solver import Assignment
 
-_SLACK = 3  # Gaps leave the least eigenvalue less certain than it is for complete data.
-
 
 def fit_with_gaps(
     assignment: Assignment,
@@ -120,7 +118,7 @@ def _closed_form(fitter: GapFitter, gap_model: LatentModel) -> Spectrum:
     exact = not fitter.hasty(gap_model.q)
     found = expected_spectrum(stream, gap_model, census, request, fitter.rank, exact)
     return_memory()
-    if stream.schedule.dtype == FLOAT64 or found.resolved(_SLACK):
+    if stream.schedule.dtype == FLOAT64 or found.resolved():
         return found
     fitter.use_float64()
     return _closed_form(fitter, gap_model)

@@ -330,7 +330,7 @@ def test_float32_does_not_end_the_climb_early(noise, estimator):
         assert error[5] < 0.02, "the sixth lies among the noise's own eigenvalues"
     else:
         assert 0.95 < single.explained_variance_[5] / noise**2 < 1.15, "the prior wears it away"
-    assert single.log_likelihood_ == pytest.approx(double.log_likelihood_, abs=25)
+    assert single.log_likelihood_ == pytest.approx(double.log_likelihood_, abs=5)
 
 
 @pytest.mark.parametrize("q", [3, 4, 7])

@@ -138,7 +138,7 @@ def test_wide_data_chunked_by_samples_is_read_a_few_times():
     truth = field(400, 30_000).astype(np.float32)
     store = stored(with_gaps(truth, 0.2), (10, 30_000))
     model = PPCA(10, memory_limit="64MB").fit(store)
-    assert max(store.store.reads.values()) <= 15
+    assert max(store.store.reads.values()) <= 13
     centred = truth - truth.mean(axis=0, dtype=float)
     expected = np.linalg.eigvalsh(centred @ centred.T)[::-1][:10] / 400
     assert_allclose(model.explained_variance_, expected, rtol=0.01)

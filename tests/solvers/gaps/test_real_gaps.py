@@ -83,4 +83,4 @@ def test_one_gap_costs_breast_cancer_no_likelihood(estimator, prior, where):
         observed_log_likelihood(x / unit, m.mean_ / unit, covariance_of(m) / np.outer(unit, unit))
         for m in (complete, model)
     )
-    assert found > reachable - (3 if prior else 0.5)
+    assert found > reachable - (1 if prior else 0.5)
