@@ -4,7 +4,8 @@ from ppca_dask.plots.filling import fill_summary
 from ppca_dask.plots.genome import genome_loadings
 from ppca_dask.plots.maps import component_maps
 from ppca_dask.plots.overview import summary
-from ppca_dask.plots.scores import score_scatter, score_series
+from ppca_dask.plots.scatter import score_scatter
+from ppca_dask.plots.series import score_series
 from ppca_dask.plots.spectrum import scree
 
 __all__ = [

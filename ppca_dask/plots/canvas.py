@@ -17,10 +17,10 @@ def require_matplotlib() -> None:
         raise ImportError("Plots need matplotlib. Install it with: pip install 'ppca-dask[plot]'")
 
 
-def new_figure(width: float, height: float) -> Figure:
+def new_figure(width: float, height: float, layout: str = "constrained") -> Figure:
     """A figure that pyplot knows of, so that notebooks and `show` display it."""
     require_matplotlib()
-    return import_module("matplotlib.pyplot").figure(figsize=(width, height), layout="constrained")
+    return import_module("matplotlib.pyplot").figure(figsize=(width, height), layout=layout)
 
 
 def axes_or_new(ax: Axes | None, width: float, height: float) -> Axes:
@@ -37,3 +37,10 @@ def caption(array: xr.DataArray) -> str:
     name = array.attrs.get("long_name", array.name)
     units = array.attrs.get("units")
     return literal(f"{name} [{units}]" if units else name)
+
+
+def scale_label(pattern: xr.DataArray) -> str:
+    """A pattern's units or, if it is a pure number, what it is."""
+    units = str(pattern.attrs.get("units", ""))
+    kind = str(pattern.attrs.get("long_name", "")).partition(" of ")[0]
+    return literal(units if units not in ("", "1") else kind.replace("components", "loading"))

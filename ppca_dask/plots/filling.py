@@ -9,7 +9,7 @@ import xarray as xr
 
 from ppca_dask.filling.validation import LEVELS, Validation
 from ppca_dask.plots.canvas import caption, literal, new_figure
-from ppca_dask.plots.maps import coordinate_of, in_one_piece, plane
+from ppca_dask.plots.positions import coordinate_of, in_one_piece, plane
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,49 +1,70 @@
-"""Components drawn over their features: as maps on a grid, or as profiles along one dimension."""
+"""Components drawn over their features: on a grid, at stations, or as profiles."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from math import ceil
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
-from ppca_dask.labels.geography import (
-    ROUNDING,
-    degrees,
-    from_western_edge,
-    geographic,
-    longitudes,
-    reduced,
-)
-from ppca_dask.plots.canvas import caption, literal, new_figure
+from ppca_dask.plots import globe
+from ppca_dask.plots.canvas import caption, literal, new_figure, scale_label
 from ppca_dask.plots.components import Components, choose, patterns_of, titles
+from ppca_dask.plots.positions import in_one_piece, long_dims, on_globe, plane, sites
+from ppca_dask.plots.profiles import draw_profile
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-MOST_NAMED_FEATURES = 40
+SIGNIFICANT = 0.05
+_MOST_DOTS = 70  # of stippling, across a map
+_MOST_STATIONS = 2000  # more points than this are the cells of a mesh
+_MARKED = "__stipple__"
 
 
-def component_maps(source: Any, components: Components = None) -> Figure:
+def component_maps(
+    source: Any,
+    components: Components = None,
+    *,
+    ax: Any = None,
+    projection: Any = None,
+    coastlines: bool | str = False,
+    stipple: xr.DataArray | xr.Dataset | None = None,
+) -> Figure:
     """Draw a panel for each component, and for each variable of a joint fit.
 
-    Two feature dimensions make a map, on which masked cells are grey. One makes a profile.
+    A grid makes a map, on which masked cells are grey. Stations and the cells of a mesh are drawn
+    at their positions, and other features as a profile.
 
     Parameters
     ----------
     source : fitted model, DataArray or Dataset
-        A model stands for its ``components_``. Pass ``model.loadings_``,
-        ``model.regression_maps()`` or ``model.correlation_maps()`` to draw those.
+        A model stands for its principal axes: as ``regression_maps()`` if the data had units, and
+        else as ``components_``. Pass any of its maps to draw those. The result of ``regress``
+        stands for its slope, stippled where p < 0.05.
     components : int or sequence of int, optional
-        How many to draw, or which, counting from 0. The default is the first four.
+        How many to draw, or which, counting from 0. The default is four, or as many as fill `ax`.
+    ax : Axes or sequence of Axes, optional
+        One for each panel. They may have a cartopy projection. The default is a new figure.
+    projection : cartopy.crs.Projection or str, optional
+        A name, such as "Robinson", is centred on the data.
+    coastlines : bool or {"110m", "50m", "10m"}
+        Cartopy fetches their data on first use.
+    stipple : DataArray of bool, optional
+        Where to put dots, such as ``result.p_value < 0.01``. It is matched by label.
 
     Returns
     -------
     matplotlib.figure.Figure
     """
-    patterns = patterns_of(source)
+    if isinstance(source, xr.Dataset) and {"slope", "p_value"} <= set(source):
+        source = source.compute()
+        stipple = source["p_value"] < SIGNIFICANT if stipple is None else stipple
+        source = source["slope"]
+    patterns = [_marked(pattern, stipple) for pattern in patterns_of(source)]
     for pattern in patterns:
         if len(long_dims(pattern)) > 2:
             first, *_ = dims = long_dims(pattern)
@@ -51,118 +72,165 @@ def component_maps(source: Any, components: Components = None) -> Figure:
                 f"A map has two dimensions, but the features have {dims}. Choose a slice, "
                 f"as in component_maps(model.components_.isel({first}=0))."
             )
-    chosen = choose(patterns[0], components, default=4)
-    panels = [
-        (pattern.sel(component=component), title)
-        for component, title in zip(chosen, titles(source, chosen), strict=True)
-        for pattern in patterns
-    ]
-    joint = len(patterns) > 1
-    columns = len(patterns) if joint else min(2, len(panels))
-    rows = ceil(len(panels) / columns)
-    figure = new_figure(5.5 * columns, 3.2 * rows)
-    for place, (pattern, title) in enumerate(panels, start=1):
-        ax = figure.add_subplot(rows, columns, place)
-        draw_pattern(ax, pattern)
-        ax.set_title(f"{literal(pattern.name)}: {title}" if joint else title)
-    return figure
+    axes = [] if ax is None else list(np.ravel(ax))
+    chosen = choose(patterns[0], components, default=ceil(len(axes) / len(patterns)) or 4)
+    panels = [panel for row in Panel.table(patterns, chosen) for panel in row]
+    if not axes:
+        columns = len(patterns) if len(patterns) > 1 else 1 if len(panels) in (1, 3) else 2
+        rows, views = (
+            ceil(len(panels) / columns),
+            [p.projection(projection, coastlines) for p in panels],
+        )
+        width, height = np.max(list(map(Panel.size, panels, views)), axis=0)
+        figure = new_figure(width * columns, height * rows, "compressed")
+        axes = [
+            figure.add_subplot(rows, columns, at, projection=view)
+            for at, view in enumerate(views, start=1)
+        ]
+    elif len(axes) != len(panels) or projection is not None:
+        raise ValueError(
+            f"`ax` must hold one Axes for each of the {len(panels)} panels, made with any "
+            f"projection, but it holds {len(axes)} and projection={projection!r:.40}."
+        )
+    for each, panel in zip(axes, panels, strict=True):
+        panel.draw(each, coastlines)
+    return axes[0].figure.figure
 
 
-def long_dims(pattern: xr.DataArray) -> list[str]:
-    """The feature dimensions that have more than one entry."""
-    return [str(dim) for dim, size in pattern.sizes.items() if size > 1 and dim != "component"]
+def _marked(pattern: xr.DataArray, stipple: Any) -> xr.DataArray:
+    """With the stippling as a coordinate, which then moves wherever the values do."""
+    if stipple is None:
+        return pattern
+    stipple = stipple[pattern.name] if isinstance(stipple, xr.Dataset) else stipple
+    if not (isinstance(stipple, xr.DataArray) and stipple.dtype == bool):
+        raise ValueError("stipple must be a DataArray of booleans, such as result.p_value < 0.05.")
+    shared = {dim for dim in stipple.indexes if dim in pattern.indexes}
+    if set(stipple.dims) - set(pattern.dims) or not all(
+        pattern.indexes[dim].isin(stipple.indexes[dim]).any() for dim in shared
+    ):
+        raise ValueError(
+            f"stipple, on {stipple.dims}, must have the labels of the maps, on {pattern.dims}."
+        )
+    marks = stipple.reindex_like(pattern, fill_value=False).variable.set_dims(pattern.sizes)
+    return pattern.assign_coords({_MARKED: marks})
 
 
-def draw_pattern(ax: Axes, pattern: xr.DataArray) -> None:
-    """Draw one component of one variable, in the way that suits its dimensions."""
-    pattern = in_one_piece(pattern.squeeze().compute())
-    if pattern.ndim == 2:
-        _draw_map(ax, pattern)
-    elif pattern.ndim == 1:
-        _draw_profile(ax, pattern)
+@dataclass(frozen=True)
+class Panel:
+    """One component of one variable."""
+
+    pattern: xr.DataArray
+    title: str
+    where: tuple[xr.DataArray, xr.DataArray] | None
+    """The horizontal and vertical coordinates, if it is a map."""
+
+    @classmethod
+    def table(cls, patterns: list[xr.DataArray], chosen: list[int]) -> list[list[Panel]]:
+        """A row for each component, and a column for each variable."""
+        patterns = [pattern.sel(component=chosen).compute() for pattern in patterns]
+        return [
+            [cls._of(pattern.isel(component=at), len(patterns) > 1) for pattern in patterns]
+            for at in range(len(chosen))
+        ]
+
+    @classmethod
+    def _of(cls, pattern: xr.DataArray, joint: bool) -> Panel:
+        pattern = in_one_piece(pattern.squeeze())
+        where = (
+            plane(pattern) if pattern.ndim == 2 else sites(pattern) if pattern.ndim == 1 else None
+        )
+        (title,) = titles(pattern, as_maps=where is not None or pattern.ndim > 2)
+        title = f"{literal(pattern.name)}: {title}" if joint else title
+        if pattern.ndim == 2 and where:
+            x, y = where
+            pattern = pattern.transpose(*(x.dims if x.ndim == 2 else (*y.dims, *x.dims)))
+        elif pattern.ndim != 1:
+            flat = pattern.values.ravel()
+            pattern = xr.DataArray(flat, dims="feature", attrs=pattern.attrs)
+        return cls(pattern, title, where)
+
+    @property
+    def _centres(self) -> tuple[np.ndarray, np.ndarray]:
+        """The two coordinates, for every value."""
+        assert self.where
+        x, y = (c.variable.set_dims(self.pattern.sizes).values for c in self.where)
+        return x, y
+
+    @property
+    def _on_globe(self) -> bool:
+        return self.where is not None and on_globe(*self.where)
+
+    def size(self, projection: Any) -> tuple[float, float]:
+        """In inches, with its title, ticks and colour bar."""
+        shape = 0.6
+        if self._on_globe:
+            shape = float(np.clip(globe.shape(*self._centres, projection), 0.3, 1.4))
+        width = min(4.2, 3.2 / shape)
+        return width + 1.5, width * shape + 0.7
+
+    def projection(self, asked: Any, coastlines: bool | str) -> Any:
+        if asked is None and not coastlines:
+            return None
+        if not self._on_globe:
+            raise ValueError(
+                "A projection or coastlines need a longitude and a latitude for each feature, but "
+                f"the coordinates are {list(self.pattern.coords)}."
+            )
+        return globe.projection_over(asked or "PlateCarree", *self._centres)
+
+    def draw(self, ax: Axes, coastlines: bool | str = False) -> None:
+        ax.set_title(self.title)
+        values, marked = self.pattern.values, None
+        if _MARKED in self.pattern.coords:
+            marked = self.pattern[_MARKED].values & ~np.isnan(values)
+        if self.where is None:
+            draw_profile(ax, self.pattern, marked)
+            return
+        (x, y), (across, up), placed = self.where, self._centres, globe.placement(ax)
+        limit, extend = _colour_limit(values)
+        style = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit, **placed}
+        drawn: Any
+        if values.ndim == 2:
+            drawn = ax.pcolormesh(
+                x.values, y.values, values, shading="nearest", rasterized=True, **style
+            )
+        else:
+            mesh = values.size > _MOST_STATIONS
+            drawn = ax.scatter(
+                *(across, up, np.clip((6e4 if mesh else 1e4) / values.size, 1, 60), values),
+                marker="s" if mesh else "o",
+                edgecolors="0.2",
+                linewidths=0 if mesh else 0.3,
+                rasterized=mesh,
+                **style,
+            )
+        if marked is not None:
+            dots = marked & _lattice(values.shape)
+            ax.scatter(across[dots], up[dots], 1.5, "black", linewidths=0, **placed)
+        ax.set_facecolor("0.8" if values.ndim == 2 or values.size > _MOST_STATIONS else "white")
+        if self._on_globe:
+            globe.frame(ax, across, up, coastlines, margin=0.03 * (values.ndim == 1))
+        else:
+            ax.set(xlabel=caption(x), ylabel=caption(y))
+        label = scale_label(self.pattern)
+        ax.figure.colorbar(drawn, ax=ax, label=label, extend=extend, shrink=0.9, pad=0.03)
+
+
+def _colour_limit(values: np.ndarray) -> tuple[float, str]:
+    """Symmetric, since a component's sign is arbitrary. A few wild cells do not pale the rest."""
+    sizes = abs(values[np.isfinite(values)])
+    if not sizes.any():
+        return 1.0, "neither"
+    most = np.quantile(sizes, 0.99)
+    return (most, "both") if 0 < 2 * most < sizes.max() else (sizes.max(), "neither")
+
+
+def _lattice(shape: tuple[int, ...]) -> np.ndarray:
+    """Which cells may have a dot: on a fine grid, dots on them all would hide the map."""
+    lattice = np.zeros(shape, bool)
+    if len(shape) == 1:
+        lattice[:: ceil(shape[0] / _MOST_DOTS**2)] = True
     else:
-        _draw_profile(ax, xr.DataArray(pattern.values.ravel(), dims="feature"))
-
-
-def in_one_piece(pattern: xr.DataArray) -> xr.DataArray:
-    """From west to east, even if the labels cut the region in two: 0 to 40, and 280 to 360."""
-    for name in longitudes(pattern.coords):
-        line = reduced(degrees(pattern[name]))
-        is_axis = name in pattern.dims or (pattern.ndim == 2 and plane(pattern)[0].name == name)
-        if not is_axis or line.ndim != 1 or line.isnull().any():
-            continue
-        order = from_western_edge(line.values)
-        west = line.values[order[0]]
-        if west not in (line.values[0], line.values.min()):
-            lon = pattern[name]
-            # −80 to 40 reads better than 280 to 400.
-            joined = lon + 360.0 * (lon < west - ROUNDING) - 360.0 * (west >= 180)
-            pattern = pattern.assign_coords({name: (lon.dims, joined.values, lon.attrs)})
-            return pattern.isel({line.dims[0]: order})
-    return pattern
-
-
-def _draw_map(ax: Axes, pattern: xr.DataArray) -> None:
-    x, y = plane(pattern)
-    # The sign of a component is arbitrary, so the colours are symmetric about zero.
-    limit = float(abs(pattern).fillna(0).max()) or 1.0
-    mesh = ax.pcolormesh(
-        x.values,
-        y.values,
-        pattern.transpose(*(x.dims if x.ndim == 2 else (*y.dims, *x.dims))).values,
-        shading="nearest",
-        cmap="RdBu_r",
-        vmin=-limit,
-        vmax=limit,
-        rasterized=True,
-    )
-    ax.set(xlabel=caption(x), ylabel=caption(y), facecolor="0.75")
-    ax.figure.colorbar(mesh, ax=ax, label=literal(pattern.attrs.get("units", "")))
-
-
-def plane(pattern: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
-    """The horizontal and vertical coordinates: longitude and latitude, if there are both."""
-    lon, lat = coordinate_of(pattern, "longitude"), coordinate_of(pattern, "latitude")
-    if lon is None or lat is None or {*lon.dims, *lat.dims} != set(pattern.dims):
-        rows, columns = map(str, pattern.dims)
-        return _positions(pattern, columns), _positions(pattern, rows)
-    if 2 in (lon.ndim, lat.ndim):
-        lon, lat = xr.broadcast(lon, lat)
-    # A grid that crosses the date line would otherwise smear its cells across the map.
-    unwrapped = lon.values
-    for axis in range(lon.ndim):
-        unwrapped = np.unwrap(unwrapped, period=360, axis=axis)
-    return lon.copy(data=unwrapped), lat
-
-
-def coordinate_of(pattern: xr.DataArray, axis: str) -> xr.DataArray | None:
-    coords = {name: coordinate for name, coordinate in pattern.coords.items() if coordinate.ndim}
-    return next((coords[n] for n in geographic(coords, axis) if _is_finite(coords[n])), None)
-
-
-def _positions(pattern: xr.DataArray, dim: str) -> xr.DataArray:
-    """A dimension's coordinate if it can serve as an axis, else 0, 1, 2, …"""
-    coordinate = pattern[dim]
-    index = coordinate.to_index()
-    if _is_finite(coordinate) and (index.is_monotonic_increasing or index.is_monotonic_decreasing):
-        return coordinate
-    return xr.DataArray(np.arange(coordinate.size), dims=dim, name=dim)
-
-
-def _is_finite(coordinate: xr.DataArray) -> bool:
-    return coordinate.dtype.kind in "iuf" and bool(np.isfinite(coordinate.values).all())
-
-
-def _draw_profile(ax: Axes, pattern: xr.DataArray) -> None:
-    dim = str(pattern.dims[0])
-    labels, x = pattern[dim], _positions(pattern, dim)
-    if labels.dtype.kind in "iuf":
-        ax.plot(x.values, pattern.values, linewidth=0.8, marker="." if x.size < 100 else "")
-    elif labels.size <= MOST_NAMED_FEATURES:
-        ax.bar(x.values, pattern.values)
-        ax.set_xticks(x.values, [literal(label) for label in labels.values], rotation=90)
-    else:
-        # Named features have no order, so no line joins them.
-        ax.plot(x.values, pattern.values, ".", markersize=3, rasterized=True)
-    ax.axhline(0, color="0.4", linewidth=0.6)
-    ax.set(xlabel=caption(x), ylabel=literal(pattern.attrs.get("units", "")))
+        step = ceil(max(shape) / _MOST_DOTS)
+        lattice[::step, ::step] = True
+    return lattice

@@ -22,6 +22,7 @@ from ppca_dask.significance import runs
 from ppca_dask.significance.red_noise import LEVELS, echoes
 from ppca_dask.significance.series import in_series
 from ppca_dask.storage.reader import unmasked
+from ppca_dask.text import with_prefix
 
 _FAN_IN = 4
 _RUN, _CHUNK_BYTES = 256, 2**25  # short chunks are joined, or their sums would outweigh them
@@ -78,7 +79,8 @@ def regress(field: Any, scores: Any) -> xr.Dataset:
             for at, (name, attrs) in enumerate(described.items())
         },
         coords_over(field, features),
-    ).assign_coords({COMPONENT: scores[COMPONENT].variable})
+    ).assign_coords({COMPONENT: scores[COMPONENT].values})
+    result = with_prefix(result, scores[COMPONENT].attrs.get("prefix", "PC"))
     return truthful(result.isel({COMPONENT: 0}, drop=single == "unnamed") if single else result)
 
 

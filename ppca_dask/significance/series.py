@@ -31,17 +31,15 @@ def in_series(array: xr.DataArray, dims: Sequence[Hashable]) -> xr.DataArray:
     return in_time_order(array, dims).transpose(*time_last(array, dims), ...)
 
 
-def effective_sizes(scores: xr.DataArray) -> np.ndarray:
-    """How many independent samples each component's variance is worth.
+def independence(scores: xr.DataArray) -> np.ndarray:
+    """The part of an independent sample that each one is worth, to each component's variance.
 
-    That is `n (1 − r²) / (1 + r²)` for scores over time with lag-one autocorrelation r, else n.
+    That is `(1 − r²) / (1 + r²)`, for scores whose lag-one autocorrelation is r.
     """
     dims = [dim for dim in scores.dims if dim != "component"]
     values = in_series(scores, dims).values.reshape(-1, scores.sizes["component"])
     values = values[~np.isnan(values).any(axis=1)]
     values = values - values.mean(axis=0)
-    r = np.zeros(values.shape[1])
-    if time_dimensions(scores, dims):
-        squares = np.sum(values**2, axis=0)
-        np.divide(np.sum(values[1:] * values[:-1], axis=0), squares, out=r, where=squares > 0)
-    return len(values) * (1 - r**2) / (1 + r**2)
+    squares = np.sum(values**2, axis=0)
+    r = np.sum(values[1:] * values[:-1], axis=0) / np.where(squares > 0, squares, 1)
+    return (1 - r**2) / (1 + r**2)

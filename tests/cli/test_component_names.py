@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose
 
 from ppca_dask import load, plots
 
+MAPS = {"PC": "EOF", "RC": "REOF", "F": "F"}
+
 
 @pytest.fixture
 def figures(monkeypatch):
@@ -36,7 +38,7 @@ def test_the_figure_and_the_table_agree(run, store, figures, flag, name):
         "RC": (model.loadings_[0], model.rotated_variance_ratio_[0]),
         "PC": (model.components_[0], model.explained_variance_ratio_[0]),
     }[name]
-    assert_allclose(drawn[f"{name}1 ({share:.1%})"].collections[0].get_array(), pattern)
+    assert_allclose(drawn[f"{MAPS[name]}1 ({share:.1%})"].collections[0].get_array(), pattern)
     [words] = [line.split() for line in done.out.splitlines() if f"{name}1" in line]
     assert f"{share:.2%}" in words[words.index(f"{name}1") :][:3]
 
@@ -53,8 +55,8 @@ def test_only_principal_axes_are_called_pc(run, store, fields, figures, flags, n
     assert_allclose(pd.read_csv("classical.csv")["PC1"], expected, atol=1e-8)
 
     scores = xr.open_zarr("s.zarr")["scores"]
-    assert plots.score_scatter(scores, components=(1, 0)).get_xlabel() == f"{name}2"
-    assert plots.score_series(scores).axes[0].get_ylabel() == f"{name}1"
+    assert plots.score_scatter(scores, components=(1, 0)).get_xlabel().split()[0] == f"{name}2"
+    assert plots.score_series(scores).axes[0].get_ylabel().split()[0] == f"{name}1"
     for maps in (model.loadings_, model.regression_maps(), model.correlation_maps()):
-        assert f"{name}2" in panels(plots.component_maps(maps))
-    assert plots.component_maps(model).axes[0].get_title().startswith("PC1 (")
+        assert plots.component_maps(maps).axes[1].get_title().split()[0] == f"{MAPS[name]}2"
+    assert plots.component_maps(model).axes[0].get_title().startswith("EOF1 (")

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ppca_dask
@@ -14,13 +13,6 @@ from ppca_dask import plots
 
 # As a formula this does not parse, so drawing it unescaped raises.
 AWKWARD = r"_cost $\nosuch{$"
-
-
-@pytest.fixture(autouse=True)
-def _headless():
-    pyplot.switch_backend("agg")
-    yield
-    pyplot.close("all")
 
 
 @pytest.fixture(scope="module")
@@ -63,17 +55,18 @@ def test_scree_shows_eigenvalues_errors_and_the_floor(model):
     assert_allclose(line.get_xydata(), np.c_[[1, 2, 3], model.explained_variance_])
     heights = [top - bottom for (_, bottom), (_, top) in bars.get_segments()]
     assert_allclose(heights, 2 * model.explained_variance_ * np.sqrt(2 / 30))
-    assert_allclose(ax.lines[-1].get_ydata(), model.noise_variance_)
+    assert_allclose(ax.lines[-1].get_ydata(), model.noise_variance_ * (1 + np.sqrt(11 / 30)) ** 2)
 
 
 def test_a_map_has_longitude_across_and_is_continuous_over_the_meridian(model):
     ax = plots.component_maps(model, [1]).axes[0]
     (mesh,) = ax.collections
-    assert_array_equal(mesh.get_array().filled(np.nan), model.components_[1].T)
+    assert_array_equal(mesh.get_array().filled(np.nan), model.regression_maps()[1].T)
     assert ax.get_xlim() == (347.5, 367.5)
     assert ax.get_ylim() == (-5, 25)
     assert mesh.norm.vmin == -mesh.norm.vmax
-    assert ax.get_title() == f"PC2 ({model.explained_variance_ratio_[1]:.1%})"
+    assert ax.get_title() == f"EOF2 ({model.explained_variance_ratio_[1]:.1%})"
+    assert mesh.colorbar.ax.get_ylabel() == "K"
 
 
 def test_two_dimensional_coordinates_are_found_by_their_attributes():
@@ -96,7 +89,12 @@ def test_a_dataset_gets_a_column_for_each_variable(field):
     figure = plots.component_maps(ppca_dask.PPCA(2).fit(both).loadings_)
     render(figure)
     titles = [ax.get_title().replace(r"\$", "$") for ax in figure.axes if ax.get_title()]
-    assert titles == ["sst: PC1", f"{AWKWARD}: PC1", "sst: PC2", f"{AWKWARD}: PC2"]
+    assert [title.split(" (")[0] for title in titles] == [
+        "sst: EOF1",
+        f"{AWKWARD}: PC1",
+        "sst: EOF2",
+        f"{AWKWARD}: PC2",
+    ]
 
 
 def test_the_columns_of_a_table_are_named_bars():
@@ -168,7 +166,7 @@ def test_summary_suits_any_shape(shape, q):
     x = values if values.ndim == 2 else xr.DataArray(values)
     fitted = ppca_dask.PPCA(q).fit(x)
     figure = plots.summary(fitted, fitted.project(x))
-    profile = next(ax for ax in figure.axes if ax.get_title().startswith("PC1 ("))
+    profile = next(ax for ax in figure.axes if "1 (" in ax.get_title())
     assert_allclose(profile.lines[0].get_ydata(), np.ravel(fitted.components_[0]))
 
 
