@@ -61,6 +61,13 @@ def rmse(filled, case):
     return float(np.sqrt(np.mean((np.asarray(filled) - case.truth.values)[scored(case)] ** 2)))
 
 
+def lone_gaps(model, case):
+    """The error where nearly every neighbour is known: about the least that a fill can have."""
+    hidden = scored(case) & (np.random.default_rng(0).random(case.truth.shape) < 0.1)
+    errors = model.impute(case.truth.where(~hidden)) - case.truth
+    return float(np.sqrt(np.mean(errors.values[hidden] ** 2)))
+
+
 def fields(args):
     from ppca_dask import PPCA
 
@@ -68,13 +75,17 @@ def fields(args):
     for name, theirs in DINEOF_RMSE.items():
         case = xr.load_dataset(args.fields / f"{name}.nc")
         model = PPCA("cv").fit(case.seen)
+        began = time.process_time()
         filled, std = model.impute(case.seen, return_std=True)
+        microseconds = 1e6 * (time.process_time() - began) / int((std > 0).sum())
         covered = (abs(filled - case.truth) <= 1.96 * std).values[scored(case)].mean()
         ours, plain = rmse(filled, case), rmse(model.impute(case.seen, local=False), case)
         figures = {"DINEOF": theirs, "local=False": plain, "Default": ours, "Ratio": ours / theirs}
+        figures["Lone gaps"] = lone_gaps(model, case)
         rows.append(
             {"Field": name}
             | {key: f"{value:.3f}" for key, value in figures.items()}
+            | {"Processor µs a gap": microseconds}
             | {"Covered": f"{covered:.1%}", "Goal": harness.verdict(0.93 <= covered <= 0.97)}
         )
     mean = np.exp(np.mean([np.log(float(row["Ratio"])) for row in rows]))

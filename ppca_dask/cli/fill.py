@@ -7,7 +7,6 @@ from ppca_dask.cli import outputs
 from ppca_dask.cli.cluster import cluster
 from ppca_dask.cli.console import say
 from ppca_dask.cli.inputs import Model, model_and_data
-from ppca_dask.plots import fill_summary
 from ppca_dask.text import text_table
 
 
@@ -20,8 +19,10 @@ def run(args: Namespace) -> None:
     with cluster(args):
         say(args, _report(model.fit(data)))
         filled, std = model.impute(data, return_std=True)
-        outputs.write_filled(filled, std, args.output, args)
+        outputs.write_filled(filled, std, args.output, args, data)
         if args.figure:
+            from ppca_dask.plots import fill_summary
+
             outputs.save_figure(partial(fill_summary, model, data), args.figure, args)
             say(args, f"Drew a sample and the calibration in {args.figure}")
 

@@ -28,7 +28,8 @@ def surroundings(layout: Layout, data: Data) -> Surroundings | None:
     if not (times or has_positions(layout)):
         return None
     around = Surroundings(Places.of(layout), Timeline.of(times, matrix.fields[0].shape(ROWS)))
-    return around if around.timeline.step or around.places.points.size else None
+    placed = around.places.points.size and not around.places.counted
+    return around if around.timeline.step or placed else None
 
 
 def with_unseen(

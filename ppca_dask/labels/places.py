@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 import xarray as xr
-from scipy.spatial import KDTree
 
 from ppca_dask.labels.geography import degrees, geographic
 from ppca_dask.labels.layout import Grid, Layout
@@ -26,20 +26,25 @@ class Places:
     """(d, 3), in units of each variable's usual spacing; (d, 0) if nothing has a position."""
     layers: np.ndarray
     """Features are in one layer if they differ in position alone: not in variable or level."""
+    counted: bool = False
+    """Whether no label gives a position, so that any are counted along rows and columns."""
 
     @classmethod
     def of(cls, layout: Layout) -> "Places":
         points, layers, count = np.zeros((layout.width, 3)), np.arange(layout.width), layout.width
-        start = 0
+        start, counted = 0, not has_positions(layout)
         for grid in layout.grids:
-            if found := _of_grid(grid):
+            if found := _of_grid(grid, _counted(grid) if counted else _axes(grid.coords)):
                 placed = np.flatnonzero(np.isfinite(found[0]).all(axis=1))
                 points[start + placed], layers[start + placed] = found[0][placed], found[1][placed]
                 layers[start + placed] += count
                 count += grid.size
             start += grid.size
         layers = np.unique(layers, return_inverse=True)[1]
-        return cls(points if points.any() else points[:, :0], layers)
+        return cls(points if points.any() else points[:, :0], layers, counted)
+
+    def nowhere(self) -> "Places":
+        return Places(self.points[:, :0], np.arange(len(self.layers)))
 
 
 def has_positions(layout: Layout) -> bool:
@@ -71,8 +76,15 @@ def _axes(coords: Mapping[Hashable, Any]) -> list[Any]:
     return plane[0] + plane[1] if all(plane) else circle or plane[0] + plane[1]
 
 
-def _of_grid(grid: Grid) -> tuple[np.ndarray, np.ndarray] | None:
-    if not (axes := _axes(grid.coords)):
+def _counted(grid: Grid) -> list[Any]:
+    """Along the two longest dimensions, as in an image. Features in a mere list have no order."""
+    longest = sorted(zip(grid.dims, grid.shape, strict=False), key=lambda pair: pair[1])[-2:]
+    axes = [xr.Variable([dim], np.arange(size, dtype=float)) for dim, size in longest if size > 1]
+    return axes if len(axes) == 2 else []
+
+
+def _of_grid(grid: Grid, axes: list[Any]) -> tuple[np.ndarray, np.ndarray] | None:
+    if not axes:
         return None
     sizes = dict(zip(grid.dims, grid.shape, strict=True))
     points = np.zeros((grid.size, 3))
@@ -85,6 +97,8 @@ def _of_grid(grid: Grid) -> tuple[np.ndarray, np.ndarray] | None:
     if len(first) < 2 or not (extent := np.ptp(first, axis=0).max()):
         return None
     asked = first[:: len(first) // _MEASURED + 1]
-    nearest = KDTree(first, balanced_tree=False).query(asked, min(_COINCIDING, len(first)))[0]
+    nearest = scipy.spatial.KDTree(first, balanced_tree=False).query(
+        asked, min(_COINCIDING, len(first))
+    )[0]
     spacing = np.where(nearest > _SAME * extent, nearest, extent).min(axis=1)
     return (points - first.mean(axis=0)) / np.median(spacing), layers

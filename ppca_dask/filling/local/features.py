@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppca_dask.filling.local.ladder import Ladder
+from ppca_dask.filling.local.ladder import Ladder, batches
+from ppca_dask.filling.local.settings import TINY
 from ppca_dask.labels.places import Places
 from ppca_dask.maths.model import LatentModel
 
 _LEAST_NOISE = 1e-5
-_BATCH = 4096
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,18 @@ class Features:
         ladder = Ladder.of(self.points, self.layers)
         return self[ladder.order], ladder
 
+    def directions(self) -> np.ndarray:
+        """The loadings, at unit length."""
+        signal = np.einsum("dq,dq->d", self.loadings, self.loadings)
+        return self.loadings / np.sqrt(signal + TINY)[:, None]
+
     def typical(self, variance: np.ndarray) -> np.ndarray:
         return _typical(variance, self.layers)
 
     def standardised(self, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Float32 (features, samples), from these columns of the values; −1 stands for none."""
         result = np.empty((len(columns), len(values)), np.float32)
-        for start in range(0, len(result), _BATCH):
-            at = slice(start, start + _BATCH)
+        for at in batches(len(result)):
             result[at] = ((values[:, columns[at]] - self.mean[at]) / self.unit[at]).T
         result[columns < 0] = np.nan
         return result
@@ -67,4 +71,8 @@ class Features:
 
 def _typical(sizes: np.ndarray, layers: np.ndarray) -> np.ndarray:
     """For each feature, the geometric mean over its layer."""
-    return np.exp(np.bincount(layers, np.log(sizes))[layers] / np.bincount(layers)[layers])
+    return np.exp(layer_mean(np.log(sizes), layers))
+
+
+def layer_mean(values: np.ndarray, layers: np.ndarray) -> np.ndarray:
+    return np.bincount(layers, values)[layers] / np.bincount(layers)[layers]

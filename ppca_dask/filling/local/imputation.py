@@ -11,12 +11,14 @@ from ppca_dask.engine.halos import HaloMap, Span
 from ppca_dask.engine.matrix import float_type
 from ppca_dask.engine.tile import Steps, Tile
 from ppca_dask.filling import holdout
+from ppca_dask.filling.local.evidence import Evidence
 from ppca_dask.filling.local.features import Features
+from ppca_dask.filling.local.filler import Filler
 from ppca_dask.filling.local.settings import Settings
-from ppca_dask.filling.local.sizing import Sizing
+from ppca_dask.filling.local.sizing import Sizing, for_passes
 from ppca_dask.filling.local.timeline import LONGEST, Run
 from ppca_dask.filling.local.tuning import Surroundings, tune
-from ppca_dask.filling.local.window import Evidence, Filler, Window
+from ppca_dask.filling.local.window import Window
 from ppca_dask.filling.validation import Checks
 from ppca_dask.inference.entries import Predictor, Wanted
 from ppca_dask.inference.features import Arranged, Matched
@@ -34,7 +36,9 @@ def imputation(
     matrix, resources = matched.matrix, matched.resources
     matrix.check_limits()
     in_flight, most = sizing.tasks(matrix, resources)
-    runs, survey = around.timeline.runs(sizing.length, most), []
+    once = checks.settled and (checks.local is None or checks.local.passes == 1)
+    length = sizing.length if once else for_passes(sizing.length) or sizing.length
+    runs, survey = around.timeline.runs(length, most), []
     if not checks.settled:
         windows = [window.read for run in runs for window in run.windows]
         count = min(len(windows), _SURVEYED if LONGEST * matrix.shape[1] < _NARROW else 1)
@@ -56,10 +60,13 @@ class _Job:
         settings = self.checks.local if self.checks.settled else self._tuned(survey)
         if settings is None:
             return Predictor.of(self.arranged, self.wanted.with_std, self.checks.calibration)
-        timeline = self.around.timeline
+        if not for_passes(self.sizing.length):
+            settings = replace(settings, relearn=0, motion=0)
+        timeline, places = self.around.timeline, self.around.places
         if settings.step and timeline.step and not (settings.dated and timeline.dated):
             settings = replace(settings, step=timeline.step)
-        features, ladder = Features.of(self.arranged.model, self.around.places).on_ladder()
+        places = places if settings.counted == places.counted else places.nowhere()
+        features, ladder = Features.of(self.arranged.model, places).on_ladder()
         return Filler.of(settings, features, ladder)
 
     def fill(self, shared: Filler | Predictor, tile: Tile, run: Run) -> list[np.ndarray]:
@@ -89,7 +96,7 @@ class _Job:
         values = features.standardised(changed.values, self._places(changed)[features.numbers])
         del changed
         times = self.around.timeline.times(tile.rows, filler.settings.step)
-        window = Window(filler, Evidence.of(values, times, features))
+        window = Window.of(filler, Evidence.of(values, times, features))
         # Each of the data's features on the ladder, or −1 if it is constant or unknown.
         place = np.full(len(arranged.model.mean), -1)
         place[features.numbers] = np.arange(len(features.numbers))

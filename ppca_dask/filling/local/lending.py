@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from ppca_dask.filling.local.ladder import separated
 from ppca_dask.labels.places import Places
@@ -27,7 +27,7 @@ class Lending:
         if not len(unseen := np.flatnonzero(wanted & np.isnan(model.mean) & within_reach)):
             return None
         apart, far = separated(places.points, places.layers)
-        tree = KDTree(apart[seen])
+        tree = scipy.spatial.KDTree(apart[seen])
         distances, found = tree.query(apart[unseen], _LENDERS, distance_upper_bound=far)
         found = np.where(np.isinf(distances), found[:, :1], found)
         return cls(unseen, seen[found], 1 / (distances + 1e-3) ** 2)

@@ -6,13 +6,16 @@ from functools import lru_cache
 
 import numpy as np
 
+from ppca_dask.filling.local.filler import Filler
 from ppca_dask.filling.local.ladder import separated, spread_out
 from ppca_dask.filling.local.settings import Settings
-from ppca_dask.filling.local.timeline import LONGEST, cut
+from ppca_dask.filling.local.sizing import for_passes
+from ppca_dask.filling.local.timeline import cut
 from ppca_dask.filling.local.trial import Trial
-from ppca_dask.filling.local.window import Filler, Window
+from ppca_dask.filling.local.window import Window
 
 _IN_SPACE = {
+    "calm": (0, 8, 64),
     "length": tuple(2.0 ** np.arange(13)),
     "reach": (0.25, 1, 2, 4, 8, 16, 64),
     "even": (0, 0.3, 0.7, 1),
@@ -22,17 +25,20 @@ _IN_SPACE = {
     "lean": (0, 0.3, 0.6, 0.9, 1),
 }
 _IN_TIME = {
+    "period": (0, 12, 24, 8, 4),  # months in a year, and the usual samples in a day
     "duration": tuple(2.0 ** np.arange(-3, 7)),
     "steady": (0, 0.6, 1),
     "flicker": (0, 0.1, 0.3, 0.6, 0.9),
-    "period": (0, 12, 24, 8, 4),  # months in a year, and the usual samples in a day
 }
-_ENTRIES = 2**18  # that the search fills, each time
+_PASSES = {"motion": (0, 0.3, 0.55, 0.8), "relearn": (0, 1, 2)}
+_ENTRIES = 2**17  # that the search fills, each time
+_LASTING = 8
 _MOST_FEATURES = 4096
 _WINDOWS = 3
 _ROUNDS = 2
-_SIGMAS = 1.25
+_SIGMAS = 0.5
 _WORTH_A_STEP = 0.002  # in the log of the squared error, as are the next
+_WORTH_A_PASS = 0.03  # and twice that for a pass in motion, which takes twice as long
 _WORTH_KEEPING = 0.01
 _WORTH_IN_EMPTY = 0.4
 _LUCK = 30  # over the number of entries: what the search can gain by chance
@@ -42,9 +48,9 @@ _EMPTY_WEIGHT = 0.15
 class Search:
     """One setting at a time, on a part of the trial small enough to fill dozens of times."""
 
-    def __init__(self, trial: Trial, step: float) -> None:
-        n = len(trial.times)
-        length = min(n, LONGEST * _WINDOWS)
+    def __init__(self, trial: Trial, step: float, window: int) -> None:
+        d, n = trial.hidden.shape
+        length = min(n, window * int(np.clip(_ENTRIES // (d * window), 1, _WINDOWS)))
         held = np.sqrt((trial.hidden & ~trial.emptied).sum(axis=0))
         start = int(np.convolve(held, np.ones(length), "valid").argmax())
         samples = slice(start, start + length)
@@ -53,7 +59,8 @@ class Search:
         ladder = trial.features.on_ladder()[1]
         self.trial = trial = trial.part(ladder.order, slice(None))
         self.step, self.placed = step, bool(ladder.parents.size)
-        parts = cut(length, LONGEST)
+        self.roomy = bool(for_passes(window))
+        parts = cut(length, window)
         self.windows = [(trial.evidence(part), trial.hidden[:, part]) for part in parts]
         self.truth = self._picked(trial.truth[:, part] for part in parts)
         self.sample = np.concatenate([np.nonzero(trial.hidden[:, p])[1] + p.start for p in parts])
@@ -64,7 +71,7 @@ class Search:
     def best(self) -> Settings | None:
         if self.empty.all():
             return None
-        plain = Settings(step=self.step)
+        plain = Settings(step=self.step, lasting=_LASTING)
         # Close to the global fill, for data in which neighbours have little to add.
         wary = replace(plain, lean=0.9, noise=1, length=4, reach=1, steady=0, flicker=0.6)
         best = min(plain, wary, key=lambda settings: self._logs(self.losses(settings))[0])
@@ -75,6 +82,10 @@ class Search:
         for _ in range(_ROUNDS):
             for name, values in (choices | (_IN_TIME if self.step else {})).items():
                 best = self._improved(best, name, values)
+        if self.roomy:
+            best = self._improved(best, "relearn", _PASSES["relearn"])
+        if self.roomy and self.step and self.placed:
+            best = self._improved(best, "motion", _PASSES["motion"])
         amid, empty = self._gains(best)
         least = _WORTH_KEEPING + _LUCK / np.sum(~self.empty)
         helps = amid > least or (empty > _WORTH_IN_EMPTY and amid > -_WORTH_KEEPING)
@@ -87,7 +98,9 @@ class Search:
         """By more than chance. Errors go together within a sample, so samples are what count."""
         new, old = (self.losses(settings)[~self.trial.emptied] for settings in (tried, best))
         chance = np.linalg.norm(new / new.sum() - old / old.sum())
-        return self.loss(best) - self.loss(tried) > max(_WORTH_A_STEP, _SIGMAS * chance)
+        work = tried.passes - best.passes + bool(tried.motion) - bool(best.motion)
+        least = max(_WORTH_A_STEP, _WORTH_A_PASS * work, _SIGMAS * chance)
+        return self.loss(best) - self.loss(tried) > least
 
     def _improved(self, best: Settings, name: str, values: tuple[float, ...]) -> Settings:
         """Walk along the values, either way, for as long as that pays. Periods have no order."""
@@ -110,10 +123,10 @@ class Search:
         return self._logs(self._by_sample(error)) - self._logs(self.losses(settings))
 
     def _losses(self, settings: Settings) -> np.ndarray:
-        # What happens in time changes nothing on the ladder.
-        timeless = replace(settings, **{name: getattr(Settings, name) for name in _IN_TIME})
-        filler = replace(self.filler(timeless), settings=settings)
-        fills = [Window(filler, evidence).fills() for evidence, _ in self.windows]
+        # What happens in time, or in later passes, changes nothing that windows share.
+        defaults = {name: getattr(Settings, name) for name in _IN_TIME | _PASSES}
+        filler = replace(self.filler(replace(settings, **defaults)), settings=settings)
+        fills = [Window.of(filler, evidence).fills() for evidence, _ in self.windows]
         kriged, overall = map(self._picked, zip(*fills, strict=True))
         error, other = self.truth - kriged, overall - kriged
         return self._by_sample(error - best_blend(error[~self.empty], other[~self.empty]) * other)

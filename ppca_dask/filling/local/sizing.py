@@ -14,7 +14,8 @@ from ppca_dask.maths.model import LatentModel
 _ENTRIES = 2**22
 _SHORT, _SHORTEST = 12, 5  # samples: of a window by choice, and of need
 _FEATURE_BYTES = 400  # the ladder, its weights and the tables, but for the loadings
-_SOLVING_BYTES = 36  # for each entry of a window
+_SOLVING_BYTES = 40  # for each entry of a window
+_PASSES = 8  # samples, whose room a window's own regressions and flow take
 _COPIES = 6  # of a window's samples: as read, after the steps, and two results, twice
 _MODELS = 3  # times the gap model's loadings: what the fitted estimator holds
 _READING = 0.2  # of the memory is left for chunks, whatever their size
@@ -56,6 +57,11 @@ class Sizing:
         # Half of what is spare, since results wait for their writer.
         spare = max(free / in_flight - task, 0) / (2 * _COPIES * d * _item(matrix))
         return in_flight, int(min(wanted, self.length + spare))
+
+
+def for_passes(length: int) -> int | None:
+    """The length of a window that is filled more than once. None if it would be too short."""
+    return length - _PASSES if length >= 2 * _PASSES else None
 
 
 def _item(matrix: TiledMatrix) -> int:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppca_dask.filling.holdout import HoldOut
+from ppca_dask.filling.local.evidence import Evidence
 from ppca_dask.filling.local.features import Features
 from ppca_dask.filling.local.timeline import Timeline, cut
-from ppca_dask.filling.local.window import Evidence
 
 _EMPTY_EVERY = 32
 

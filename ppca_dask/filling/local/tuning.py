@@ -9,12 +9,14 @@ from ppca_dask.engine.tile import Steps, Tile
 from ppca_dask.filling.calibration import Z95, Calibration
 from ppca_dask.filling.holdout import HoldOut
 from ppca_dask.filling.local.features import Features
+from ppca_dask.filling.local.filler import Filler
 from ppca_dask.filling.local.ladder import Ladder
 from ppca_dask.filling.local.search import Search, best_blend
 from ppca_dask.filling.local.settings import Settings
+from ppca_dask.filling.local.sizing import for_passes
 from ppca_dask.filling.local.timeline import Timeline, cut
 from ppca_dask.filling.local.trial import Trial
-from ppca_dask.filling.local.window import Filler, Window
+from ppca_dask.filling.local.window import Window
 from ppca_dask.filling.validation import error_ratios
 from ppca_dask.labels.places import Places
 from ppca_dask.maths.model import LatentModel
@@ -63,8 +65,9 @@ def tune(hold_out: HoldOut, model: LatentModel, around: Surroundings, length: in
         return None
     features, ladder = features.on_ladder()
     trial = Trial.of(hold_out, features, timeline)
-    if (settings := Search(trial, timeline.step).best()) is None:
+    if (settings := Search(trial, timeline.step, length).best()) is None:
         return None
+    length = (settings.passes > 1 and for_passes(length)) or length
     places, numbers = zip(*_scored(settings, trial, ladder, length), strict=True)
     (at, sample), (kriged, overall, *clues) = np.hstack(places), np.hstack(numbers)
     truth, real = trial.truth[at, sample], ~trial.emptied[sample]
@@ -75,7 +78,8 @@ def tune(hold_out: HoldOut, model: LatentModel, around: Surroundings, length: in
     calibration = Calibration.fit(*evidence)
     excess = np.quantile((abs(evidence[0]) / calibration(*clues))[real], 0.95) / Z95
     calibration = replace(calibration, shift=calibration.shift + float(np.log(excess + 1e-30)))
-    settings = replace(settings, blend=blend, calibration=calibration, dated=timeline.dated)
+    settings = replace(settings, dated=timeline.dated, counted=around.places.counted)
+    settings = replace(settings, blend=blend, calibration=calibration)
     rows, at = trial.rows[sample[real]], at[real]
     fill, truth = (features.mean[at] + features.unit[at] * x[real] for x in (fill, truth))
     ratios = error_ratios(rows, *evidence[:, real])
@@ -91,6 +95,6 @@ def _scored(
     for samples in cut(len(trial.rows), length):
         wanted = trial.hidden[:, samples]
         if (wanted := wanted & (rng.random(wanted.shape, np.float32) < share)).any():
-            window, (features, at) = Window(filler, trial.evidence(samples)), np.nonzero(wanted)
+            window, (features, at) = Window.of(filler, trial.evidence(samples)), np.nonzero(wanted)
             fills = [array[wanted] for array in window.fills()]
             yield [features, at + samples.start], [*fills, *window.clues_at(wanted)]

@@ -127,6 +127,10 @@ def _calendar(x):
     return x.assign_coords(time=times[np.cumsum(np.arange(40) % 3 // 2 + 1)])
 
 
+def _image(x):
+    return x.drop_vars(["lat", "lon"]).rename(lat="south_north", lon="west_east")
+
+
 def _timeless(x):
     return x.drop_vars("time").rename(time="draw")
 
@@ -138,6 +142,12 @@ def _timeless(x):
 def test_any_geometry(relabel, seen, truth):
     seen, truth = relabel(seen[:40]), relabel(truth[:40])
     assert gain(PPCA(3).fit(seen), seen, truth) < 0.7
+
+
+def test_an_image_without_positions_is_filled_nearly_as_well(seen, truth):
+    pairs = (seen[:30], truth[:30]), (_image(seen[:30]), _image(truth[:30]))
+    placed, counted = (rmse(PPCA(3).fit(x).impute(x), whole, x) for x, whole in pairs)
+    assert counted < 1.3 * placed
 
 
 def test_variables_on_different_grids(seen, truth):

@@ -11,7 +11,6 @@ from ppca_dask.filling.local.timeline import Timeline
 def test_it_is_dense_kriging_when_every_earlier_feature_is_a_parent(monkeypatch):
     monkeypatch.setattr("ppca_dask.filling.local.ladder._GROWTH", 1)
     monkeypatch.setattr(kriging, "_TOLERANCE", 1e-12)
-    monkeypatch.setattr(kriging, "_MOST_STEPS", 60)
     rng, d, n = np.random.default_rng(0), 12, 5
     ladder = Ladder.of(rng.uniform(0, 6, (d, 3)), np.zeros(d, int))
     directions = rng.standard_normal((d, 3)).astype(np.float32)
@@ -27,7 +26,7 @@ def test_it_is_dense_kriging_when_every_earlier_feature_is_a_parent(monkeypatch)
     precisions = [np.linalg.inv(in_time).astype(np.float32)] * len(rungs)
     solver = Kriging(rungs, precisions, 1 / in_time[0, 0], gaps.reshape(d, n).astype(np.float32))
     found = np.where(gaps, 0, values).reshape(d, n).astype(np.float32)
-    solver.solve(found)
+    solver.solve(found, 60)
     np.testing.assert_allclose(found.ravel()[gaps], expected, atol=1e-3)
 
 
