@@ -2,8 +2,8 @@
 
 Both sides normalise to 10,000 counts, take logarithms, keep 2,000 highly variable genes, and scale
 and clip them at 10. scanpy runs with each of its solvers, and the fastest is the one to beat. Its
-genes, and the eigenvalues of its exact solver, are the check on ours. Times leave imports out, and
-`Process s` has them in.
+genes, and the eigenvalues of its most exact solver, are the check on ours. Times leave imports out,
+and `Process s` has them in. The case `plain` is PCA alone, of 30,000 × 2,000 sparse logarithms.
 """
 
 import sys
@@ -15,9 +15,16 @@ from . import harness
 from .harness import clock
 
 CELLS, GENES, VARIABLE, COMPONENTS, TARGET, CLIP = 100_000, 20_000, 2000, 50, 1e4, 10
-GOAL_TIMES, TOLERANCE, LIMIT = 2, 1e-4, "500MB"
-FILES = {"csr": ("csr", None), "gzip": ("csr", "gzip"), "csc": ("csc", None)}
-SOLVERS = ("covariance_eigh", "arpack", "randomized")
+TOLERANCE, LIMIT = 1e-4, "500MB"
+FILES = {
+    "csr": ("csr", None),
+    "gzip": ("csr", "gzip"),
+    "csc": ("csc", None),
+    "plain": ("csr", None),
+}
+GOALS = {"csr": 2, "plain": 1}  # times as fast as scanpy
+SOLVERS = ("arpack", "covariance_eigh", "randomized")  # the most exact first
+PLAIN = "cells-plain.h5ad"
 
 
 def simulate(n_cells):
@@ -51,6 +58,8 @@ def write(path, n_cells, layout, compression):
         cells = anndata.AnnData(simulate(n_cells))
         cells.obs_names = [f"cell{number}" for number in range(n_cells)]
         cells.var_names = [f"gene{number}" for number in range(GENES)]
+    if path.name == PLAIN:
+        cells = anndata.AnnData(cells.X[: n_cells * 3 // 10, :VARIABLE].log1p())
     cells.X = cells.X.asformat(layout)
     cells.write_h5ad(partial := path.with_suffix(".partial"), compression=compression)
     partial.rename(path)
@@ -63,6 +72,7 @@ def ours(path, memory_limit):
     with clock() as result:
         cells = open_data(path)
         steps = [LogNormalize(TARGET), HighlyVariable(VARIABLE), Standardize(CLIP)]
+        steps = None if path.endswith(PLAIN) else steps
         model = PPCA(COMPONENTS, preprocess=steps, memory_limit=memory_limit).fit(cells)
         scores = model.project(cells).values
     genes = np.flatnonzero(model.mean_.notnull())
@@ -75,14 +85,16 @@ def peer(path, solver):
     sc.settings.n_jobs = harness.CORES
     with clock() as result:
         cells = sc.read_h5ad(path)
-        sc.pp.normalize_total(cells, target_sum=TARGET)
-        sc.pp.log1p(cells)
-        sc.pp.highly_variable_genes(cells, n_top_genes=VARIABLE)
-        genes = np.flatnonzero(cells.var["highly_variable"])
-        cells = cells[:, genes].copy()
-        # Made dense by hand it stays float32, which is faster than what `scale` would make.
-        cells.X = cells.X.toarray()
-        sc.pp.scale(cells, max_value=CLIP)
+        genes = np.arange(cells.n_vars)
+        if not path.endswith(PLAIN):
+            sc.pp.normalize_total(cells, target_sum=TARGET)
+            sc.pp.log1p(cells)
+            sc.pp.highly_variable_genes(cells, n_top_genes=VARIABLE)
+            genes = np.flatnonzero(cells.var["highly_variable"])
+            cells = cells[:, genes].copy()
+            # Made dense by hand it stays float32, which is faster than what `scale` would make.
+            cells.X = cells.X.toarray()
+            sc.pp.scale(cells, max_value=CLIP)
         sc.pp.pca(cells, COMPONENTS, svd_solver=solver)
     return result | {"genes": genes, "eigenvalues": cells.obsm["X_pca"].var(axis=0, dtype="f8")}
 
@@ -95,22 +107,25 @@ def best(runs, function, *args, **options):
         if "failure" in result:
             sys.exit(f"{function.__name__}{args} failed: {result['failure']}")
         results.append(result | {"process": time.perf_counter() - began})
-    return min(results, key=lambda result: result["seconds"])
+    process = min(result["process"] for result in results)
+    return min(results, key=lambda result: result["seconds"]) | {"process": process}
 
 
 def measure(name, args):
     if not (path := args.data / f"cells-{name}.h5ad").exists():
         harness.log(f"Making {path}")
         write(path, int(CELLS * args.scale), *FILES[name])
-    theirs = {s: best(args.runs, peer, path, s, python=args.peer_python) for s in args.solvers}
-    exact, fastest = theirs[SOLVERS[0]], min(result["seconds"] for result in theirs.values())
+    options = {"python": args.peer_python, "imports": args.data}
+    theirs = {solver: best(args.runs, peer, path, solver, **options) for solver in args.solvers}
     results = {f"scanpy, {solver}": result for solver, result in theirs.items()}
-    results["ppca-dask"] = best(args.runs, ours, path, None)
-    results[f"ppca-dask, {LIMIT}"] = best(args.runs, ours, path, LIMIT)
+    results["ppca-dask"] = best(args.runs, ours, path, None, imports=args.data)
+    results[f"ppca-dask, {LIMIT}"] = best(args.runs, ours, path, LIMIT, imports=args.data)
+    exact = theirs[min(theirs, key=SOLVERS.index)]
+    fastest = min(result["seconds"] for result in theirs.values())
     for who, result in results.items():
         error = np.abs(np.divide(result["eigenvalues"], exact["eigenvalues"]) - 1).max()
         same, times = result["genes"] == exact["genes"], fastest / result["seconds"]
-        fast = times >= GOAL_TIMES or (name, who) != ("csr", "ppca-dask")
+        fast = times >= GOALS.get(name, 0) or who != "ppca-dask"
         yield {
             "File": name,
             "Who": who,
@@ -128,14 +143,7 @@ def main():
     parser = harness.options(__doc__, list(FILES))
     parser.add_argument("--peer-python", default=sys.executable, help="where scanpy lives")
     parser.add_argument("--runs", type=int, default=2, help="the best of these is reported")
-    parser.add_argument(
-        "--exact-only",
-        dest="solvers",
-        action="store_const",
-        const=SOLVERS[:1],
-        default=SOLVERS,
-        help=f"give scanpy only the solver {SOLVERS[0]}",
-    )
+    parser.add_argument("--solvers", nargs="+", choices=SOLVERS, default=SOLVERS, help="scanpy's")
     args = harness.start(parser)
     rows = [row for name in args.names or FILES for row in measure(name, args)]
     harness.print_table(rows)

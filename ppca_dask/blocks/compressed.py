@@ -67,6 +67,16 @@ def column_lengths(matrix: Any) -> np.ndarray:
     return np.bincount(matrix.indices, minlength=matrix.shape[1])
 
 
+def only_columns(matrix: Any, columns: np.ndarray) -> Any:
+    """Of the same shape, with the entries of these ascending columns alone."""
+    part = matrix[:, columns]
+    if part.format == "csr":
+        layout = columns.astype(part.indices.dtype)[part.indices], part.indptr
+    else:
+        layout = part.indices, part.indptr[columns.searchsorted(np.arange(matrix.shape[1] + 1))]
+    return type(part)((part.data, *layout), shape=matrix.shape)
+
+
 def lines_of(matrix: Any, box: Box) -> Any:
     """`matrix[box]`, without looking at each entry of the lines that are taken whole."""
     axis = int(matrix.format == "csc")

@@ -11,13 +11,14 @@ from ppca_dask.blocks.compressed import (
     Shifted,
     at_entries,
     column_lengths,
+    lines_of,
     once_each,
+    only_columns,
     with_entries,
 )
 from ppca_dask.blocks.masks import FewGaps, Mask, sparse_bytes
 from ppca_dask.blocks.rounding import FLOAT64, in_range
 
-_SLAB = 2**21
 _LEAST_SPREAD = 0.01  # of a column's squares; with less left by centring, float32 would cancel
 # What one multiplication costs, against one by BLAS, if one side is sparse and if both are.
 _HALF_SPARSE, _ALL_SPARSE = 12, 350
@@ -138,16 +139,20 @@ def _inner_products(matrix: Any) -> np.ndarray:
         np.append(lengths[order][::-1].cumsum()[::-1], 0) / max(n, 1),
     )
     k = int(np.argmin(dense**2 / 2 + _HALF_SPARSE * dense * rest + _ALL_SPARSE * rest**2))
-    full, thin = matrix[:, order[:k]], matrix[:, order[k:]]
-    total = np.zeros((width, width), matrix.dtype)
-    step = max(512, _SLAB // max(k, 1))
+    chosen = np.sort(order[:k])
+    full, thin = matrix[:, chosen], only_columns(matrix, np.sort(order[k:]))
+    among, beside = np.zeros((k, k), matrix.dtype), np.zeros((width, k), matrix.dtype)
+    step = max(1024, 2 * k)
     for top in range(0, n if k else 0, step):
-        slab = full[top : top + step].toarray()
-        total[:k, :k] += slab.T @ slab
-        total[k:, :k] += thin[top : top + step].T @ slab
-    total[:k, k:] = total[k:, :k].T
-    total[k:, k:] = (thin.T @ thin).toarray()
-    back = np.argsort(order)
-    return total.take(back, axis=0, out=np.empty_like(total)).take(
-        back, axis=1, out=total, mode="clip"
-    )
+        slab, others = (
+            lines_of(part, np.s_[top : top + step, 0 : part.shape[1]]) for part in (full, thin)
+        )
+        slab = slab.toarray()
+        among += slab.T @ slab
+        if others.nnz:
+            beside += others.T @ slab
+    if k == width:
+        return among
+    total, beside[chosen] = (thin.T.tocsr() @ thin).toarray(), among
+    total[chosen], total[:, chosen] = beside.T, beside
+    return total

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ppca_dask.blocks.compressed import compressed, with_entries
+from ppca_dask.blocks.compressed import compressed, only_columns, with_entries
 from ppca_dask.blocks.masks import sparse_bytes
 from ppca_dask.engine.resources import return_memory
 from ppca_dask.engine.stream import Stream
@@ -47,19 +47,11 @@ class _Gatherer:
     def __call__(self, tile: Tile, _: None) -> list[tuple[tuple[int, int], Any]]:
         part = None
         if sum(self.taken) <= self.room:
-            part = _narrowest(_only(compressed(tile.values), np.flatnonzero(tile.pick(self.kept))))
+            part = _narrowest(
+                only_columns(compressed(tile.values), np.flatnonzero(tile.pick(self.kept)))
+            )
             self.taken.append(sparse_bytes(part))
         return [((tile.rows[0], tile.columns[0]), part)]
-
-
-def _only(values: Any, columns: np.ndarray) -> Any:
-    """Of the same shape, with the entries of these columns alone."""
-    part = values[:, columns]
-    if part.format == "csr":
-        layout = columns.astype(part.indices.dtype)[part.indices], part.indptr
-    else:
-        layout = part.indices, part.indptr[columns.searchsorted(np.arange(values.shape[1] + 1))]
-    return type(part)((part.data, *layout), shape=values.shape)
 
 
 def _narrowest(values: Any) -> Any:

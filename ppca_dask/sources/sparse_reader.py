@@ -12,7 +12,7 @@ from ppca_dask.storage.limits import check_labels, check_stored
 from ppca_dask.storage.reader import Box, Chunks, Reader
 
 _DENSE_BLOCK_BYTES = 64 * 2**20
-_MOST_ENTRIES = 2**20  # stored in a chunk, so that a small memory limit is no obstacle
+_MOST_ENTRIES = 10**6  # stored in a chunk, so that a small memory limit is no obstacle
 
 
 class SparseReader(Reader):
