@@ -11,9 +11,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from ppca_dask import PPCA, open_data
+from ppca_dask import PPCA, annotate, open_data
 from ppca_dask.cli import main
-from ppca_dask.estimators.annotation import annotate
 from ppca_dask.preprocessing import HighlyVariable, LogNormalize, Standardize
 from tests.preprocessing.cells import (
     annotated,
@@ -180,6 +179,7 @@ def test_annotate(tmp_path, variable):
     cells = cells[:, order].copy()
     cells.X = cells.X if variable == "X" else -cells.X
     annotate(model, cells)
+    assert_allclose(model.project(cells), cells.obsm["X_pca"], atol=1e-5)
     cells.write_h5ad(tmp_path / "a.h5ad")
     cells = anndata.read_h5ad(tmp_path / "a.h5ad")
 
