@@ -120,7 +120,8 @@ class Methods(FittedAttributes):
     def match(self, X: Any) -> Counts:
         """How many of the model's features X has, and in what form. No value is read."""
         self._require_fit()
-        return Counts.of(self._pair(Samples.like(X, self._input_layout)), self._input_layout.width)
+        pairings = self._pair(Samples.like(X, self._input_layout))
+        return Counts.of(pairings, self._input_layout.width, self.genotypes_)
 
     def transform(self, X: Any, unit_variance: bool = False) -> Any:
         """The posterior mean of each sample's z: (samples..., component).

@@ -17,8 +17,9 @@ from ppca_dask.maths.moments import Moments
 from ppca_dask.maths.shrinkage import shrinkage
 
 _FEW_GAPS = 0.01
-_SAMPLES, _RUNS, _RUN = 128, 16, 2048
-_SLAB = 2**17
+_SAMPLES, _RUNS, _RUN = 128, 16, 1024
+_SLAB = 2**19
+_NEGLIGIBLE = 0.02  # of a deviation, between a block's origin and the mean
 _RELATIVES = 50  # times the median squared product, which unrelated pairs do not reach
 
 _Piece = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
@@ -87,17 +88,16 @@ def _pieces(block: Block, parameters: tuple[np.ndarray, ...]) -> list[_Piece]:
     _, own_rows, row_places = np.intersect1d(block.rows, rows, True, return_indices=True)
     _, own, places = np.intersect1d(block.columns, columns, True, return_indices=True)
     mean, factor, components = map(block.pick, tables)
-    shift, factor, axes = (
-        x.astype(np.float32) for x in (block.origin - mean, factor, components.T)
-    )
+    axes, shift = (components * factor).T.astype(np.float32), block.origin - mean
     pieces, step = [], max(1, _SLAB // max(len(mean), 1))
     for top in range(0, len(own_rows), step):
         some = own_rows[top : top + step]
         values = block.rows_of_a(some)
         if block.weights is not None:
             values = values / np.sqrt(block.weights[some, None])
-        values = (values + block.observed(some) * shift) * factor
-        kept = values[:, own].astype(np.float16)
+        if (abs(shift * factor) > _NEGLIGIBLE).any():
+            values = values + block.observed(some) * shift
+        kept = np.multiply(values.take(own, 1), factor[own], dtype=np.float32)
         pieces.append((row_places[top : top + step], places, kept, values @ axes))
     return pieces
 
@@ -105,15 +105,10 @@ def _pieces(block: Block, parameters: tuple[np.ndarray, ...]) -> list[_Piece]:
 def _residual_gram(
     pieces: list[_Piece], count: int, columns: np.ndarray, model: LatentModel
 ) -> np.ndarray:
-    values, scores = np.zeros((count, len(columns)), np.float16), np.zeros((count, model.q))
+    values, scores = np.zeros((count, len(columns)), np.float32), np.zeros((count, model.q))
     while pieces:
         rows, places, kept, partial_scores = pieces.pop()
         values[np.ix_(rows, places)] = kept
         scores[rows] += partial_scores
-    gram = np.zeros((count, count))
-    for left in range(0, len(columns), _RUN):
-        run = slice(left, left + _RUN)
-        fitted = scores @ model.components[:, columns[run]]
-        residual = np.subtract(values[:, run], fitted, dtype=np.float32)
-        gram += residual @ residual.T
-    return gram
+    values -= scores.astype(np.float32) @ model.components[:, columns].astype(np.float32)
+    return (values @ values.T).astype(np.float64)

@@ -62,28 +62,33 @@ class Counts:
     ambiguous: int
     absent: int
     unused: int
+    of_variants: bool
 
     @classmethod
-    def of(cls, pairings: list[Pairing], width: int) -> "Counts":
+    def of(cls, pairings: list[Pairing], width: int, of_variants: bool) -> "Counts":
         matched = sum(int(np.sum(part.index >= 0)) for part in pairings)
         swapped = sum(int(np.count_nonzero(part.pivot)) for part in pairings)
         flipped = sum(part.flipped for part in pairings)
         ambiguous = sum(part.ambiguous for part in pairings)
         unused = sum(len(part.index) for part in pairings) - matched
-        return cls(matched, swapped, flipped, ambiguous, width - matched - ambiguous, unused)
+        absent = width - matched - ambiguous
+        return cls(matched, swapped, flipped, ambiguous, absent, unused, of_variants)
 
     def __getitem__(self, name: str) -> int:
         return vars(self)[name]
 
     def __repr__(self) -> str:
-        notes = {
-            "matched": f"of the model's {self.matched + self.ambiguous + self.absent:,}",
+        alleles = {
             "swapped": "of those count the other allele",
             "flipped": "of those are on the other strand",
             "ambiguous": "are A/T or C/G, and left out",
+        }
+        notes = {
+            "matched": f"of the model's {self.matched + self.ambiguous + self.absent:,}",
+            **(alleles if self.of_variants else {}),
             "absent": "are not in the data",
             "unused": "of the data's are not used",
         }
         width = len(f"{max(vars(self).values()):,}")
         rows = [(name, f"{self[name]:>{width},}", note) for name, note in notes.items()]
-        return text_table("Features", rows)
+        return text_table("Variants" if self.of_variants else "Features", rows)

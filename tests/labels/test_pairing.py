@@ -42,7 +42,7 @@ def test_counts_come_without_reading():
         "absent": 20,
         "unused": 5,
     }
-    assert (vars(counts), calls) == (expected, [])
+    assert ({name: counts[name] for name in expected}, calls) == (expected, [])
     assert "matched 65 of the model's 85" in " ".join(str(counts).split())
 
 
@@ -90,5 +90,6 @@ def test_genes_match_by_name(kind):
     assert isinstance(scores.data, np.ndarray)
     assert_allclose(scores, model.project(np.where(np.isin(range(D), order), X, np.nan)))
     assert (model.match(new).absent, model.match(new).unused) == (50, 1)
+    assert "strand" not in str(model.match(new))
     with pytest.raises(ValueError, match="none of the model's genes"):
         model.project(cells(kind(X), np.char.upper(genes)))
