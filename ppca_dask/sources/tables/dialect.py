@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
-from io import StringIO
+from io import BytesIO, TextIOWrapper
 from itertools import islice
 from typing import Any
 from unicodedata import normalize
@@ -52,7 +52,9 @@ class Dialect:
 
 
 def rows_of(text: str, separator: str) -> Any:
-    return csv.reader(StringIO(text), delimiter=separator, skipinitialspace=True)
+    # StringIO would take four bytes for each character.
+    lines = TextIOWrapper(BytesIO(text.encode()), "utf-8")
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def _usual_width(rows: list[list[str]]) -> tuple[int, int]:

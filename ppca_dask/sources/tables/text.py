@@ -5,10 +5,11 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from io import StringIO
+from io import BytesIO
 
 import numpy as np
 import pandas as pd
+import psutil
 import xarray as xr
 
 from ppca_dask.labels.layout import SAMPLE
@@ -17,15 +18,23 @@ from ppca_dask.sources.tables.dialect import MISSING, Dialect, rows_of
 from ppca_dask.sources.tables.table import Table, as_dataset, chosen_columns, names_rows
 from ppca_dask.storage.locations import Location
 from ppca_dask.storage.text import read_text
+from ppca_dask.text import format_size
 
 # A number as a spreadsheet shows it, with its thousands, its currency or its sign of a limit.
 _FORMATTED = r"[-+−<>~($€£'= ]*(\d{1,3}([,.'’ \xa0\u202f]\d{3})+|\d*)([.,]?\d+)([eE][-+]?\d+)?\W*"
+_MEMORY_FOR_EACH_BYTE = 8
 _GROUPED = r"[-+]?\d{1,3}([,'’ ]\d{3})+(\.\d*)?"
 _TOTAL = r"(grand )?(totals?|sum):?"
 _ISO_DATE = r"\d{4}([-/])\d\d?(\1\d\d?([T ].+)?)?"
 
 
 def open_text(files: Sequence[Location], wanted: Wanted, name: str) -> xr.Dataset:
+    size = sum(file.fs.size(file.path) or 0 for file in files)
+    if size > (limit := psutil.virtual_memory().total / _MEMORY_FOR_EACH_BYTE):
+        raise ValueError(
+            f"{name} has {format_size(size)} of text, which is read whole, and the limit on this "
+            f"machine is {format_size(limit)}. Convert it to Parquet, which is read in parts."
+        )
     return as_dataset([_table(file, wanted) for file in files], wanted)
 
 
@@ -96,7 +105,7 @@ def _read(text: str, dialect: Dialect, lines: list[int], **options: object) -> p
     """The samples, indexed by their lines, in columns that are numbered."""
     columns = range(len(dialect.header))
     frame = pd.read_csv(
-        StringIO(text.split("\n", dialect.skipped)[-1] if lines else ""),
+        BytesIO(text.split("\n", dialect.skipped)[-1].encode() if lines else b""),
         sep=dialect.separator,
         names=columns,
         index_col=False,
