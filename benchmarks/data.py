@@ -157,16 +157,16 @@ def _write_vcf_zarr(path, dosages):
     add("variant_allele", np.tile(["A", "G"], (d, 1)), "variants", "alleles")
 
 
-def write_plink(path, strips, copies=1):
-    """Write strips of variants, whose samples are a multiple of four, some times over."""
+def write_plink(path, strips):
+    """Write strips of variants, whose samples are a multiple of four."""
     d = 0
     with path.with_suffix(".bed").open("wb") as bed:
         bed.write(b"\x6c\x1b\x01")
         for strip in strips:
             # Two bits a call, the first sample lowest, for 0, 1 and 2 copies of G and no call.
             codes = np.array([0b11, 0b10, 0b00, 0b01], np.uint8)[strip]
-            bed.write(np.tile(sum(codes[:, k::4] << 2 * k for k in range(4)), copies).tobytes())
-            d, n = d + len(strip), copies * strip.shape[1]
+            bed.write(sum(codes[:, k::4] << 2 * k for k in range(4)).tobytes())
+            d, n = d + len(strip), strip.shape[1]
     variants = (f"1 v{j} 0 {1000 * (j + 1)} G A\n" for j in range(d))
     path.with_suffix(".bim").write_text("".join(variants))
     path.with_suffix(".fam").write_text("".join(f"S{i} S{i} 0 0 0 -9\n" for i in range(n)))

@@ -168,12 +168,16 @@ class Block(ABC):
 
     def centred_times(self, vectors: np.ndarray) -> np.ndarray:
         """`times` for the columns less their means."""
-        return self.times(vectors) - np.outer(vectors @ self.offset.astype(self.dtype), self.ones)
+        product = self.times(vectors)
+        if self.offset.any():
+            return product - np.outer(vectors @ self.offset.astype(self.dtype), self.ones)
+        return product
 
     def centred_t_times(self, vectors: np.ndarray) -> np.ndarray:
         """`t_times` for the columns less their means."""
         product = self.t_times(vectors)
-        add_outer(product, -(vectors @ self.ones), self.offset)
+        if self.offset.any():
+            add_outer(product, -(vectors @ self.ones), self.offset)
         return product
 
     def scatter(self) -> np.ndarray:

@@ -4,7 +4,6 @@ Thin matrices hold one vector per row. `meanings` gives a number for each of the
 """
 
 from collections.abc import Iterator
-from functools import cache
 
 import numpy as np
 from scipy import sparse
@@ -15,59 +14,64 @@ COUNTED, SQUARED, OBSERVED = (2, 0, 1, 0), (4, 0, 1, 0), (1, 0, 1, 1)
 
 Meanings = tuple[int, ...]
 
-_PIECE, _TALLEST = 2**18, 1024
+_WIDEST, _TALLEST = 256, 1280
+# OpenBLAS multiplies matrices of up to a million terms where they lie, and copies larger ones.
+_ROW_BATCH, _COLUMN_BATCH = 64, 16
 _LOW_BITS = np.uint64(0x5555555555555555)
 
 
 def times(calls: Calls, meanings: Meanings, vectors: np.ndarray) -> np.ndarray:
     """(k, variants) to (k, samples), in the vectors' type."""
     product = np.zeros((4 * calls.bits.shape[1], len(vectors)), vectors.dtype)
-    across = np.ascontiguousarray(vectors.T)
+    across = _aligned(vectors.T.shape, vectors.dtype)
+    across[:] = vectors.T
     for rows, columns, piece in _decoded(calls, meanings, vectors.dtype):
-        product[rows] += piece.T @ across[columns]
+        batches = _batched(piece.T, _ROW_BATCH) @ across[columns]
+        product[rows] += batches.reshape(-1, len(vectors))
     return product[: calls.n_rows].T
 
 
 def t_times(calls: Calls, meanings: Meanings, vectors: np.ndarray) -> np.ndarray:
     """(k, samples) to (k, variants)."""
     product = np.zeros((len(calls.bits), len(vectors)), vectors.dtype)
-    across = np.zeros((4 * calls.bits.shape[1], len(vectors)), vectors.dtype)
-    across[: calls.n_rows] = vectors.T
+    across = _aligned((4 * calls.bits.shape[1], len(vectors)), vectors.dtype)
+    across[: calls.n_rows], across[calls.n_rows :] = vectors.T, 0
     for rows, columns, piece in _decoded(calls, meanings, vectors.dtype):
-        product[columns] += piece @ across[rows]
+        batches = _batched(piece, _COLUMN_BATCH) @ across[rows]
+        product[columns] += batches.reshape(-1, len(vectors))
     return product.T
+
+
+def _batched(matrix: np.ndarray, height: int) -> np.ndarray:
+    return matrix if len(matrix) % height else matrix.reshape(-1, height, matrix.shape[1])
 
 
 def pieces(calls: Calls) -> Iterator[tuple[slice, slice]]:
     """Rows, in whole words and so with the padding, and columns."""
-    padded, width = 4 * calls.bits.shape[1], len(calls.bits)
-    height = -(-padded // -(-padded // _TALLEST) // 32) * 32 if padded else 1
-    for left in range(0, width, step := _PIECE // height):
-        for top in range(0, padded, height):
-            yield slice(top, top + height), slice(left, left + step)
+    padded = 4 * calls.bits.shape[1]
+    step = _WIDEST * max(1, _TALLEST // max(padded, 1))
+    for left in range(0, len(calls.bits), step):
+        for top in range(0, padded, _TALLEST):
+            yield slice(top, top + _TALLEST), slice(left, left + step)
 
 
 def _decoded(
     calls: Calls, meanings: Meanings, dtype: np.dtype
 ) -> Iterator[tuple[slice, slice, np.ndarray]]:
     """Each piece, (variants, samples), in the memory of the last."""
-    table = _table(meanings, dtype)
-    each = table.shape[1]
-    indices, room = calls.bits.view(f"<u{each // 4}"), np.empty(_PIECE, dtype)
+    table, room = byte_table(meanings, dtype), _aligned((_WIDEST * _TALLEST // 4, 4), dtype)
     for rows, columns in pieces(calls):
-        mine = indices[columns, rows.start // each : rows.stop // each]
-        out = room[: mine.size * each].reshape(*mine.shape, each)
+        bits = calls.bits[columns, rows.start // 4 : rows.stop // 4]
+        out = room[: bits.size].reshape(*bits.shape, 4)
         # The default mode would go through a copy.
-        yield rows, columns, table.take(mine, 0, out, "wrap").reshape(len(mine), -1)
+        yield rows, columns, table.take(bits, 0, out, "wrap").reshape(len(bits), -1)
 
 
-@cache
-def _table(meanings: Meanings, dtype: np.dtype) -> np.ndarray:
-    """In rows of 32 bytes, the longest that `take` has a fast path for."""
-    table = byte_table(meanings, dtype)
-    if dtype.itemsize == 8:
-        return table
-    return np.hstack([np.tile(table, (256, 1)), table.repeat(256, axis=0)])
+def _aligned(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
+    """Empty, and starting on a cache line, so that BLAS's loads do not straddle two."""
+    size = shape[0] * shape[1] * dtype.itemsize
+    memory = np.empty(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def code_counts(calls: Calls) -> tuple[np.ndarray, np.ndarray]:

@@ -29,7 +29,13 @@ class GenotypeBlock(Block):
     def times(self, vectors: np.ndarray) -> np.ndarray:
         vectors = vectors.astype(self.dtype, copy=False)
         product = decoding.times(self.calls, COUNTED, vectors)
-        product -= self.mask.times(vectors * self.origin.astype(self.dtype))[0]
+        means, mask = vectors * self.origin.astype(self.dtype), self.mask
+        if isinstance(mask, FewGaps) and mask.gaps is not None and mask.live is None:
+            # The usual case, without the mask's temporaries in float64.
+            product += (mask.gaps @ means.T).T
+            product -= means.sum(axis=1, keepdims=True, dtype=np.float64).astype(self.dtype)
+        else:
+            product -= mask.times(means)[0]
         return self._weighted(product)
 
     def t_times(self, vectors: np.ndarray) -> np.ndarray:

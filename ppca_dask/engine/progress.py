@@ -3,8 +3,10 @@
 import os
 import sys
 import threading
+from typing import TYPE_CHECKING
 
-from tqdm import tqdm
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 _FORMAT = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
 _COLUMNS = 90
@@ -49,7 +51,9 @@ class Progress:
             self._bar.close()
 
 
-def _open_bar(title: str, total: int) -> tqdm:
+def _open_bar(title: str, total: int) -> "tqdm":
+    from tqdm import tqdm
+
     # A notebook paints standard error red, as it would a warning.
     notebook = type(sys.stdout).__module__.startswith("ipykernel")
     columns = None if notebook else _terminal_columns()

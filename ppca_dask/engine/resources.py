@@ -104,11 +104,13 @@ def _machine_memory() -> int:
 
 
 def active_client() -> "Client | None":
+    # Asking Dask would import distributed, without which no client can have been made.
+    if (distributed := sys.modules.get("distributed")) is None:
+        return None
     from dask.base import get_scheduler
 
     owner = getattr(get_scheduler(), "__self__", None)
-    distributed = sys.modules.get("distributed")
-    return owner if distributed and isinstance(owner, distributed.Client) else None
+    return owner if isinstance(owner, distributed.Client) else None
 
 
 def parse_memory(limit: Any) -> float:

@@ -4,14 +4,18 @@ Only a sample with gaps has a precision of its own, so a few gaps cost next to n
 """
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import iadd
 
 import numpy as np
+from scipy import sparse
 
 from ppca_dask.blocks.block import Block, as_slice
 from ppca_dask.blocks.masks import FewGaps
 from ppca_dask.blocks.residual import Formed, Implied, residual
 from ppca_dask.maths import packed
 from ppca_dask.maths.model import LatentModel
+from ppca_dask.maths.moments import ColumnStats
 from ppca_dask.maths.posterior import Gaussian, LatentTotals
 from ppca_dask.maths.subspace import reciprocal
 
@@ -49,6 +53,13 @@ class Clues:
         which = np.full(self.linear.shape[1], len(self.rows))
         which[self.rows] = np.arange(len(self.rows))
         return which
+
+    def __iadd__(self, other: "Clues") -> "Clues":
+        if not np.array_equal(self.rows, other.rows):
+            return self + other
+        np.add(self.linear, other.linear, out=self.linear)
+        np.add(self.precisions, other.precisions, out=self.precisions)
+        return self
 
     def __add__(self, other: "Clues") -> "Clues":
         rows = np.union1d(self.rows, other.rows)
@@ -104,6 +115,13 @@ class Predictor:
         """For the block's own columns, as the other methods need it."""
         return Predictor(*map(block.pick, vars(self).values()))
 
+    def constant(self, stats: ColumnStats) -> float:
+        """The part of the log-likelihood of the observed entries that z has no say in."""
+        used = self.precision > 0
+        squares = stats.squares + stats.count * (stats.mean - self.mean) ** 2
+        constant = stats.count[used] @ np.log(2 * np.pi / self.precision[used])
+        return -float(squares @ self.precision + constant) / 2
+
     def clues(self, block: Block) -> Clues:
         mask, root = block.mask, np.sqrt(self.precision).astype(block.dtype)
         shift = (block.origin - self.mean).astype(block.dtype)
@@ -137,12 +155,21 @@ def _less_gaps(
     both = np.vstack([scaled, shift], dtype=np.float64)
     whole = packed.pack(both @ both.T)[:-1]
     rows = np.flatnonzero(~live if mask.gaps is None else ~live | (mask.gaps.sum(axis=1) > 0))
-    lost = np.zeros((len(rows) + 1, len(whole)))
-    if mask.gaps is not None:
-        gaps = mask.gaps[rows].tocsc()
-        columns = np.flatnonzero(np.diff(gaps.indptr))
-        step = max(1, 4 * _SLAB // len(whole))
-        for left in range(0, len(columns), step):
-            part = columns[left : left + step]
-            lost[:-1] += gaps[:, part] @ packed.outer(both.take(part, axis=1))[:-1].T
-    return rows, ((whole - lost) * np.append(live[rows], True)[:, None]).T
+    if mask.gaps is None:
+        return rows, np.outer(whole, np.append(live[rows], True))
+    # If most rows have gaps, all are listed, so that the strips' sums add as they stand.
+    rows = np.arange(len(live)) if len(rows) > len(live) / 2 else rows
+    gaps = (mask.gaps if len(rows) == len(live) else mask.gaps[rows]).tocsc()
+    columns = np.flatnonzero(np.diff(gaps.indptr))
+    starts, step = np.append(gaps.indptr[columns], gaps.nnz), max(1, 4 * _SLAB // len(whole))
+
+    def lost(left: int) -> np.ndarray:
+        part, ends = columns[left : left + step], starts[left : left + step + 1]
+        mine = gaps.data[ends[0] : ends[-1]], gaps.indices[ends[0] : ends[-1]], ends - ends[0]
+        terms = packed.outer(both.take(part, axis=1))[:-1]
+        return sparse.csc_array(mine, (len(rows) + 1, len(part))) @ terms.T
+
+    sums = reduce(iadd, map(lost, range(0, len(columns), step)))
+    np.subtract(whole, sums, out=sums)
+    sums[:-1][~live[rows]] = 0
+    return rows, sums.T

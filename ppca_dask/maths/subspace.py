@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 _DIRECT_SIZE = 700  # up to here LAPACK is faster than iterating
 _SLAB = 2**13

@@ -51,11 +51,11 @@ def fit(
     if isinstance(first, Census) or first.census.n_gaps:
         found = fit_with_gaps(assignment, planner, request, first, rehearse)
     elif request.noise.isotropic:
-        stream.release()
+        _release(stream)
         found = _closed_form(first)
     else:
         found = _factors(assignment, planner, first)
-    stream.release()
+    _release(stream)
     return _checked(found, request, stream.passes)
 
 
@@ -81,6 +81,12 @@ def _assign(
     assignment = Assignment(stream, request, planner.first(request), checkpoint)
     stream.follow(assignment.plan.schedule)
     return assignment
+
+
+def _release(stream: Stream) -> None:
+    """Make room for the model. Packed calls take little, and are wanted again for their linkage."""
+    if not stream.matrix.packed:
+        stream.release()
 
 
 def _closed_form(spectrum: Spectrum) -> Fit:

@@ -1,6 +1,6 @@
 """What a solver is asked for, and what it hands back."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 import numpy as np
@@ -109,18 +109,19 @@ class Spectrum:
     """Of the passive features with each component."""
     report: Report
     moments: Moments | None = None
+    refilled: "Spectrum | None" = None
+    """That of the expected covariance, with its likelihood, if the last pass found it too."""
 
-    def resolved(self, slack: float = 1) -> bool:
-        """Whether float32 was good enough, if errors may be `slack` times the usual."""
+    def resolved(self) -> bool:
+        """Whether float32 was good enough."""
         census, values = self.census, self.values
         mean = census.total_variance / census.n_features
         noise = isotropic_fit(values, census)[0] if len(values) < census.n_features else mean
-        ends = np.array([values[0] / slack, values[-1]])
-        return resolves_spectrum(ends, noise, mean, entrywise=self.moments is not None)
+        return resolves_spectrum(values, noise, mean, entrywise=self.moments is not None)
 
     def leading(self, q: int) -> "Spectrum":
-        vectors, correlations = self.vectors[:q], self.correlations[:q]
-        return replace(self, values=self.values[:q], vectors=vectors, correlations=correlations)
+        parts = self.values[:q], self.vectors[:q], self.correlations[:q]
+        return Spectrum(self.census, *parts, self.report, self.moments)
 
     def model(self) -> LatentModel:
         return from_spectrum(self.values, self.vectors, self.correlations, self.census)

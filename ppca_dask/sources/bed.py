@@ -3,30 +3,31 @@
 import numpy as np
 
 from ppca_dask.storage.calls import Calls
-from ppca_dask.storage.chunk_grid import box_shape, grow_chunk, regular_chunks
+from ppca_dask.storage.chunk_grid import box_shape, regular_chunks
 from ppca_dask.storage.locations import Location
 from ppca_dask.storage.reader import Box, Chunks, Reader
 
+_CHUNK_CALLS = 2**21
 _HEADER = 3
 _PROBED = 100  # variants
 _REQUEST_BYTES = {True: 2**19, False: 2**24}  # from a local file, to stay in cache; from a server
 
 
 class ByVariants(Reader):
-    """Dosages (samples, variants) in a file that holds one variant after another."""
+    """Dosages (samples, variants), which can be read a variant at a time."""
 
-    def __init__(self, file: Location, shape: tuple[int, int]) -> None:
-        self.file, self.shape, self.dtype = file, shape, Calls.dtype
+    dtype = Calls.dtype
 
     @property
     def chunks(self) -> Chunks:  # type: ignore[override]
-        unit = grow_chunk((self.shape[0], 1), self.shape, self.dtype.itemsize)
-        return regular_chunks(self.shape, unit)
+        return regular_chunks(self.shape, (self.shape[0], 1 + _CHUNK_CALLS // self.shape[0]))
 
     @property
     def chunk_entries(self) -> int:
-        """Any variant can be read by itself."""
         return self.shape[0]
+
+    def read(self, box: Box) -> np.ndarray:
+        return self.read_calls(box).toarray()
 
 
 class BedReader(ByVariants):
@@ -35,7 +36,7 @@ class BedReader(ByVariants):
     packed = True
 
     def __init__(self, file: Location, shape: tuple[int, int], tables: str) -> None:
-        super().__init__(file, shape)
+        self.file, self.shape = file, shape
         self._stride = -(-shape[0] // 4)
         size, expected = file.fs.size(file.path), _HEADER + self._stride * shape[1]
         if size != expected:
@@ -55,9 +56,6 @@ class BedReader(ByVariants):
                 f"of {tables}. Restore the list that was written with it; to leave samples out, "
                 "select the others after opening."
             )
-
-    def read(self, box: Box) -> np.ndarray:
-        return self.read_calls(box).toarray()
 
     def read_calls(self, box: Box) -> Calls:
         rows, columns = box

@@ -11,9 +11,10 @@ import xarray as xr
 
 from ppca_dask.labels.layout import Grid
 from ppca_dask.labels.variants import pair_variants
+from ppca_dask.sources.bed import ByVariants
 from ppca_dask.storage.calls import Calls
-from ppca_dask.storage.chunk_grid import box_shape, grow_chunk, regular_chunks
-from ppca_dask.storage.reader import Box, Chunks, Positions, Reader, read_calls_at, read_positions
+from ppca_dask.storage.chunk_grid import box_shape
+from ppca_dask.storage.reader import Box, Positions, Reader, read_calls_at, read_positions
 
 
 @dataclass(frozen=True)
@@ -36,21 +37,16 @@ class _Placed:
     swapped: np.ndarray
 
 
-class MergedReader(Reader):
+class MergedReader(ByVariants):
     """With gaps wherever no part lies."""
 
     def __init__(self, parts: list[_Placed], shape: tuple[int, int]) -> None:
-        self._parts, self.shape, self.dtype = parts, shape, Calls.dtype
+        self._parts, self.shape = parts, shape
         self.packed = all(part.reader.packed for part in parts)
-
-    @property
-    def chunks(self) -> Chunks:  # type: ignore[override]
-        unit = grow_chunk((self.shape[0], 1), self.shape, self.dtype.itemsize)
-        return regular_chunks(self.shape, unit)
 
     def read(self, box: Box) -> np.ndarray:
         if self.packed:
-            return self.read_calls(box).toarray()
+            return super().read(box)
         out = np.full(box_shape(box), np.nan, self.dtype, "F")
         for reader, source, target, swapped in self._shares(box):
             values = read_positions(reader, source)

@@ -25,7 +25,7 @@ class PgenReader(ByVariants):
     def __init__(
         self, file: Location, shape: tuple[int, int], tables: str, alternates: np.ndarray
     ) -> None:
-        super().__init__(file, shape)
+        self.file, self.shape = file, shape
         if not file.is_local:
             raise ValueError(f"{file.name} is a .pgen, which must be a local file. Download it.")
         # Every task carries its reader, so only the unusual variants are listed.
@@ -43,7 +43,7 @@ class PgenReader(ByVariants):
 
     def read(self, box: Box) -> np.ndarray:
         if self.packed:
-            return self.read_calls(box).toarray()
+            return super().read(box)
         out = np.empty(box_shape(box)[::-1], self.dtype)
         with self._opened(box[0]) as pgen:
             pgen.read_dosages_range(box[1].start, box[1].stop, out, _REF)

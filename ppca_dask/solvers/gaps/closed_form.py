@@ -58,6 +58,8 @@ def rough_step(
     lost, least = losses.sum(), first.values[-1]
     if weighted or losses.max() > least or census.rows.size < _SAMPLES_EACH * (q + 1):
         return None
+    if first.refilled:
+        return first.refilled, _with_own_noise(first.refilled.model(), census)
     filled = replace(census.stats, count=census.weight * (seen > 0))
     unchanged = replace(first, census=replace(census, stats=filled), report=Report("em"))
     noise = isotropic_fit(first.values, unchanged.census)[0]

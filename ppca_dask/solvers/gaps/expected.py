@@ -173,10 +173,7 @@ def log_likelihood(stream: Stream, model: LatentModel, census: Census) -> float:
     else:
         clues, weights = _all_clues(stream, predictor)
         evidence = clues.evidence(weights)
-    stats, fitted = census.stats, model.fitted
-    squares = stats.squares + stats.count * (stats.mean - predictor.mean) ** 2
-    constant = stats.count[fitted] @ np.log(2 * np.pi * model.noise[fitted])
-    return float(evidence - (squares @ predictor.precision + constant) / 2)
+    return float(evidence + predictor.constant(census.stats))
 
 
 def _evidence(block: Block, predictor: Predictor) -> float:

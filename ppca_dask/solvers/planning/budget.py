@@ -12,11 +12,12 @@ from ppca_dask.engine.matrix import ROWS, TiledMatrix
 from ppca_dask.engine.resources import InsufficientMemory, Resources
 from ppca_dask.engine.stream import Stream
 from ppca_dask.engine.strips import Cut
-from ppca_dask.solvers.planning.costs import Cost, Size
+from ppca_dask.solvers.planning.costs import Cost, Costing, Size
 from ppca_dask.solvers.planning.plan import Plan
 from ppca_dask.text import format_size
 
 _READ = 1e-9  # core-seconds to read and decode a byte
+_CALLS_A_BYTE = 4
 _PREPARE = 3e-10
 _STRIP_BYTES = {True: 32e6, False: 4e6}  # read from a store; cut from memory, to stay in cache
 _PACKED_LINES = 2048  # make a strip outweigh its results
@@ -126,7 +127,8 @@ class Budget:
         tasks = min(in_flight * resources.workers, cut.count)
         # Cores that no task is using go to BLAS, but only on this machine.
         cores = tasks if resources.client else (tasks + resources.threads) / 2
-        loading = reads * data * (_READ * cut.rereads * matrix.lazy + _PREPARE) / tasks
+        reading = _READ * cut.rereads * matrix.lazy * (_CALLS_A_BYTE if matrix.packed else 1)
+        loading = reads * data * (reading + _PREPARE) / tasks
         work = cost.work / cores + cost.passes * cut.count * (cost.per_strip + 1e-4) / tasks
         single_pass = cost.passes == 1
         return Plan(
@@ -157,6 +159,18 @@ class Budget:
         total = self.matrix.shape[cost.side]
         lines = ceil(Cut.of(self.matrix, cost.side, 1, total).lines / (_MOST_REREADS / 4))
         return max(self._held(cost, 1, lines), self._client_bytes(cost))
+
+
+def make_way(stream: Stream, costing: Costing, q: int) -> bool:
+    """Keep the strips, and as much cache and as many tasks as a pass allows; False if none."""
+    schedule = stream.schedule
+    size = Size(*stream.matrix.shape, q, schedule.dtype, stream.matrix.density)
+    cost = costing(size, stream.side)
+    if plan := Budget(stream.matrix, stream.resources, size).keeping(cost, schedule.cut):
+        cache = min(plan.schedule.cache_bytes, schedule.cache_bytes)
+        pace = {name: getattr(plan.schedule, name) for name in ("in_flight", "large_results")}
+        stream.follow(replace(schedule, cache_bytes=cache, **pace))
+    return plan is not None
 
 
 def make_room(stream: Stream, q: int) -> None:

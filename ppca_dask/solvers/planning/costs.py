@@ -1,5 +1,6 @@
 """What each solver needs in bytes and in core-seconds. Only the ratios of the times matter."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from ppca_dask.solvers.em.state import RARE_BYTES
 
 _FLOPS = 3.2e11  # per second, times the size of a number in bytes
 _THIN_FLOPS = 2.6e11  # the same, for a product with a few dozen vectors
-_SPARSE_FLOPS = 3e9
+_SPARSE_FLOPS = 4.8e10  # the same, for a sparse product
 _TOUCH = 1.5e-9  # seconds to make, convert or add one number of a large array
 _TYPICAL_EM_PASSES = 10
 
@@ -46,7 +47,9 @@ class Size:
 
     def thin_product(self, vectors: int) -> float:
         flops = 2.0 * self.n * self.d * vectors
-        return flops * (self.density / _SPARSE_FLOPS if self.density else self.item / _THIN_FLOPS)
+        return (
+            flops * self.item * (self.density / _SPARSE_FLOPS if self.density else 1 / _THIN_FLOPS)
+        )
 
     @property
     def model_bytes(self) -> int:
@@ -94,6 +97,9 @@ class Cost:
         return self.state + self.update + self.result
 
 
+Costing = Callable[[Size, int], Cost]
+
+
 def direct(size: Size, side: int) -> Cost:
     """One pass for the inner products across the strips, and their eigenpairs."""
     m, whole_spectrum = size.across(side), size.whole_spectrum
@@ -112,22 +118,35 @@ def direct(size: Size, side: int) -> Cost:
         result=8 * m * m,
         task=(size.item + 8 * bool(size.density)) * m * m,
         line=0,
-        lines=min(12 * m, 16384 if size.density else 4096),
+        lines=min(12 * m, 32768 if size.density else 4096),
         work=work,
         per_strip=4 * _TOUCH * m * m,
         serial=min(eigen, 2e-9 * m * m * (size.q + 6) + 0.02) + 2 * eigen * whole_spectrum,
     )
 
 
-def census_cost(size: Size) -> Cost:
+def census_cost(size: Size, side: int) -> Cost:
     """One pass over row strips for the features' statistics, beside a solver's first vectors."""
     stats, vectors = 24 * size.d, 32 * size.item * size.d
-    return Cost(ROWS, 1, vectors + stats, stats, 0, stats, 2 * stats, 0, 1, 0, 0, 0)
+    return Cost(side, 1, vectors + stats, stats, 0, stats, 2 * stats, 0, 1, 0, 0, 0)
+
+
+def posteriors(size: Size, side: int) -> Cost:
+    """One pass over column strips for each sample's posterior, beside a solver's last vectors."""
+    numbers = packed.size(size.q + 1)
+    sums, given = 8 * numbers * size.n, numbers * size.n * size.item
+    state = given + 8 * (size.q + 16) * (size.d + 3 * size.n)
+    line = 5 * numbers * size.item
+    return Cost(
+        side, 1, state, 3 * sums + 16 * size.q * size.d, given, sums, sums, line, 1, 0, 0, 0
+    )
 
 
 def subspace(size: Size, side: int, spare: int, most_blocks: int, passes: int) -> Cost:
     """An iteration on blocks of q + `spare` vectors, of which it keeps up to `most_blocks`."""
     m, q = size.across(side), size.q
+    # Counts are noisy, so their spectrum soon turns flat.
+    passes += min(q // 5, 10) if size.density else 0
     # BLAS multiplies eight vectors at a time.
     block = min(-(-(q + spare) // 8) * 8, m)
     vectors = block * m * size.item

@@ -1,6 +1,6 @@
 """Choose the cheapest solver, and the way to cut the data for it, that fit in memory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,7 +13,7 @@ from ppca_dask.engine.strips import Cut
 from ppca_dask.maths import packed, rank
 from ppca_dask.solvers.planning import costs
 from ppca_dask.solvers.planning.budget import Budget
-from ppca_dask.solvers.planning.costs import Cost, Size
+from ppca_dask.solvers.planning.costs import Cost, Costing, Size
 from ppca_dask.solvers.planning.plan import Plan
 from ppca_dask.solvers.request import Request
 from ppca_dask.solvers.spectral.registry import SOLVERS
@@ -24,8 +24,6 @@ _EXACTNESS = 1.5  # a direct solver is worth this much more time
 _INERTIA = 1.5  # so is sparing the source a second read
 _MANY_SUMS = {True: 2**18, False: 2**21}  # for features that are all well seen, and for others
 _WIDE = 50  # features for each component
-
-Costing = Callable[[Size, int], Cost]
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,7 @@ class Planner:
             # Without the covariance, every iteration of factor analysis is a pass.
             return min(plans, key=lambda p: p.seconds * (1 if p.solver == "covariance" else 10))
         direct = min((p for p in plans if not p.cost.iterative), key=_seconds, default=None)
-        iterative = min((p for p in plans if p.cost.iterative), key=_seconds, default=None)
+        iterative = min((p for p in plans if p.cost.iterative), key=_with_start, default=None)
         margin = _EXACTNESS * (4 if self.whole_spectrum else 1)
         if direct and not (iterative and margin * iterative.seconds < direct.seconds):
             return direct
@@ -148,6 +146,11 @@ class Planner:
 
 def _names(options: list[Cost]) -> str:
     return " or ".join(sorted({f'"{cost.solver}"' for cost in options}))
+
+
+def _with_start(plan: Plan) -> float:
+    """An iteration starts with a few products of its first strip, which may be all the data."""
+    return plan.seconds * (1 + 0.5 / plan.schedule.cut.count)
 
 
 def _seconds(plan: Plan) -> float:

@@ -19,6 +19,7 @@ from ppca_dask.maths.subspace import Subspace
 from ppca_dask.solvers.planning import costs
 from ppca_dask.solvers.planning.costs import Cost, Size
 from ppca_dask.solvers.request import Report, Request, Spectrum, Status
+from ppca_dask.solvers.spectral import refill
 from ppca_dask.solvers.spectral.operators import OPERATORS
 from ppca_dask.solvers.spectral.solver import Assignment, Solver
 
@@ -53,9 +54,12 @@ def solve(assignment: Assignment) -> Spectrum | Census | Status:
     if not rank.needs_spectrum(request.rank):
         q = rank.count(request.rank, n, d, census.weight)
     tol, max_iter = _effort(request, census)
+    refilling = stream.side == COLUMNS and refill.suits(request, census, q)
     while True:
         assignment.checkpoint.save(state)
         space, vectors = state.space, state.space.residuals(block)
+        if refilling:
+            tol = max(refill.tolerance(space.values[:block], q, census), DEFAULT_TOL)
         errors = np.append(state.errors, space.error(vectors, q, tol, refined=True))
         fit = isotropic_fit(space.values[:q] * census.total_variance, census)[1]
         objective = np.append(state.objective, fit)
@@ -70,6 +74,11 @@ def solve(assignment: Assignment) -> Spectrum | Census | Status:
         space = space.extended(vectors, *operator.apply(vectors))
         state = replace(state, space=space, objective=objective, errors=errors)
     report = Report(plan.solver, 0, bool(errors[-1] <= tol), float(errors[-1]), objective.tolist())
+    if refilling:
+        values, scores, _ = space.refined(q)
+        values *= census.total_variance
+        if found := refill.refill(values, scores, stream, census, request.scaling):
+            return replace(found, census=census, report=report, refilled=found)
     return Spectrum(census, *operator.eigenpairs(space, q), report)
 
 

@@ -1,6 +1,5 @@
 """The column statistics that ride along with a solver's first pass."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,8 @@ from ppca_dask.engine.matrix import ROWS
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths.moments import ColumnStats, RowStats
 from ppca_dask.maths.scaling import Census, Scaling
-from ppca_dask.solvers.planning.budget import Budget
-from ppca_dask.solvers.planning.costs import Size, census_cost
+from ppca_dask.solvers.planning.budget import make_way
+from ppca_dask.solvers.planning.costs import census_cost
 from ppca_dask.solvers.request import Request
 
 Pieces = list[tuple[np.ndarray, np.ndarray]]
@@ -34,11 +33,7 @@ def take_census(merged: tuple[Any, ...], stream: Stream, request: Request) -> Ce
 def count_only(stream: Stream, request: Request) -> Census:
     """The census of row strips, with as many of them in flight as so light a pass allows."""
     schedule = stream.schedule
-    size = Size(*stream.matrix.shape, 1, schedule.dtype, stream.matrix.density)
-    plan = Budget(stream.matrix, stream.resources, size).keeping(census_cost(size), schedule.cut)
-    if plan:
-        cache = min(plan.schedule.cache_bytes, schedule.cache_bytes)
-        stream.follow(replace(schedule, in_flight=plan.schedule.in_flight, cache_bytes=cache))
+    make_way(stream, census_cost, 1)
     rows, stats = recount(stream)
     stream.follow(schedule)
     return request.accept(Census.take(rows, stats, request.fitting_scale))

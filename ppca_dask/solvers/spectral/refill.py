@@ -1,0 +1,127 @@
+"""With few gaps, the last pass over column strips also fills them, and measures the likelihood.
+
+Given the scores u, all that a feature's loadings need is in its own strip: its gaps are filled
+from `u · x`, and that product is corrected for them. The same strip then adds its part to each
+sample's posterior, which shows whether u was near enough.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ppca_dask.blocks.block import Block
+from ppca_dask.blocks.rounding import resolves_likelihood
+from ppca_dask.engine.stream import Stream
+from ppca_dask.maths import packed
+from ppca_dask.maths.model import isotropic_fit
+from ppca_dask.maths.moments import ColumnStats, RowStats
+from ppca_dask.maths.posterior import Gaussian
+from ppca_dask.maths.prediction import Predictor
+from ppca_dask.maths.scaling import Census, Scaling
+from ppca_dask.maths.subspace import narrow, orthonormal, reciprocal, singular_pairs, widen
+from ppca_dask.solvers.planning import costs
+from ppca_dask.solvers.planning.budget import make_way
+from ppca_dask.solvers.request import Report, Request, Spectrum
+from ppca_dask.solvers.spectral.tally import join
+
+_LARGE = 2**23  # entries: on fewer, the passes that this saves cannot be felt
+_WIDE = 100  # features for each component, which leave a sample's z next to no doubt
+_NEAR, _FAR = 0.02, 0.1  # moves of the scores; an eigenvalue's error is about the square
+_MOST_PASSES = 3
+
+
+@dataclass(frozen=True)
+class _Job:
+    scores: np.ndarray
+    moments: np.ndarray
+    total: np.ndarray
+    """Packed `u uᵀ` for each sample's scores followed by its `√weight`, and their sum."""
+    values: np.ndarray
+    noise: float
+    factor: np.ndarray
+    rows: RowStats
+    scaling: Scaling
+
+
+def suits(request: Request, census: Census, q: int) -> bool:
+    plain = request.prior and request.noise.isotropic and request.tol is None
+    large = census.rows.entries > _LARGE and census.n_features >= _WIDE * q
+    return bool(census.n_gaps and plain and large and not census.passive.any())
+
+
+def tolerance(values: np.ndarray, q: int, census: Census) -> float:
+    """For the iteration that finds the scores, given the eigenvalues of its block.
+
+    It keeps an eigenvalue's error under 1e-3, and well under what the gaps themselves move it by.
+    The flatter the spectrum, the more error a residual stands for.
+    """
+    apart = 1 - values[-1] / values[:q][-1] if values[-1] > 0 else 0
+    return _NEAR * (1 + 3 * apart) / 4 * min(1.0, 15 * census.gap_fraction**0.5)
+
+
+def refill(
+    values: np.ndarray, scores: np.ndarray, stream: Stream, census: Census, scaling: Scaling
+) -> Spectrum | None:
+    """The expected covariance's spectrum, from the mean-filled one's; None if that is far off."""
+    noise, weights = isotropic_fit(values, census)[0], stream.matrix.weights
+    if values[-1] <= noise or not make_way(stream, costs.posteriors, len(values)):
+        return None
+    weights = np.ones(scores.shape[1]) if weights is None else weights[weights > 0]
+    for _ in range(_MOST_PASSES):
+        rows = np.vstack([scores, np.sqrt(weights)], dtype=stream.schedule.dtype)
+        moments = np.asfortranarray(packed.outer(rows))  # As sparse products take it.
+        total = packed.pack(np.matmul(rows, rows.T, dtype=np.float64))[:, None]
+        job = _Job(rows[:-1], moments, total, values, noise, census.factor, census.rows, scaling)
+        pieces, clues = stream.reduce("components", _refill, job)
+        del job, moments
+        stats, loadings = np.split(join(pieces, stream.width), [3])
+        filled = Census.take(census.rows, ColumnStats(*stats.copy()), scaling)
+        loadings *= filled.factor
+        values, vectors = singular_pairs(narrow(loadings, filled.fitted))
+        noise, vectors = isotropic_fit(values, filled)[0], widen(vectors, filled.fitted)
+        variance = filled.variance[filled.fitted]
+        if values[-1] <= noise or not resolves_likelihood(noise / variance, variance=1):
+            break
+        # W is a mixture of the loadings that the strips knew. For those, z has another prior.
+        turn = vectors @ loadings.T / np.sqrt(values)[:, None]
+        prior = Gaussian(np.zeros(len(turn)), turn.T * (1 / noise - 1 / values) @ turn)
+        clues = replace(clues, linear=clues.linear / np.sqrt(noise))
+        posteriors, totals = clues.solve(weights, prior)
+        means = turn @ posteriors.mean * np.sqrt(weights)
+        del clues, posteriors
+        means /= np.linalg.norm(means, axis=1, keepdims=True)
+        moved = float(np.linalg.norm(means - turn @ scores, axis=1).max())
+        if moved <= _NEAR:
+            predictor = Predictor(filled.stats.mean, vectors, filled.factor**2 / noise)
+            likelihood = float(totals.evidence + predictor.constant(census.stats))
+            report = Report("em", residual=moved, objective=[likelihood])
+            return Spectrum(filled, values, vectors, vectors[:, :0], report)
+        if moved > _FAR:
+            break
+        ones = np.sqrt(weights / census.weight) * means.any(axis=0)
+        scores = orthonormal(means, ones[None])
+    return None
+
+
+def _refill(block: Block, job: _Job) -> tuple[Any, ...]:
+    """The columns' expected statistics and loadings, and what they say of each sample."""
+    q, n, dtype = len(job.scores), job.rows.weight, block.dtype
+    observed = block.mask.t_times(job.moments).astype(dtype, copy=False)
+    lost = job.total.astype(dtype) - observed
+    gaps, values = 1 - block.count / n, job.values[:, None]
+    loadings = block.t_times(job.scores) - observed[-q - 1 : -1] * block.offset
+    shrinkage = 1 - job.noise / values
+    fill = np.zeros((q + 1, len(gaps)), dtype)
+    fill[:q] = loadings * shrinkage / (1 - gaps * shrinkage)
+    gained = packed.times(np.broadcast_to(lost, (len(lost), len(gaps))), fill)
+    loadings += gained[:q]
+
+    own_noise = gaps * job.noise * reciprocal(block.pick(job.factor)) ** 2
+    squares = block.squares + np.einsum("kc,kc->c", fill, gained) - gained[q] ** 2 / n
+    stats = ColumnStats(n + 0 * gaps, block.mean + gained[q] / n, squares + n * own_noise)
+    # The gaps' own noise, on the diagonal, is so small a part that the first order will do.
+    loadings *= np.sqrt((1 + gaps * job.noise / values) / n)
+    factor = job.scaling.part(block.columns).factor(job.rows, stats)
+    clues = Predictor(stats.mean, loadings.astype(dtype), factor**2).clues(block)
+    return [(block.columns, np.vstack([*vars(stats).values(), loadings]))], clues

@@ -1,0 +1,86 @@
+"""Fits of packed calls, against the same values as a float64 array."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose
+
+from ppca_dask import PPCA, FactorAnalysis, open_data
+from ppca_dask.preprocessing import KeepFeatures, Standardize
+from ppca_dask.solvers.spectral import refill
+from tests.sources.filesets import dosages, write_bed
+
+
+def in_memory(data):
+    return data.copy(data=data.values.astype(np.float64))
+
+
+@pytest.mark.parametrize(
+    ("missing", "options"),
+    [
+        (0, {"solver": "covariance"}),
+        (0, {"solver": "gram"}),
+        (0, {"solver": "krylov"}),
+        (0.005, {}),
+        (0.005, {"prior": None}),
+        (0.005, {"preprocess": [KeepFeatures(min_maf=0.2, max_missing=0.02)]}),
+        (0, {"preprocess": [Standardize(clip=2)], "scale": None}),
+        (0.3, {"tol": 1e-3}),
+    ],
+)
+def test_a_selection_fits_and_projects_as_its_values_do(tmp_path, missing, options):
+    data = open_data(write_bed(tmp_path / "a", dosages(101, 400, missing)))
+    data = data.isel(samples=np.arange(101) % 7 > 0).isel(variants=np.arange(400) % 5 > 0)
+    found, expected = (
+        PPCA(2, **{"scale": "binomial", **options}).fit(x) for x in (data, in_memory(data))
+    )
+    assert_allclose(found.explained_variance_, expected.explained_variance_, rtol=1e-3)
+    assert_allclose(found.components_, expected.components_, atol=2e-3)
+    for method in ("project", "transform", "score_samples", "reconstruct"):
+        packed, dense = (getattr(found, method)(x) for x in (data, in_memory(data)))
+        assert_allclose(packed, dense, atol=1e-4, rtol=1e-5)
+
+
+def test_weights_and_factors(tmp_path):
+    data = open_data(write_bed(tmp_path / "a", dosages(90, 40, 0.02)))
+    found, expected = (
+        FactorAnalysis(2, prior=None).fit(x, sample_weight=np.arange(90) % 3)
+        for x in (data, in_memory(data))
+    )
+    assert_allclose(found.noise_variance_, expected.noise_variance_, rtol=1e-2)
+
+
+def test_calls_that_are_too_many_as_numbers_stay_in_the_cache(tmp_path):
+    x = np.tile(dosages(2000, 500, 0), 12)
+    model = PPCA(2, solver="em", memory_limit="30MB").fit(open_data(write_bed(tmp_path / "a", x)))
+    assert model.report_.passes == 1
+    expected = 12 * np.linalg.eigvalsh(np.cov(x[:, :500].T, bias=True))[:-3:-1]
+    assert_allclose(model.explained_variance_, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("case", ["scattered", "poor samples", "poor variants", "weights", "dense"])
+def test_one_last_pass_finds_the_maximum_and_its_likelihood(tmp_path, monkeypatch, case):
+    monkeypatch.setattr(refill, "_LARGE", 0)
+    x, rng = dosages(300, 3000, 0.005, groups=4), np.random.default_rng(1)
+    x[7] = np.nan
+    if case == "poor samples":
+        x[:6][rng.random((6, 3000)) < 0.2] = np.nan
+    if case == "poor variants":
+        x[:, :60][rng.random((300, 60)) < 0.1] = np.nan
+    weights = rng.integers(4, size=300) if case == "weights" else np.ones(300)
+    data = open_data(write_bed(tmp_path / "a", x))
+    if case == "dense":
+        data = data.copy(data=x).chunk(variants=500)
+    results, real = [], refill.refill
+    monkeypatch.setattr(refill, "refill", lambda *a: results.append(real(*a)) or results[-1])
+    monkeypatch.setattr("ppca_dask.solvers.planning.planner._EXACTNESS", 0)
+    given = weights if case == "weights" else None
+    found = PPCA(3, scale="binomial", memory_limit="40MB").fit(data, sample_weight=given)
+    assert results[0] is not None
+
+    best = PPCA(3, scale="binomial", prior=None, tol=1e-6).fit(in_memory(data), None, given)
+    assert_allclose(found.explained_variance_, best.explained_variance_, rtol=1e-3)
+    assert_allclose(found.noise_variance_, best.noise_variance_, rtol=1e-3)
+    assert abs(xr.dot(found.components_, best.components_, dim="variants")).min() > 0.999
+    likelihood = np.nansum(weights * found.score_samples(in_memory(data)).values)
+    assert_allclose(found.report_.objective[-1], likelihood, rtol=1e-6)
