@@ -38,7 +38,7 @@ class Shifted:
 
 def compressed(matrix: Any) -> Any:
     """As a CSR or CSC array."""
-    kind = _KINDS.get(matrix.format, sparse.csr_array)
+    kind = _KINDS.get(getattr(matrix, "format", ""), sparse.csr_array)
     return matrix if type(matrix) is kind else kind(matrix)
 
 

@@ -47,9 +47,8 @@ class _Gatherer:
     def __call__(self, tile: Tile, _: None) -> list[tuple[tuple[int, int], Any]]:
         part = None
         if sum(self.taken) <= self.room:
-            part = _narrowest(
-                only_columns(compressed(tile.values), np.flatnonzero(tile.pick(self.kept)))
-            )
+            columns = np.flatnonzero(tile.pick(self.kept))
+            part = _narrowest(only_columns(compressed(tile.values), columns))
             self.taken.append(sparse_bytes(part))
         return [((tile.rows[0], tile.columns[0]), part)]
 

@@ -56,6 +56,13 @@ class LogNormalize(Step):
         even, survey = np.full(data.width, 1 / data.width), Survey(data.width, data.weights)
         known = None if data.whole_rows else _depths(scan(_counted, even), data.n_rows)
         stats, counted, like_counts = scan(_profile, (survey, even, known))
+        if (
+            known is None
+            and np.bincount(np.concatenate([rows for rows, _ in counted])).max(initial=0) > 1
+        ):
+            # Little memory has cut the rows after all, so their totals are known only now.
+            known = _depths(counted, data.n_rows)
+            stats, counted, like_counts = scan(_profile, (survey, even, known))
         if not stats.mean.any():
             raise ValueError("LogNormalize needs counts, but every value is zero or missing.")
         if not like_counts:
@@ -130,11 +137,8 @@ class _Rehearsed(_LogNormalize):
         return np.expm1(tile.values) * self.totals[tile.rows, None] / self.target
 
     def undo_deviation(self, tile: Tile, deviation: np.ndarray) -> np.ndarray:
-        return (
-            log_normal_deviation(tile.values, deviation)
-            * self.totals[tile.rows, None]
-            / self.target
-        )
+        factor = self.totals[tile.rows, None] / self.target
+        return log_normal_deviation(tile.values, deviation) * factor
 
 
 def _scaled(tile: Tile, totals: np.ndarray, target: float, dtype: Any) -> Tile:
@@ -192,12 +196,16 @@ def _profile(
     survey, even, known = parameters
     counts = _counts(tile, even)
     totals = _depth(counts, 1) if known is None else known[tile.rows]
-    some = (
-        compressed(tile.values).data[:4096] if sparse.issparse(tile.values) else tile.dense()[:64]
-    )
-    some = some[some > 0]
-    like_counts = some.size and (some.max() > _LARGEST_LOGARITHM or (some == some.round()).all())
+    like_counts = _like_counts(tile)
     return survey(_scaled(tile, totals, 1, FLOAT64)), [(tile.rows, counts)], int(like_counts)
+
+
+def _like_counts(tile: Tile) -> bool:
+    """Whether its first entries are whole numbers, or too large for logarithms."""
+    stored = sparse.issparse(tile.values)
+    some = compressed(tile.values).data[:4096] if stored else tile.dense()[:64]
+    some = some[some > 0].astype(np.float64)
+    return bool(some.size and (some.max() > _LARGEST_LOGARITHM or not (some % 1).any()))
 
 
 def _median(totals: np.ndarray, weights: np.ndarray | None) -> float:

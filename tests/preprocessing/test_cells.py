@@ -12,7 +12,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from ppca_dask import PPCA, FactorAnalysis, load, open_data
+from ppca_dask.engine.resources import Resources
+from ppca_dask.engine.stream import Stream
+from ppca_dask.engine.tiles import Tiling
+from ppca_dask.inputs.samples import Samples
 from ppca_dask.preprocessing import HighlyVariable, KeepFeatures, LogNormalize, Standardize
+from ppca_dask.preprocessing.data import Data
+from ppca_dask.preprocessing.pipeline import Lesson
 from tests.memory import peak_growth
 from tests.preprocessing.cells import (
     annotated,
@@ -266,6 +272,16 @@ def test_a_file_larger_than_the_limit(tmp_path, layout):
     expected = principal(standardized(np.tile(logged[:, genes], (copies, 1)), 5), 5)
     assert_allclose(model.explained_variance_, expected[0], 1e-5)
     assert_allclose(np.abs(scores), expected[1], atol=1e-3)
+
+
+def test_rows_that_the_limit_cuts():
+    x = np.tile(counts(8, 500), 100)
+    samples = Samples.to_fit(blocks := in_blocks(x, (1, -1)), None)
+    lesson = Lesson.of([LogNormalize(1e6), HighlyVariable(2000)], Data(samples, blocks))
+    with Stream(samples.matrix, Resources(1, 11e6, 11e6), False) as stream:
+        assert not Tiling.for_sums(samples.matrix, stream.resources, lesson.nbytes).whole_rows
+        kept = lesson.learn(stream).kept
+    assert_array_equal(kept, variable_genes(log_normalized(x, 1e6), 2000))
 
 
 def test_real_cells(data_dir):
