@@ -12,7 +12,7 @@ from .data import dataset, knock_out, spiked
 from .harness import best_time, fresh, verdict
 from .reference import eigenvalue_error
 
-ONE_GAP_RATIO, SPARE_SECONDS, READS, SECONDS = 3, 2, 10, 30
+ONE_GAP_RATIO, CHOOSING_RATIO, SPARE_SECONDS, READS, SECONDS = 3, 3, 2, 10, 30
 EIGENVALUE_ERROR, NATS = 0.05, 5
 
 
@@ -34,6 +34,17 @@ def time_spare_components():
     return {"seconds": best_time(lambda: PPCA().fit(x))[0]}
 
 
+def time_choosing(shape, gaps):
+    from ppca_dask import PPCA
+
+    x = spiked(*shape)
+    if gaps:
+        knock_out(x, gaps)
+    q = PPCA("cv").fit(x).n_components_
+    seconds, plain = (best_time(lambda k=k: PPCA(k).fit(x))[0] for k in ("cv", q))
+    return {"q": q, "seconds": seconds, "ratio": seconds / plain}
+
+
 def row(case, measured, goal, met):
     return {"Case": case, "Measured": measured, "Goal": goal, "Verdict": verdict(met)}
 
@@ -50,6 +61,14 @@ def spare_components(_):
     seconds = fresh(time_spare_components)["seconds"]
     case = "100 × 30,000 of rank 3, 2% gaps, q = 10"
     yield row(case, f"{seconds:.2f} s", f"{SPARE_SECONDS} s", seconds <= SPARE_SECONDS)
+
+
+def choosing(_):
+    for n, d, gaps in (5000, 200, 0), (40_000, 1000, 0), (1000, 20_000, 0), (5000, 200, 0.2):
+        run = fresh(time_choosing, (n, d), gaps)
+        measured = f"q = {run['q']} in {run['seconds']:.2f} s, {run['ratio']:.1f} × that fit"
+        case = f'"cv" on {n:,} × {d:,}, {gaps:.0%} gaps'
+        yield row(case, measured, CHOOSING_RATIO, run["ratio"] <= CHOOSING_RATIO)
 
 
 def by_samples(args):
@@ -84,6 +103,7 @@ def patterns(_):
 PARTS = {
     "one-gap": one_gap,
     "spare-components": spare_components,
+    "cv": choosing,
     "by-samples": by_samples,
     "patterns": patterns,
 }
