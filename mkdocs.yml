@@ -15,10 +15,14 @@ nav:
   - Filling fields: filling.md
   - Preprocessing: preprocessing.md
   - Climate: climate.md
+  - Significance: significance.md
   - NetCDF files: netcdf.md
   - Zarr stores: stores.md
   - Writing: writing.md
+  - Tables: tables.md
   - Genomics: genomics.md
+  - Projecting new samples: projection.md
+  - Single cells: single-cell.md
   - Plots: plots.md
   - Clusters: clusters.md
   - Sizing: sizing.md

@@ -9,7 +9,7 @@ from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+import scipy
 
 WORK_BYTES = 2**24
 """What the temporaries of one of the `batches` come to."""
@@ -106,11 +106,11 @@ def _by_lapack(packed: np.ndarray, vectors: np.ndarray, invert: bool) -> Solutio
     solution, log_det = np.empty(vectors.shape), np.empty(length)
     inverse = np.empty((length, size(q) if invert else 0))
     for at in range(length):
-        factor, failed = lapack.dpotrf(unpack(packed[:, at]), lower=True)
+        factor, failed = scipy.linalg.lapack.dpotrf(unpack(packed[:, at]), lower=True)
         if failed:
             return None
         log_det[at] = 2 * np.log(factor.diagonal()).sum()
-        root = lapack.dtrtri(factor, lower=True)[0]
+        root = scipy.linalg.lapack.dtrtri(factor, lower=True)[0]
         served = slice(None) if length == 1 else at
         solution[:, served] = root.T @ (root @ vectors[:, served])
         if invert:

@@ -4,7 +4,7 @@ from math import ceil
 from numbers import Integral
 
 import numpy as np
-from scipy.special import gammaln
+import scipy
 
 from ppca_dask.maths.scaling import Census
 
@@ -91,7 +91,7 @@ def _most_evidence(spectrum: np.ndarray, n: float) -> int:
             kept, last = spectrum[:q], spectrum[q - 1]
             noise = spectrum[q:].mean()
             half = (d - q + 1) / 2
-            log_prior += gammaln(half) - half * np.log(np.pi) - np.log(2)
+            log_prior += scipy.special.gammaln(half) - half * np.log(np.pi) - np.log(2)
             log_gaps += np.log(last - spectrum[q:]).sum()
             log_inverse_gaps += np.log(1 / last - 1 / kept[:-1]).sum()
             angles = d * q - q * (q + 1) / 2

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from ppca_dask.maths import packed
 from ppca_dask.maths.posterior import Gaussian, LatentTotals
