@@ -48,10 +48,13 @@ class FewGaps:
         """The matrix `leftᵀ right` in the gaps, and zero elsewhere."""
         if self.gaps is None:
             return sparse.csr_array((left.shape[1], right.shape[1]), dtype=left.dtype)
-        rows, columns = (at.astype(np.intp) for at in self.gaps.tocoo(copy=False).coords)
-        values = np.zeros(len(rows), left.dtype)
-        for by_row, by_column in zip(left, right, strict=True):
-            values += by_row[rows] * by_column[columns]
+        rows, columns = self.gaps.tocoo(copy=False).coords
+        values, step = np.empty(len(rows), left.dtype), max(1, _SLAB // 8 // len(left))
+        left, right = np.ascontiguousarray(left.T), np.ascontiguousarray(right.T)
+        for start in range(0, len(rows), step):
+            part = slice(start, start + step)
+            pairs = left.take(rows[part], axis=0), right.take(columns[part], axis=0)
+            np.einsum("gk,gk->g", *pairs, out=values[part])
         return type(self.gaps)((values, self.gaps.indices, self.gaps.indptr), self.gaps.shape)
 
     def clear(self, values: np.ndarray) -> None:

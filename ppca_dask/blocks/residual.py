@@ -77,11 +77,9 @@ class Implied:
 
     def sums(self, *vectors: np.ndarray) -> np.ndarray:
         block, right = self.block, self.right
-        plain = block.t_times(self.left)
-        fit = self.left @ self.left.T @ right
+        every, count = np.vstack([*vectors, self.left], dtype=block.dtype), len(self.left)
+        plain, fit = block.t_times(every), every @ self.left.T @ right
         squares = block.squares + block.count * block.offset**2 - (self.patch**2).sum(axis=0)
-        squares -= np.einsum("kc,kc->c", right, 2 * plain - fit, dtype=np.float64)
+        squares -= np.einsum("kc,kc->c", right, 2 * plain[-count:] - fit[-count:], dtype=np.float64)
         squares = np.maximum(squares, 0).astype(block.dtype)
-        return np.vstack(
-            [*map(self.t_times, vectors), plain - fit + self.left @ self.patch, squares]
-        )
+        return np.vstack([plain - fit + every @ self.patch, squares])

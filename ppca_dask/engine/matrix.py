@@ -15,7 +15,7 @@ from ppca_dask.storage.reader import Box, Chunks, Reader
 
 ROWS, COLUMNS = 0, 1
 
-_WHILE_PACKED = 4
+_WHILE_PACKED = 2
 
 
 @dataclass(frozen=True, eq=False)

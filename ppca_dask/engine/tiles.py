@@ -46,7 +46,7 @@ class Tiling:
         dtype = max(float_type(field.data.dtype) for field in matrix.fields)
         dense = dtype.itemsize
         item = dense if outputs else entry_bytes(dtype, matrix.density, matrix.packed)
-        entry = 2 * (1 + outputs + 2 * matrix.packed) * item
+        entry = 2 * (1 + outputs + matrix.packed) * item
         chunk_rows, chunk_columns = _chunk_shape(matrix)
         fitting = (memory - held) // (loading + 2 * entry * chunk_rows * chunk_columns)
         in_flight = int(max(1, min(fitting, resources.threads)))

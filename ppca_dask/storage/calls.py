@@ -13,6 +13,7 @@ DOSAGES = (2.0, np.nan, 1.0, 0.0)
 
 _LOW_BITS = 0x55  # of a byte's four codes; and so also four missing calls
 _SLAB_BYTES = 2**18
+_TOGETHER = 320  # variants; a power of two would crowd the cache's sets
 
 
 @dataclass(frozen=True)
@@ -93,14 +94,19 @@ class Calls:
             return out
         rows = np.pad(rows, (0, -len(rows) % 4), constant_values=-1).reshape(size, 4).T
         places, shifts = rows // 4, (rows % 4 * 2).astype(np.uint8)[..., None]
-        for part in self.slabs():
+        for left in range(0, len(self.bits), _TOGETHER):
             # With the variants innermost, one index moves many calls.
-            lines = self.bits[part].T
-            codes = (lines.copy() if rows.size > len(lines) else lines)[places]
-            codes >>= shifts
-            codes &= 0b11
-            codes[rows < 0] = MISSING
-            out.bits[part, :size] = (codes[0] + 4 * codes[1] + 16 * codes[2] + 64 * codes[3]).T
+            lines = self.bits[left : left + _TOGETHER].T
+            lines = lines.copy() if rows.size > len(lines) else lines
+            packed = np.zeros((size, lines.shape[1]), np.uint8)
+            for nth in range(4):
+                codes = lines[places[nth]]
+                codes >>= shifts[nth]
+                codes &= 0b11
+                codes[rows[nth] < 0] = MISSING
+                codes *= 4**nth
+                packed |= codes
+            out.bits[left : left + _TOGETHER, :size] = packed.T
         return out
 
     def fill(self, columns: slice, packed: np.ndarray) -> None:

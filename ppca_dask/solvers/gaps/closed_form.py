@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ppca_dask.engine.matrix import COLUMNS
 from ppca_dask.engine.resources import return_memory
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths import rank
@@ -18,6 +19,8 @@ from ppca_dask.maths.subspace import (
     widen,
 )
 from ppca_dask.solvers.gaps.expected import Expected
+from ppca_dask.solvers.planning import costs
+from ppca_dask.solvers.planning.budget import make_way
 from ppca_dask.solvers.request import Report, Request, Spectrum
 
 _TOL = 0.01  # An eigenvalue's relative error is about the square of this, over its relative gap.
@@ -66,6 +69,8 @@ def rough_step(
     # The step would then gain under half a nat, in the loadings and the noise together.
     if lost * (q + 4 * np.sqrt(census.rows.size / census.n_features)) <= noise:
         return unchanged, _with_own_noise(unchanged.model(), census)
+    if stream.side == COLUMNS:
+        make_way(stream, costs.posteriors, q)
     vectors = first.vectors * reciprocal(seen)
     lengths = np.einsum("qd,qd->q", vectors, vectors)
     vectors /= np.sqrt(lengths)[:, None]

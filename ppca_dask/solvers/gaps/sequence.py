@@ -52,7 +52,8 @@ def fit_with_gaps(
 
     if rough:
         found, gap_model = rough
-        model = _measured(fitter, found.model())
+        model, known = found.model(), found.report.objective
+        model = replace(model, log_likelihood=known[-1]) if known else _measured(fitter, model)
         return Fit(model, replace(found.report, objective=[model.log_likelihood]), None, gap_model)
     if not request.prior or fitter.few_gaps:
         return _most_likely(fitter, spectrum if fitter.few_gaps else None)

@@ -63,7 +63,8 @@ class Budget:
         wanted = _STRIP_BYTES[matrix.lazy and not matrix.packed] / self._line_bytes(cost.side)
         lines = max(cost.lines, int(wanted), _PACKED_LINES * matrix.packed)
         if cost.passes > 1 and most < total:
-            lines = min(lines, max(cost.lines, most // 4))  # Leave room for the cache.
+            # Leave room for the cache.
+            lines = min(lines, max(cost.lines, most // (2 if matrix.packed else 4)))
         # The same number of strips for every thread, so that none waits at the end.
         slots = self.resources.threads * self.resources.workers
         count = ceil(total / min(lines, most) / slots) * slots

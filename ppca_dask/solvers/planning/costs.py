@@ -138,7 +138,7 @@ def posteriors(size: Size, side: int) -> Cost:
     state = given + 8 * (size.q + 16) * (size.d + 3 * size.n)
     line = 5 * numbers * size.item
     return Cost(
-        side, 1, state, 3 * sums + 16 * size.q * size.d, given, sums, sums, line, 1, 0, 0, 0
+        side, 1, state, 3 * sums + 16 * size.q * size.d, given, sums, sums / 3, line, 1, 0, 0, 0
     )
 
 
@@ -146,7 +146,7 @@ def subspace(size: Size, side: int, spare: int, most_blocks: int, passes: int) -
     """An iteration on blocks of q + `spare` vectors, of which it keeps up to `most_blocks`."""
     m, q = size.across(side), size.q
     # Counts are noisy, so their spectrum soon turns flat.
-    passes += min(q // 5, 10) if size.density else 0
+    passes += passes * min(q, 50) // 15 if size.density else 0
     # BLAS multiplies eight vectors at a time.
     block = min(-(-(q + spare) // 8) * 8, m)
     vectors = block * m * size.item
