@@ -299,4 +299,4 @@ def _watch(arranged: Arranged, samples: Samples) -> WatchMean:
     grids = samples.layout.grids
     names = [f"The variable {grid.name!r}" if len(grids) > 1 else "The data" for grid in grids]
     deviation = arranged.unsigned(arranged.model.deviation)
-    return WatchMean.of(arranged.mean, deviation, samples.layout.widths, names)
+    return WatchMean(arranged.mean, deviation, samples.layout.widths, names)

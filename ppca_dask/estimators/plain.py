@@ -94,7 +94,8 @@ class PPCA(LatentEstimator):
         self._remember(
             layout, pipeline, samples.sources + ([] if earlier is None else self._sources)
         )
-        self._enrol(samples, X, self._roster)
+        if earlier is None or self._roster:  # Else the earlier samples would pass for new ones.
+            self._enrol(samples, X, self._roster)
         return self
 
     def bootstrap(

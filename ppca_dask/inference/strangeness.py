@@ -19,31 +19,30 @@ _ROWS, _COLUMNS, _FEWEST = 4, 512, 4  # entries that are looked at in each tile
 class WatchMean(Filter):
     """A last step, which changes nothing, and warns once."""
 
-    table: np.ndarray
-    """For each feature: μ, a standard deviation, and its variable's number."""
+    mean: np.ndarray
+    deviation: np.ndarray
+    widths: Sequence[int]
     names: Sequence[str]
+    """Those two are of the variables, whose features stand side by side."""
     told: set[int] = field(default_factory=set)
-
-    @classmethod
-    def of(
-        cls, mean: np.ndarray, deviation: np.ndarray, widths: Sequence[int], names: Sequence[str]
-    ) -> "WatchMean":
-        """A feature that hardly varies, such as the sea under ice, is held to a typical spread."""
-        parts = np.split(deviation, np.cumsum(widths)[:-1])
-        spread = np.concatenate([np.maximum(part, _typical(part)) for part in parts])
-        return cls(np.column_stack([mean, spread, np.repeat(range(len(widths)), widths)]), names)
 
     def apply(self, tile: Tile, dtype: np.dtype) -> Tile:
         if not isinstance(tile.values, np.ndarray):
             return tile
-        rows, columns = _some(len(tile.rows), _ROWS), _some(len(tile.columns), _COLUMNS)
-        values = tile.values[rows, columns]
-        mean, spread, variable = self.table[tile.columns[columns]].T
-        distance = abs(values - mean) / spread
-        for number in {int(number) for number in variable[(distance > _FAR).any(axis=0)]}:
+        rows, some = _some(len(tile.rows), _ROWS), _some(len(tile.columns), _COLUMNS)
+        values, columns = tile.values[rows, some], tile.columns[some]
+        mean, deviation = self.mean[columns], self.deviation[columns]
+        distance = abs(values - mean)
+        if not (distance > _FAR * deviation).any():
+            return tile
+        ends = np.cumsum(self.widths)
+        variable = np.searchsorted(ends, columns, "right")
+        for number in {*variable.tolist()} - self.told:
+            # A feature that hardly varies, such as the sea under ice, is held to a typical spread.
+            typical = _typical(self.deviation[ends[number] - self.widths[number] : ends[number]])
             seen = np.isfinite(distance) & (variable == number)
-            enough = seen.sum() >= _FEWEST and number not in self.told
-            if enough and (far := np.median(distance[seen])) > _FAR:
+            sizes = (distance / np.maximum(deviation, typical))[seen]
+            if len(sizes) >= _FEWEST and (far := np.median(sizes)) > _FAR:
                 self.told.add(number)
                 theirs, ours = values[seen].mean(), np.broadcast_to(mean, seen.shape)[seen].mean()
                 _warn(
@@ -57,8 +56,8 @@ class WatchMean(Filter):
 
 
 def _typical(deviation: np.ndarray) -> float:
-    varying = deviation[deviation > 0]
-    return float(np.median(varying[_some(len(varying), _COLUMNS)])) if len(varying) else np.inf
+    some = deviation[_some(len(deviation), 8 * _COLUMNS)]
+    return float(np.median(some[some > 0])) if some.any() else np.inf
 
 
 def _some(length: int, most: int) -> slice:

@@ -48,9 +48,9 @@ def match(pairings: list[Pairing], width: int) -> Match | None:
         if found.caution:
             warnings.warn(found.caution, stacklevel=2)
     index = np.concatenate([found.index for found in pairings])
-    pivot = np.concatenate([np.broadcast_to(found.pivot, found.index.shape) for found in pairings])
-    if pivot.any():
-        return Match(index, pivot)
+    if any(np.any(found.pivot) for found in pairings):
+        pivots = [np.broadcast_to(found.pivot, found.index.shape) for found in pairings]
+        return Match(index, np.concatenate(pivots))
     return None if np.array_equal(index, np.arange(width)) else Match(index)
 
 
@@ -61,6 +61,8 @@ def order_along(
 
     Without either the order is taken as it stands, unless some coordinate contradicts it.
     """
+    if dim in wanted and dim in among and wanted[dim].to_index().equals(among[dim].to_index()):
+        return np.arange(wanted[dim].size)
     cyclic = {*longitudes(wanted), *longitudes(among)}
     shared = [n for n in among if n in wanted and among[n].dims == wanted[n].dims == (dim,)]
     keys = [dim] if dim in shared else [name for name in shared if among[name].dtype.kind != "f"]
