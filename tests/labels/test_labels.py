@@ -77,7 +77,7 @@ def test_a_frame_of_scores_says_which_components_it_holds(estimator, tmp_path):
     assert_allclose(model.inverse_transform(scores.iloc[:, ::-1]), expected)
     write_table(scores.iloc[:, 1:], tmp_path / "s.csv")
     table = pd.read_csv(tmp_path / "s.csv", index_col=0)
-    assert list(table.columns) == ["PC2"]
+    assert list(table.columns) == ["PC2" if estimator is PPCA else "F2"]
     second = model.mean_ + table.to_numpy() * model.loadings_[1]
     assert_allclose(model.inverse_transform(table), second)
 
