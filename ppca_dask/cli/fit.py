@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from ppca_dask.cli import outputs, scores
+from ppca_dask.cli import figure, outputs, scores
 from ppca_dask.cli.cluster import cluster
 from ppca_dask.cli.console import say
 from ppca_dask.cli.inputs import model_and_data, options_for
@@ -13,6 +13,7 @@ from ppca_dask.storage.targets import check_file
 def run(args: Namespace) -> None:
     _check_outputs(args)
     model, data = model_and_data(args)
+    figure.check_color(data, args)
     with cluster(args):
         model.fit(data)
         if args.flip:
@@ -25,7 +26,7 @@ def run(args: Namespace) -> None:
         if args.scores:
             scores.write_scores(model, data, args.scores, args)
         if args.figure:
-            outputs.write_figure(model, data, args.figure, args)
+            figure.write_summary(model, data, args)
 
 
 def _check_outputs(args: Namespace) -> None:
@@ -35,8 +36,7 @@ def _check_outputs(args: Namespace) -> None:
     check_store(args.output, "model", **outputs.store_rules(args.output, args))
     if args.scores:
         scores.check_scores(args.scores, args)
-    if args.figure:
-        outputs.check_figure(args.figure, args)
+    figure.check_summary(args)
     if isinstance(args.n_components, int) and max(args.flip, default=0) >= args.n_components > 0:
         raise ValueError(f"--flip takes numbers from 1 to {args.n_components}, as -k says.")
     if args.checkpoint:

@@ -219,7 +219,8 @@ def add_scores(parser: ArgumentParser) -> None:
     )
     add(
         "--correct",
-        choices=["auto", "yes", "no"],
+        type=values.correction,
+        metavar="{auto,yes,no}",
         default="auto",
         help="undo the shrinkage of classical scores (default: auto, for new people's genotypes)",
     )
@@ -246,8 +247,27 @@ def add_matching(parser: ArgumentParser, saved: bool = False) -> None:
     )
 
 
-def add_figure(parser: ArgumentParser) -> None:
-    parser.add_argument("--figure", metavar="FILE", help="draw a summary: .png, .pdf, .svg, ...")
+def add_figure(parser: ArgumentParser, samples: bool = True, reference: bool = False) -> None:
+    add = parser.add_argument_group("figure").add_argument
+    add("--figure", metavar="FILE", help="draw a summary: .png, .pdf, .svg, ...")
+    add("--projection", metavar="NAME", help="cartopy's, such as Robinson")
+    add("--coastlines", action="store_true", help="draw them; cartopy downloads them once")
+    add(
+        "--n-effective",
+        type=float,
+        metavar="N",
+        help="the independent samples, for the error bars (default: from the scores)",
+    )
+    if samples:
+        add(
+            "--color",
+            "--colour",
+            type=values.color,
+            metavar="NAME",
+            help="colour samples by a coordinate, or by @FILE, with a line for each ID and group",
+        )
+    if reference:
+        add("--reference", metavar="STORE", help="draw the samples over these, such as the panel")
 
 
 def add_overwrite(parser: ArgumentParser) -> None:

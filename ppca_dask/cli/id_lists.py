@@ -1,9 +1,12 @@
-"""Lists of people, as PLINK's --keep and --remove take them."""
+"""Lists of people, as PLINK's --keep and --remove take them, and of their groups."""
 
 import re
 
 import pandas as pd
 import xarray as xr
+
+from ppca_dask.sources.tables.dialect import rows_of, separator_of
+from ppca_dask.sources.tables.table import names_rows
 
 _FIELD = re.compile(r'[^\s,;"]+')
 _NO_FAMILY = "0"
@@ -32,3 +35,16 @@ def people(coordinate: xr.DataArray, lines: list[str]) -> tuple[pd.Index, pd.Ind
     if (ours == _NO_FAMILY).all() or (theirs == _NO_FAMILY).all():
         return labels, ids
     return ours + " " + labels, theirs + " " + ids
+
+
+def groups(lines: list[str]) -> pd.Series:
+    """Each sample's group, from lines of ID and group, or of FID, IID and group."""
+    text = "\n".join(lines)
+    table = pd.DataFrame(rows_of(text, separator_of(text)), dtype=object)
+    header = table.iloc[0].fillna("").str.strip().tolist()
+    is_named = names_rows(header[0], 0)
+    ids = 1 + (header[0].upper().endswith("FID") if is_named else len(header) > 2)
+    if len(header) <= ids:
+        raise ValueError("--color needs a file with an ID and a group on each line.")
+    found = table[int(is_named) :].set_index(list(range(ids)))[ids]
+    return found.rename(header[ids] if is_named else None)

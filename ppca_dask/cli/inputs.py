@@ -51,6 +51,11 @@ def new_data(args: Namespace, model: Model) -> Data:
     return _as_data([_subset(part, args) for part in parts])
 
 
+def reference_data(args: Namespace, model: Model) -> Data:
+    names = [str(name) for name in model.variables_] or None
+    return _as_data(open_parts(args.reference, names, options_for(args.reference, args)))
+
+
 def fitted_months(args: Namespace, model: Model) -> list[int] | None:
     """The months of a model of one season's anomalies, which can score no others."""
     for step, learnt in zip(model._pipeline.steps, model._pipeline.learnt, strict=True):

@@ -8,10 +8,10 @@ from itertools import permutations
 from typing import Any
 
 from ppca_dask.cli.console import progress_bar, say
-from ppca_dask.cli.inputs import Data, Model, options_for, variables_of
+from ppca_dask.cli.inputs import Data, options_for, variables_of
 from ppca_dask.cli.values import LabelFile
+from ppca_dask.outputs.combining import side_by_side
 from ppca_dask.outputs.conventions import inherited
-from ppca_dask.outputs.filled import side_by_side
 from ppca_dask.outputs.stores import check_store, write_store
 from ppca_dask.outputs.tables import check_table, is_table, write_filled_table
 from ppca_dask.sources.opening import FILE_ATTRS
@@ -54,20 +54,6 @@ def check_figure(path: str, args: Namespace) -> None:
     check_file(path, **file_rules(args))
 
 
-def write_figure(model: Model, data: Data | None, path: str, args: Namespace) -> None:
-    from ppca_dask import plots
-
-    def draw() -> Any:
-        scores = None
-        if data is not None:
-            rotated = model.rotation and not args.classical
-            scores = model.transform(data) if rotated else model.project(data)
-        return plots.summary(model, scores)
-
-    save_figure(draw, path, args)
-    say(args, f"Drew the summary in {path}")
-
-
 def save_figure(draw: Callable[[], Any], path: str, args: Namespace) -> None:
     from matplotlib import pyplot
 
@@ -87,22 +73,27 @@ def check_filled(path: str, args: Namespace) -> None:
         check_store(path, "imputed", **store_rules(path, args))
 
 
-def write_filled(filled: Data, std: Data, path: str, args: Namespace, data: Any = None) -> None:
+def write_filled(filled: Data, std: Data, path: str, args: Namespace, data: Data) -> None:
     result = side_by_side(variables_of(filled), variables_of(std))
-    given = filled if data is None else data
     with progress_bar(args, "fill"):
         if is_table(path):
-            order = variables_of(given)[0].encoding.get(COLUMNS, ())
+            order = variables_of(data)[0].encoding.get(COLUMNS, ())
             write_filled_table(result, order, path, overwrite=args.overwrite)
         else:
-            result = result.assign_attrs(file_attrs(given))
+            result = result.assign_attrs(file_attrs(data))
             write_store(result, path, "imputed", **store_rules(path, args))
     say(args, f"Wrote {', '.join(map(str, result.data_vars))} to {path}")
 
 
 def file_rules(args: Namespace) -> dict[str, Any]:
     flags = vars(args)
-    inputs = [flags.get("store"), flags.get("model"), *flags.get("join", ())]
+    inputs = [
+        flags.get("store"),
+        flags.get("model"),
+        flags.get("reference"),
+        *flags.get("join", ()),
+    ]
     lists = [labels for _, labels in (*flags.get("select", ()), *flags.get("exclude", ()))]
+    lists.append(flags.get("color"))
     inputs += [labels.path for labels in lists if isinstance(labels, LabelFile)]
     return {"overwrite": args.overwrite, "inputs": inputs}

@@ -113,6 +113,7 @@ def _transform(parser: ArgumentParser) -> None:
     flags.add_quiet(parser)
     flags.add_memory_limit(parser, "the model's")
     flags.add_scores(parser)
+    flags.add_figure(parser, reference=True)
     flags.add_matching(parser, saved=True)
     flags.add_input(parser)
     flags.add_cluster(parser)
@@ -140,7 +141,7 @@ def _plan(parser: ArgumentParser) -> None:
 
 def _info(parser: ArgumentParser) -> None:
     flags.add_saved_model(parser)
-    flags.add_figure(parser)
+    flags.add_figure(parser, samples=False)
     flags.add_overwrite(parser)
     flags.add_storage_options(parser)
 

@@ -17,8 +17,6 @@ from ppca_dask.outputs.tables import check_table, is_table, write_table
 from ppca_dask.storage.locations import suffix_of
 from ppca_dask.storage.targets import check_file
 
-_CORRECT: dict[str, Any] = {"auto": "auto", "yes": True, "no": False}
-
 
 def eigenvalue_file(scores: str) -> str | None:
     """The file that goes with PLINK's scores."""
@@ -53,8 +51,8 @@ def report_match(model: Model, data: Data, args: Namespace) -> None:
 def write_scores(model: Model, data: Data, path: str, args: Namespace) -> None:
     with progress_bar(args, "scores"):
         if path.endswith(".eigenvec"):
-            prefix, correct = path.removesuffix(".eigenvec"), _CORRECT[args.correct]
-            write_plink(model, data, prefix, correct=correct, overwrite=args.overwrite)
+            prefix = path.removesuffix(".eigenvec")
+            write_plink(model, data, prefix, correct=args.correct, overwrite=args.overwrite)
         elif is_table(path):
             result = _scores(model, data, args)
             covariance = result.get("covariance")
@@ -66,13 +64,13 @@ def write_scores(model: Model, data: Data, path: str, args: Namespace) -> None:
 
 def _scores(model: Model, data: Data, args: Namespace) -> xr.Dataset:
     # Only classical scores can be corrected for shrinkage, which genotypes need.
-    classical = args.classical or args.covariance or args.correct == "yes"
+    classical = args.classical or args.covariance or args.correct is True
     classical = classical or (model.genotypes_ and not model.rotation and model._prefix == "PC")
     result = xr.Dataset(attrs=file_attrs(data))
     if not classical:
         scores = model.transform(data, unit_variance=args.unit_variance)
         return result.assign(scores=scores.assign_attrs(long_name="posterior mean", units="1"))
-    found = model.project(data, args.covariance, _CORRECT[args.correct], args.unit_variance)
+    found = model.project(data, args.covariance, args.correct, args.unit_variance)
     scores, covariance = found if args.covariance else (found, None)
     units = "1" if args.unit_variance or model.scale else _common_units(model)
     result["scores"] = scores.assign_attrs(long_name="principal component", **_units(units))

@@ -3,12 +3,16 @@
 from argparse import Namespace
 
 from ppca_dask.cli.cluster import cluster
+from ppca_dask.cli.figure import check_summary, write_summary
 from ppca_dask.cli.inputs import fitted_months, new_data, saved_model
+from ppca_dask.cli.outputs import check_apart
 from ppca_dask.cli.scores import check_scores, report_match, write_scores
 
 
 def run(args: Namespace) -> None:
+    check_apart({"--output": args.output, "--figure": args.figure})
     check_scores(args.output, args)
+    check_summary(args)
     model = saved_model(args)
     if args.flip:
         model.flip(args.flip)
@@ -17,3 +21,5 @@ def run(args: Namespace) -> None:
     report_match(model, data, args)
     with cluster(args):
         write_scores(model, data, args.output, args)
+        if args.figure:
+            write_summary(model, data, args)

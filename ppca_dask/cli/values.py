@@ -10,6 +10,7 @@ from typing import Any
 
 # A time of day is matched whole, so that its colons do not end the label.
 _LABEL = r"(?:-\d\dT\d\d(?::\d\d(?!\d)){1,2}|[^:])*+"
+_CORRECTIONS: dict[str, bool | str] = {"auto": "auto", "yes": True, "no": False}
 _INITIALS = "JFMAMJJASOND"
 
 
@@ -44,6 +45,16 @@ def count(text: str) -> int:
 
 def target(text: str) -> float | str:
     return text if text == "median" else float(text)
+
+
+def correction(text: str) -> bool | str:
+    if text not in _CORRECTIONS:
+        raise ArgumentTypeError(f"expected auto, yes or no, got {text!r}")
+    return _CORRECTIONS[text]
+
+
+def color(text: str) -> str | LabelFile:
+    return _label_file(text[1:]) if text.startswith("@") else text
 
 
 def components(text: str) -> list[int]:

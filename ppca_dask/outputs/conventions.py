@@ -12,6 +12,7 @@ import xarray as xr
 
 from ppca_dask.labels.attributes import all_named_by
 from ppca_dask.labels.geography import geographic
+from ppca_dask.labels.layout import COMPONENT
 from ppca_dask.sources.cf.cells import BOUNDING
 from ppca_dask.sources.cf.variables import join_characters
 
@@ -21,6 +22,7 @@ _INHERITED = ("Conventions", "history", "institution", "license", "references", 
 _ORIGINAL = (
     "ppca_dask_original"  # each variable's name, its type, and the attributes that it gained
 )
+_PARAMETRIC = re.compile(r"(atmosphere|ocean)_\w+_coordinate(_g\d)?")
 _BOOLEAN = {"dtype": "bool"}  # as xarray marks them
 
 
@@ -34,6 +36,8 @@ def conforming(dataset: xr.Dataset, title: str, reversible: bool) -> xr.Dataset:
 
     If it is `reversible`, names are changed too, and `as_given` undoes all that was done.
     """
+    if not reversible and COMPONENT in dataset.dims and _has_map(dataset):
+        dataset = dataset.transpose(COMPONENT, ...)
     claimed = re.search(r"CF-1\.(\d+)", str(dataset.attrs.get("Conventions")))
     minor = max(int(claimed[1]), _OLDEST) if claimed else _DEFAULT
     bounds, implied = all_named_by(dataset, *BOUNDING), _implied(dataset)
@@ -44,6 +48,10 @@ def conforming(dataset: xr.Dataset, title: str, reversible: bool) -> xr.Dataset:
         attrs = implied.get(name, {}) | _plain(variable.attrs, variable.dtype)
         if name not in bounds and not {"long_name", "standard_name"} & set(attrs):
             attrs["long_name"] = name.replace("_", " ")
+        if _PARAMETRIC.fullmatch(str(attrs.get("standard_name"))) and "formula_terms" not in attrs:
+            # Without its formula, a model's level is a number and no more.
+            attrs = {"long_name": attrs.pop("standard_name"), **attrs}
+            attrs.pop("computed_standard_name", None)
         stored = name
         if reversible and name in dataset.data_vars and name not in bounds:
             stored = re.sub(r"^(?![A-Za-z])", "v", re.sub(r"\W", "_", name, flags=re.ASCII))
@@ -90,6 +98,13 @@ def _implied(dataset: xr.Dataset) -> dict[Any, dict[str, Any]]:
     if "time" in dataset.coords and " since " in str(dataset["time"].attrs.get("units")):
         found["time"] = {"standard_name": "time"}
     return found
+
+
+def _has_map(dataset: xr.Dataset) -> bool:
+    """CF has other dimensions stand before those of space."""
+    axes = {dim: dataset.variables[dim] for dim in dataset.dims if dim in dataset.coords}
+    named = geographic(axes, "latitude") or geographic(axes, "longitude")
+    return bool(named) or any(axis.attrs.get("axis") in ("X", "Y", "Z") for axis in axes.values())
 
 
 def _python(attrs: Mapping[str, Any], *unwanted: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import xarray as xr
 
 from ppca_dask.sources.cf.files import open_files
 from ppca_dask.sources.cf.variables import Catalogue, StoredVariable, Wanted
-from ppca_dask.storage.chunk_grid import grow_chunk, regular_chunks
+from ppca_dask.storage.chunk_grid import READ_CHUNK_BYTES, grow_chunk, regular_chunks
 from ppca_dask.storage.locations import Location
 from ppca_dask.storage.reader import Box, Reader
 
@@ -86,7 +86,7 @@ class _GribReader(Reader):
         grid = self.shape[-1 if "values" in variable.dims else -2 :]
         message = (1,) * (self.ndim - len(grid)) + grid
         self.chunks = regular_chunks(
-            self.shape, grow_chunk(message, self.shape, self.dtype.itemsize)
+            self.shape, grow_chunk(message, self.shape, self.dtype.itemsize, READ_CHUNK_BYTES)
         )
 
     def read(self, box: Box) -> np.ndarray:

@@ -11,6 +11,8 @@ Index = tuple[int, ...]
 """The position of a chunk in its grid."""
 
 TARGET_CHUNK_BYTES = 32 * 2**20
+READ_CHUNK_BYTES = 8 * 2**20
+"""For a file that can be cut anywhere. Results have its chunks, and several wait to be written."""
 
 
 def regular_chunks(shape: Sequence[int], chunk_shape: Sequence[int]) -> Chunks:
@@ -25,7 +27,9 @@ def regular_chunks(shape: Sequence[int], chunk_shape: Sequence[int]) -> Chunks:
     )
 
 
-def grow_chunk(unit: Sequence[int], bound: Sequence[int], itemsize: int) -> tuple[int, ...]:
+def grow_chunk(
+    unit: Sequence[int], bound: Sequence[int], itemsize: int, target: int = TARGET_CHUNK_BYTES
+) -> tuple[int, ...]:
     """Take whole multiples of `unit`, last axis first, up to `bound` or the target size.
 
     >>> grow_chunk((1, 100), (1_000_000, 1024), itemsize=4)
@@ -33,7 +37,7 @@ def grow_chunk(unit: Sequence[int], bound: Sequence[int], itemsize: int) -> tupl
     """
     chunk = [max(1, min(step, length)) for step, length in zip(unit, bound, strict=True)]
     for axis in reversed(range(len(chunk))):
-        times = max(1, TARGET_CHUNK_BYTES // (prod(chunk) * max(1, itemsize)))
+        times = max(1, target // (prod(chunk) * max(1, itemsize)))
         chunk[axis] = max(1, min(chunk[axis] * times, bound[axis]))
     return tuple(chunk)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ppca_dask.storage import netcdf3
-from ppca_dask.storage.chunk_grid import box_shape, grow_chunk, regular_chunks
+from ppca_dask.storage.chunk_grid import READ_CHUNK_BYTES, box_shape, grow_chunk, regular_chunks
 from ppca_dask.storage.limits import check_stored
 from ppca_dask.storage.locations import Location, hiding_credentials
 from ppca_dask.storage.reader import Box, Chunks, Reader
@@ -124,7 +124,7 @@ class NetcdfReader(Reader):
 
     @cached_property
     def chunks(self) -> Chunks:  # type: ignore[override]
-        chunk_shape = grow_chunk(self._unit, self.shape, self.dtype.itemsize)
+        chunk_shape = grow_chunk(self._unit, self.shape, self.dtype.itemsize, READ_CHUNK_BYTES)
         check_stored(self.shape, chunk_shape, self.dtype.itemsize, f"The {self._what}")
         return regular_chunks(self.shape, chunk_shape)
 

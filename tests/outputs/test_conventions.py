@@ -80,7 +80,7 @@ def test_what_describes_the_cells_is_kept(folder):
             assert_array_equal(output[name], given[name])
     for key in {"grid_mapping", "cell_measures"} & set(given.tas.attrs):
         name = given.tas.attrs[key].split()[-1]
-        for output, variable in (filled, "tas"), (filled, "tas_std"), (model, "mean"):
+        for output, variable in (filled, "tas"), (filled, "tas_std"), (model, "components"):
             assert output[variable].attrs[key] == given.tas.attrs[key]
             assert given[name].attrs.items() <= output[name].attrs.items()
 
@@ -191,3 +191,21 @@ def test_worker_processes_take_turns(tmp_path):
     with Client(n_workers=2, threads_per_worker=2, **local):
         write_netcdf(data, tmp_path / "copy.nc")
     xr.testing.assert_equal(open_data(tmp_path / "copy.nc"), data)
+
+
+def test_scores_on_a_map_have_their_components_first(tmp_path):
+    data = open_data(cf_files.write(tmp_path / "input.nc", "regular"))
+    scores = PPCA(2, sample_dims=("lat", "lon")).fit_transform(data)
+    write_netcdf(scores, tmp_path / "scores.nc")
+    found = xr.load_dataset(tmp_path / "scores.nc").scores
+    xr.testing.assert_equal(found, scores.transpose("component", ...))
+
+
+def test_a_list_of_results_on_different_grids_shares_a_file(tmp_path):
+    fine = open_data(cf_files.write(tmp_path / "input.nc", "regular"))
+    patterns = PPCA(2).fit([fine, fine[:, ::2].rename("coarse")]).components_
+    write_netcdf(patterns, tmp_path / "patterns.nc")
+    found = xr.load_dataset(tmp_path / "patterns.nc")
+    assert_array_equal(found.coarse, patterns[1])
+    assert found[found.coarse_lat.bounds].values.tolist() == [[-40, -20], [0, 20]]
+    assert found.coarse.cell_measures == "area: coarse_area"

@@ -45,7 +45,7 @@ def test_file_opens_as_in_xarray(tmp_path, file_format, encoding):
 
 @pytest.mark.parametrize(
     ("storage", "first"),
-    [({"chunksizes": (7, 100, 100)}, (7, 1000, 1000)), ({"contiguous": True}, (8, 1000, 1000))],
+    [({"chunksizes": (7, 100, 100)}, (7, 200, 1000)), ({"contiguous": True}, (2, 1000, 1000))],
 )
 def test_chunks_are_multiples_of_the_files_and_unwritten_values_are_gaps(tmp_path, storage, first):
     with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:

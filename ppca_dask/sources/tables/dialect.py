@@ -33,7 +33,7 @@ class Dialect:
 
     @classmethod
     def of(cls, text: str, name: str) -> "Dialect":
-        separator = max(_SEPARATORS, key=lambda separator: _regular_rows(text, separator))
+        separator = separator_of(text)
         reader = rows_of(text, separator)
         rows = [(reader.line_num, [*map(str.strip, r)]) for r in islice(reader, _SAMPLED_ROWS)]
         width = _usual_width([row for _, row in rows])[0]
@@ -49,6 +49,10 @@ class Dialect:
             # R gives its row names no heading, and some writers end each row with a separator.
             header = ["", *header] if any(row[-1] for row in body) else [*header, ""]
         return cls(separator, decimal, [normalize("NFC", cell) for cell in header], line)
+
+
+def separator_of(text: str) -> str:
+    return max(_SEPARATORS, key=lambda separator: _regular_rows(text, separator))
 
 
 def rows_of(text: str, separator: str) -> Any:

@@ -1,4 +1,4 @@
-"""Filled variables and their standard deviations, as one Dataset."""
+"""Several results as one Dataset, though their grids may differ."""
 
 from collections.abc import Sequence
 
@@ -8,8 +8,8 @@ _SHARED = ("grid_mapping", "cell_measures")
 
 
 def side_by_side(filled: Sequence[xr.DataArray], std: Sequence[xr.DataArray]) -> xr.Dataset:
-    """Each variable NAME beside its NAME_std. A second grid takes NAME before its own names."""
-    result = xr.Dataset()
+    """Each variable NAME beside its NAME_std."""
+    pairs = []
     for array, deviation in zip(filled, std, strict=True):
         name = f"{array.name}_std"
         if any(name == other.name or name in other.coords for other in filled):
@@ -19,9 +19,21 @@ def side_by_side(filled: Sequence[xr.DataArray], std: Sequence[xr.DataArray]) ->
         attrs = deviation.attrs | {key: array.attrs[key] for key in _SHARED if key in array.attrs}
         if " " not in (quantity := array.attrs.get("standard_name", " ")):
             attrs["standard_name"] = f"{quantity} standard_error"
+        if "temperature" in str(array.attrs.get("units_metadata")):
+            attrs["units_metadata"] = "temperature: difference"
         pair = array.assign_attrs(ancillary_variables=name).to_dataset()
         pair[name] = xr.Variable(deviation.dims, deviation.data, attrs)
-        result.update(_apart(pair, result, str(array.name)))
+        pairs.append(pair)
+    return together(pairs)
+
+
+def together(parts: Sequence[xr.Dataset]) -> xr.Dataset:
+    """A grid that clashes with an earlier one takes its variable's name before its own names."""
+    result = xr.Dataset()
+    for part in parts:
+        if repeated := set(part) & set(result):
+            raise ValueError(f"Two of the results are called {repeated.pop()!r}. Rename one.")
+        result.update(_apart(part, result, str(next(iter(part)))))
     return result
 
 
