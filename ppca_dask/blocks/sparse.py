@@ -78,12 +78,8 @@ def prepare_sparse(
     each = np.ones(len(rows)) if weights is None else weights
     if np.isnan(sums := each @ values).any():
         values, mask, seen = _without_gaps(values)
-        columns, origin, seen, sums = (
-            columns[seen > 0],
-            origin[seen > 0],
-            seen[seen > 0],
-            each @ values,
-        )
+        kept, sums = seen > 0, each @ values
+        columns, origin, seen = columns[kept], origin[kept], seen[kept]
     count = seen
     if weights is not None:
         # The gaps' weight is taken off the total, which must not round the rest away.
@@ -134,20 +130,17 @@ def _inner_products(matrix: Any) -> np.ndarray:
     (n, width), lengths, matrix = matrix.shape, column_lengths(matrix), matrix.tocsr()
     order = np.argsort(-lengths, kind="stable")
     # For each number of dense columns: the entries that a row has in the rest.
-    dense, rest = (
-        np.arange(width + 1),
-        np.append(lengths[order][::-1].cumsum()[::-1], 0) / max(n, 1),
-    )
+    dense = np.arange(width + 1)
+    rest = (matrix.nnz - np.append(0, lengths[order].cumsum())) / max(n, 1)
     k = int(np.argmin(dense**2 / 2 + _HALF_SPARSE * dense * rest + _ALL_SPARSE * rest**2))
     chosen = np.sort(order[:k])
     full, thin = matrix[:, chosen], only_columns(matrix, np.sort(order[k:]))
     among, beside = np.zeros((k, k), matrix.dtype), np.zeros((width, k), matrix.dtype)
     step = max(1024, 2 * k)
     for top in range(0, n if k else 0, step):
-        slab, others = (
-            lines_of(part, np.s_[top : top + step, 0 : part.shape[1]]) for part in (full, thin)
-        )
-        slab = slab.toarray()
+        rows = slice(top, top + step)
+        slab = lines_of(full, (rows, slice(0, k))).toarray()
+        others = lines_of(thin, (rows, slice(0, width)))
         among += slab.T @ slab
         if others.nnz:
             beside += others.T @ slab

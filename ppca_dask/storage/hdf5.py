@@ -8,7 +8,6 @@ from typing import Any
 import h5py
 import numpy as np
 from isal import isal_zlib
-from isal.igzip_lib import IsalError
 
 from ppca_dask.storage.chunk_grid import (
     box_shape,
@@ -35,7 +34,7 @@ def opened(place: Location) -> Iterator[h5py.File]:
         try:
             # Without a cache, chunks go straight to their place in the result.
             yield stack.enter_context(h5py.File(source, "r", rdcc_nbytes=0))
-        except (OSError, KeyError, RuntimeError, IsalError) as error:
+        except (OSError, KeyError, RuntimeError, isal_zlib.error) as error:  # type: ignore[misc]
             raise OSError(
                 f"Cannot read {place.name} ({error}). Check that the file is whole, that no "
                 "program is writing it, and that every worker can see it."

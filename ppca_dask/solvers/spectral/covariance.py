@@ -1,6 +1,6 @@
 """One pass for the d × d scatter, then its leading eigenpairs."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 
@@ -18,17 +18,16 @@ from ppca_dask.solvers.spectral.solver import Assignment, Solver
 
 def solve(assignment: Assignment) -> Spectrum | Census:
     stream, request = assignment.stream, assignment.request
-    kept = np.ones(stream.width, bool)
-    if (numbers := stream.matrix.steps.kept) is not None:
+    if (numbers := stream.matrix.steps.kept) is None:
+        moments, kept = accumulate(stream), np.ones(stream.width, bool)
+    else:
+        moments = stream.reduce("covariance", _among, numbers)
         kept = np.isin(np.arange(stream.width), numbers)
-    moments = (
-        accumulate(stream) if numbers is None else stream.reduce("covariance", _among, numbers)
-    )
-    stats = ColumnStats(*widen(np.stack(list(vars(moments.stats).values())), kept))
+    stats = ColumnStats(*widen(np.stack(astuple(moments.stats)), kept))
     census = request.accept(Census.take(moments.rows, stats, request.fitting_scale))
-    return (
-        from_moments(moments, census, request, kept) if request.wants_spectrum(census) else census
-    )
+    if not request.wants_spectrum(census):
+        return census
+    return from_moments(moments, census, request, kept)
 
 
 SOLVER = Solver((ROWS,), costs.direct, solve)
