@@ -9,8 +9,8 @@ import numpy as np
 
 from ppca_dask.engine.tile import Filter, Tile
 
-# Half of a field's entries must be this many deviations out. The strongest El Niño takes a region
-# to 4, and a century's warming to 6; raw temperatures are 30 from their anomalies.
+# Half of a field's entries must be this many deviations out. A strong El Niño, or 2 K of warming,
+# stays within that; raw sea temperatures lie 20 to 60 from their anomalies.
 _FAR = 10
 _ROWS, _COLUMNS, _FEWEST = 4, 512, 4  # entries that are looked at in each tile
 
@@ -23,7 +23,7 @@ class WatchMean(Filter):
     deviation: np.ndarray
     widths: Sequence[int]
     names: Sequence[str]
-    """Those two are of the variables, whose features stand side by side."""
+    """The widths and names are the variables', whose features stand side by side."""
     told: set[int] = field(default_factory=set)
 
     def apply(self, tile: Tile, dtype: np.dtype) -> Tile:
