@@ -23,6 +23,9 @@ from ppca_dask.text import format_size
 # A number as a spreadsheet shows it, with its thousands, its currency or its sign of a limit.
 _FORMATTED = r"[-+−<>~($€£'= ]*(\d{1,3}([,.'’ \xa0\u202f]\d{3})+|\d*)([.,]?\d+)([eE][-+]?\d+)?\W*"
 _MEMORY_FOR_EACH_BYTE = 8
+# Older versions get a number's last digit wrong, unless they are asked not to.
+_IS_EXACT = [int(part) for part in pd.__version__.split(".")[:2]] >= [3, 1]
+_EXACT = {} if _IS_EXACT else {"float_precision": "round_trip"}
 _GROUPED = r"[-+]?\d{1,3}([,'’ ]\d{3})+(\.\d*)?"
 _TOTAL = r"(grand )?(totals?|sum):?"
 _ISO_DATE = r"\d{4}([-/])\d\d?(\1\d\d?([T ].+)?)?"
@@ -44,7 +47,7 @@ def _table(file: Location, wanted: Wanted) -> Table:
         dialect = Dialect.of(text, file.name)
         lines = _lines(text, dialect, file.name)
         read = partial(_read, text, dialect, lines)
-        frame = read(decimal=dialect.decimal, float_precision="round_trip", low_memory=False)
+        frame = read(decimal=dialect.decimal, low_memory=False, **_EXACT)
     except (csv.Error, pd.errors.ParserError) as error:
         raise ValueError(
             f"{file.name} is not a readable table ({error}). Check its quotes."
