@@ -12,7 +12,7 @@ import numpy as np
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_ALL_ROUND, _POLE_TO_POLE = 350, 150  # degrees between the centres of a grid's outer cells
+_ALL_ROUND, _POLE_TO_POLE = 325, 150  # degrees between the centres of a grid's outer cells
 _STEPS = [1, 2, 3, 5, 6, 10]  # of ticks, so that they fall on 30° and 60°
 
 
@@ -47,15 +47,13 @@ def projection_over(projection: Any, lon: np.ndarray, lat: np.ndarray) -> Any:
     kind = check_projection(projection)
     takes = signature(kind).parameters
     south, north = np.nanmin(lat), np.nanmax(lat)
-    middle, round_the_world = (south + north) / 2, _span(lon) > _ALL_ROUND
-    settings = {"central_longitude": (np.nanmin(lon) + np.nanmax(lon)) / 2}
-    if round_the_world:
-        # Seen from above a pole, with Greenwich at the foot; or with the grid's seam at the edge.
-        polar = "Polar" in kind.__name__ or ("central_latitude" in takes and south * north > 0)
-        settings["central_longitude"] = 0 if polar else round(settings["central_longitude"], -1)
-        middle = np.copysign(90, middle) if polar else middle
+    across, up = (np.nanmin(lon) + np.nanmax(lon)) / 2, (south + north) / 2
+    polar = "Polar" in kind.__name__ or ("central_latitude" in takes and south * north > 0)
+    if polar and _span(lon) > _ALL_ROUND:
+        across, up = 0, np.copysign(90, up)
+    settings = {"central_longitude": across}
     if "central_latitude" in takes and "standard_parallels" not in takes:
-        settings["central_latitude"] = middle
+        settings["central_latitude"] = up
     return kind(**settings)
 
 
@@ -97,11 +95,13 @@ def frame(ax: Any, lon: np.ndarray, lat: np.ndarray, coastlines: bool | str, mar
         ends = np.array([-margin, 1 + margin])
         ax.set(xlim=x.min() + np.ptp(x) * ends, ylim=y.min() + np.ptp(y) * ends)
         if meeting and 0.98 < np.ptp(y) / np.ptp(x) < 1.02:
-            ax.set_boundary(Path(Path.unit_regular_polygon(120).vertices / 2 + 0.5), ax.transAxes)
+            ax.set_boundary(
+                Path(np.asarray(Path.unit_regular_polygon(120).vertices) / 2 + 0.5), ax.transAxes
+            )
             labels = {}
     if coastlines:
         ax.coastlines("auto" if coastlines is True else coastlines, linewidth=0.5, color="0.15")
-    meridians = across.tick_values(np.nanmin(lon), np.nanmax(lon))
+    meridians = np.asarray(across.tick_values(np.nanmin(lon), np.nanmax(lon)))
     ax.gridlines(
         xlocs=np.unique((meridians + 180) % 360 - 180),
         ylocs=up.tick_values(np.nanmin(lat), np.nanmax(lat)),
@@ -120,7 +120,8 @@ def frame(ax: Any, lon: np.ndarray, lat: np.ndarray, coastlines: bool | str, mar
 def _projected(projection: Any, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
     """The x and y of those places that are in view: the corners of their box may not bound them."""
     points = projection.transform_points(_crs().PlateCarree(), lon.ravel(), lat.ravel())[:, :2]
-    return points[np.isfinite(points).all(axis=1)].T
+    low, high = np.transpose([projection.x_limits, projection.y_limits])
+    return points[np.isfinite(points).all(axis=1)].clip(low, high).T
 
 
 def _span(values: np.ndarray) -> float:

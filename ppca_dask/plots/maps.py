@@ -191,9 +191,11 @@ class Panel:
         style = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit, **placed}
         drawn: Any
         if values.ndim == 2:
-            drawn = ax.pcolormesh(
-                x.values, y.values, values, shading="nearest", rasterized=True, **style
-            )
+            corners = x.values, y.values
+            if placed and x.ndim == 1:
+                # A projection drops the cells that reach past a pole.
+                corners = _edges(x.values), _edges(y.values).clip(-90, 90)
+            drawn = ax.pcolormesh(*corners, values, shading="auto", rasterized=True, **style)
         else:
             mesh = values.size > _MOST_STATIONS
             drawn = ax.scatter(
@@ -214,6 +216,11 @@ class Panel:
             ax.set(xlabel=caption(x), ylabel=caption(y))
         label = scale_label(self.pattern)
         ax.figure.colorbar(drawn, ax=ax, label=label, extend=extend, shrink=0.9, pad=0.03)
+
+
+def _edges(centres: np.ndarray) -> np.ndarray:
+    padded = np.pad(centres, 1, "reflect", reflect_type="odd")
+    return (padded[1:] + padded[:-1]) / 2
 
 
 def _colour_limit(values: np.ndarray) -> tuple[float, str]:

@@ -72,9 +72,10 @@ def score_scatter(
     ax = axes_or_new(ax, 7, 5)
     named = [each for each in labels if each.notna().any()]
     title = named[0].name if named else None
+    entries: dict[str, dict[str, Any]] = {}
     if named and all(each.dtype.kind in "iuf" for each in named):
         ax.figure.colorbar(_draw_numbers(ax, points, labels, looks), label=literal(title or ""))
-        entries, title = {}, None
+        title = None
     else:
         entries = _draw_groups(ax, points, labels, looks)
     if reference is not None:
@@ -93,16 +94,19 @@ def _draw_groups(
     ax: Axes, points: list[np.ndarray], labels: list[pd.Series], looks: list[dict[str, Any]]
 ) -> dict[str, dict[str, Any]]:
     """Returns the legend's entries."""
-    styles, entries = group_styles(labels), {}
+    styles = group_styles(labels)
+    entries: dict[str, dict[str, Any]] = {}
     if len(styles) == len(points) == 1:
-        ax.scatter(*points[0].T, **looks[0])
+        ax.scatter(points[0][:, 0], points[0][:, 1], **looks[0])
         return {}
     for over, (xy, each, look) in enumerate(zip(points, labels, looks, strict=True)):
         names = each.astype(str).where(each.notna(), UNLABELLED).to_numpy()
         for name, style in styles.items():
             if (members := names == name).any():
                 bare = over and name == UNLABELLED
-                ax.scatter(*xy[members].T, **(_PROJECTED if bare else style), **look)
+                ax.scatter(
+                    xy[members, 0], xy[members, 1], **(_PROJECTED if bare else style), **look
+                )
                 entries |= {} if bare else {name: style}
     return entries if len(styles) > 1 else {"reference": styles[UNLABELLED]}
 
@@ -117,7 +121,7 @@ def _draw_numbers(
     scale: dict[str, Any] = {"vmin": np.nanmin(every), "vmax": np.nanmax(every)}
     scale |= {"cmap": colormaps["viridis"].with_extremes(bad="0.85"), "plotnonfinite": True}
     for xy, values, look in zip(points, numbers, looks, strict=True):
-        drawn = ax.scatter(*xy.T, c=values, **scale, **look)
+        drawn = ax.scatter(xy[:, 0], xy[:, 1], c=values, **scale, **look)
     return drawn
 
 

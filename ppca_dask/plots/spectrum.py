@@ -78,7 +78,7 @@ def scree(
     low, high = ax.get_ylim()
     if high < 300 * low:
         # Within a few decades, plain numbers read better than powers of ten.
-        steps = (1, 2, 5) if high > 5 * low else "all"
+        steps = (1, 2, 5) if high > 5 * low else range(1, 10)
         ax.yaxis.set(major_locator=LogLocator(subs=steps), minor_formatter=NullFormatter())
         ax.yaxis.set_major_formatter("{x:g}")
     ax.legend(frameon=False, fontsize="small")

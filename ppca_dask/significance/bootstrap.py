@@ -11,7 +11,7 @@ from numbers import Integral
 import numpy as np
 import xarray as xr
 
-from ppca_dask.engine.matrix import ROWS, TiledMatrix
+from ppca_dask.engine.matrix import ROWS
 from ppca_dask.engine.resources import Resources
 from ppca_dask.engine.stream import Stream
 from ppca_dask.engine.tile import Tile
@@ -26,7 +26,7 @@ from ppca_dask.significance.sketch import Part, Sketch
 
 _NEXT, _REST = 24, 24  # directions beyond the model's own
 _ITERATIONS = 3  # of the search for the next components
-_GROUPS = 1000  # more blocks than this are drawn in random groups, which vary as much
+_FEWEST_GROUPS, _GROUPS = 100, 1000  # more blocks are drawn in random groups, which vary as much
 _LEAST_WIDTH, _MOST_HELD = 4096, 2**29  # of the folded samples, in columns and in bytes
 _MISMATCH = 0.01  # between the data's variances and the model's
 
@@ -41,7 +41,7 @@ def bootstrap(
     if not matched.matrix.sizes_known:
         matched = replace(matched, matrix=matched.matrix.with_known_sizes())
     drawing, folding = np.random.default_rng(seed).spawn(2)
-    groups = Groups.of(data, matched.matrix, block, drawing)
+    groups = Groups.of(data, matched, block, drawing)
     sums, tally = _gather(matched, gap_model, groups, folding)
     values, congruence = _resample(sums, tally, matched.model, n_resamples, drawing)
     dims = "resample", COMPONENT
@@ -63,21 +63,27 @@ class Groups:
     weights: np.ndarray | None
 
     @classmethod
-    def of(cls, data: Data, matrix: TiledMatrix, block: int, rng: np.random.Generator) -> "Groups":
-        rows = np.arange(matrix.shape[0]).reshape(matrix.fields[0].shape(ROWS))
+    def of(cls, data: Data, matched: Matched, block: int, rng: np.random.Generator) -> "Groups":
+        n, shape = matched.matrix.shape[0], matched.matrix.fields[0].shape(ROWS)
+        rows = np.arange(n, dtype=np.min_scalar_type(n)).reshape(shape)
         if data.samples.arrays:
             dims = data.samples.layout.sample_dims
             rows = in_series(data.samples.per_sample(rows, "row", ()), dims).values
-        count = -(-rows.size // block)
+        count = -(-n // block)
         if count < 2:
             raise ValueError(
-                f"block={block} leaves the {rows.size} samples in one block, so every resample "
+                f"block={block} leaves the {n} samples in one block, so every resample "
                 "would be the same. Use a few times the span over which they are correlated."
             )
-        numbers = np.arange(count) if count <= _GROUPS else rng.permutation(count) % _GROUPS
-        of_row = np.empty(rows.size, np.int16)
-        of_row[rows.ravel()] = np.repeat(numbers.astype(np.int16), block)[: rows.size]
-        return cls(of_row, min(count, _GROUPS), data.weights)
+        side = 1 + matched.model.q + _NEXT
+        fitting = int(matched.resources.memory / 3 / (8 * side * (side + _REST)))
+        groups = min(count, _GROUPS, max(fitting, _FEWEST_GROUPS))
+        numbers = np.tile(np.arange(groups, dtype=np.int16), -(-count // groups))[:count]
+        if groups < count:
+            rng.shuffle(numbers)
+        of_row = np.empty(n, np.int16)
+        of_row[rows.ravel()] = np.repeat(numbers, block)[:n]
+        return cls(of_row, groups, data.weights)
 
     def sums(self, rows: np.ndarray, head: np.ndarray, tail: np.ndarray, known: int) -> Part:
         """Each group's `Σ u uᵀ` for `u = (1, scores, tail)`, with `known` of the tail's rows."""
@@ -114,12 +120,17 @@ def _gather(
     known = width if d <= q + _NEXT else 0
     sketch = Sketch.of(matched, Arranged(gap_model, matched.match), width, rng)
 
-    by_rows, by_groups = n * (8 * (1 + q) + dtype.itemsize * width), 0
-    if not held:
-        by_groups = 8 * groups.count * (1 + q + known) * (1 + q + width) * (1 + resources.threads)
-    fixed = sketch.nbytes + groups.of_row.nbytes
-    streamed = not held and Tiling.for_sums(matrix, resources, fixed + by_groups).whole_rows
-    nbytes = fixed + (by_groups if streamed else by_rows)
+    # Whole rows can be summed where they are read. Each task in flight holds such sums.
+    one = 8 * groups.count * (1 + q + known) * (1 + q + width)
+    threads = int(np.clip(resources.memory / 2 // one - 1, 1, resources.threads))
+    fixed, fewer = sketch.nbytes + groups.of_row.nbytes, replace(resources, threads=threads)
+    by_rows, by_groups = n * (8 * (1 + q) + dtype.itemsize * width), one * (1 + threads)
+    streamed = (
+        not held
+        and by_groups < by_rows
+        and Tiling.for_sums(matrix, fewer, fixed + by_groups).whole_rows
+    )
+    resources, nbytes = (fewer, fixed + by_groups) if streamed else (resources, fixed + by_rows)
     if gap_model is not model and not Tiling.for_sums(matrix, resources, nbytes).whole_rows:
         latent = np.asarray(posterior_mean(replace(matched, model=gap_model)))
         sketch = replace(sketch, latent=np.nan_to_num(latent).reshape(n, -1))
@@ -186,7 +197,8 @@ def _resample(
     sums: np.ndarray, tally: _Tally, model: LatentModel, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each resample moves the model's covariance by as much as it moves the data's."""
-    sums = sums[sums[:, 0, 0] > 0]
+    live = sums[:, 0, 0] > 0
+    sums = sums if live.all() else sums[live]
     if len(sums) < 2:
         raise ValueError("Fewer than two blocks of X hold any data. Use a shorter block.")
     whole, q = _covariances(sums.sum(axis=0)), model.q

@@ -1,7 +1,6 @@
 """Any field, regressed on scores."""
 
 from collections.abc import Hashable
-from functools import reduce
 from math import prod
 from typing import Any
 
@@ -16,16 +15,13 @@ from ppca_dask.inputs.samples import Samples
 from ppca_dask.inputs.scores import labelled
 from ppca_dask.inputs.suspicions import check_decoded
 from ppca_dask.labels.attributes import truthful
-from ppca_dask.labels.dimensions import time_dimensions
+from ppca_dask.labels.dimensions import sample_dimensions, time_dimensions
 from ppca_dask.labels.layout import COMPONENT, coords_over
 from ppca_dask.significance import runs
-from ppca_dask.significance.red_noise import LEVELS, echoes
 from ppca_dask.significance.series import in_series
 from ppca_dask.storage.reader import unmasked
 from ppca_dask.text import with_prefix
 
-_FAN_IN = 4
-_RUN, _CHUNK_BYTES = 256, 2**25  # short chunks are joined, or their sums would outweigh them
 _LEAST_SHARED = 0.9  # of the labels in a common span: fewer agree only by accident
 
 
@@ -54,8 +50,9 @@ def regress(field: Any, scores: Any) -> xr.Dataset:
     >>> regress(np.outer(index, [2, -3]), index)["slope"].values.round(6)
     array([ 2., -3.])
     """
-    scores, single = _labelled_scores(scores)
-    field, scores = _aligned(*_labelled_field(field, scores))
+    single = COMPONENT not in scores.dims if hasattr(scores, "dims") else np.ndim(scores) == 1
+    numbered = COMPONENT in getattr(scores, "coords", ())
+    field, scores = _aligned(*_labelled_field(field, _labelled_scores(scores)))
     dims = scores.dims[:-1]
     y, x = (_flat(values_of(array), len(dims)) for array in (field, scores))
     if is_dask(x) or (np.isnan(x) == np.isnan(x[:, :1])).all():
@@ -81,21 +78,16 @@ def regress(field: Any, scores: Any) -> xr.Dataset:
         coords_over(field, features),
     ).assign_coords({COMPONENT: scores[COMPONENT].values})
     result = with_prefix(result, scores[COMPONENT].attrs.get("prefix", "PC"))
-    return truthful(result.isel({COMPONENT: 0}, drop=single == "unnamed") if single else result)
+    return truthful(result.isel({COMPONENT: 0}, drop=not numbered) if single else result)
 
 
-def _labelled_scores(scores: Any) -> tuple[xr.DataArray, str]:
-    """With a dimension of components, and whether it was added for a "named" or "unnamed" one."""
+def _labelled_scores(scores: Any) -> xr.DataArray:
+    """With a dimension of components, even for a single index."""
     if isinstance(scores, xr.DataArray):
-        if COMPONENT in scores.dims:
-            return labelled(scores), ""
-        return labelled(scores.expand_dims(COMPONENT)), (
-            "named" if COMPONENT in scores.coords else "unnamed"
-        )
-    if np.ndim(scores) != 1:
-        return labelled(scores), ""
-    column = scores.to_frame(0) if isinstance(scores, pd.Series) else np.reshape(scores, (-1, 1))
-    return labelled(column), "unnamed"
+        return labelled(scores if COMPONENT in scores.dims else scores.expand_dims(COMPONENT))
+    if isinstance(scores, pd.Series):
+        return labelled(scores.to_frame(0))
+    return labelled(np.reshape(scores, (-1, 1)) if np.ndim(scores) == 1 else scores)
 
 
 def _labelled_field(field: Any, scores: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
@@ -119,7 +111,9 @@ def _labelled_field(field: Any, scores: xr.DataArray) -> tuple[xr.DataArray, xr.
     check_decoded(field)
     if lacking := [dim for dim in dims if dim not in field.dims]:
         # Time goes by many names, and the rows of a bare array by none.
-        times = [dim for dim in time_dimensions(field) if dim not in dims]
+        bare = lacking[0] not in scores.indexes and field.ndim > 1
+        found = sample_dimensions([field], None) if bare else time_dimensions(field)
+        times = [dim for dim in found if dim not in dims]
         if len(lacking) > 1 or len(times) != 1:
             raise ValueError(
                 f"The scores lie along {dims}, but the field has the dimensions {field.dims}. "
@@ -147,9 +141,13 @@ def _aligned(field: xr.DataArray, scores: xr.DataArray) -> tuple[xr.DataArray, x
                 f"{scores.sizes[dim]}, with no labels to match them by. Label both, or cut one."
             )
     # One order for both, from whichever labels there are.
-    labels = {d: array[d].variable for array in (scores, field) for d in dims if d in array.indexes}
+    times = time_dimensions(field, dims) + time_dimensions(scores, dims)
+    labels = {
+        d: array[d].variable for array in (scores, field) for d in times if d in array.indexes
+    }
     field, scores = field.assign_coords(labels), scores.assign_coords(labels)
-    return in_series(field, dims), in_series(scores, dims)
+    field = in_series(field, dims)
+    return field, in_series(scores, dims).transpose(*field.dims[: len(dims)], ...)
 
 
 def _places(mine: pd.Index, theirs: pd.Index, dim: Hashable) -> np.ndarray:
@@ -160,7 +158,7 @@ def _places(mine: pd.Index, theirs: pd.Index, dim: Hashable) -> np.ndarray:
             f"Drop them with drop_duplicates({dim!r})."
         )
     dated = [isinstance(index, pd.DatetimeIndex | xr.CFTimeIndex) for index in (mine, theirs)]
-    if all(dated):
+    if all(dated) and any(index.dtype.kind != "M" for index in (mine, theirs)):
         # As text, dates compare whatever their calendar and type.
         mine, theirs = (pd.Index(index.strftime("%Y-%m-%d %H:%M:%S")) for index in (mine, theirs))
     places = theirs.get_indexer(mine)
@@ -180,78 +178,18 @@ def _places(mine: pd.Index, theirs: pd.Index, dim: Hashable) -> np.ndarray:
 def _flat(values: Any, n_dims: int) -> Any:
     """With the samples on one axis. No chunks are merged for it."""
     shape = (prod(values.shape[:n_dims]), *values.shape[n_dims:])
-    return values.reshape(shape, **({"merge_chunks": False} if is_dask(values) else {}))
+    if not is_dask(values):
+        return values.reshape(shape)
+    from ppca_dask.engine.dask_internals import classic
+
+    return classic(values).reshape(shape, merge_chunks=False)
 
 
 def _regression(y: Any, x: Any) -> Any:
     """(3, q, features...)."""
-    if not (is_dask(y) or is_dask(x)):
-        return _finish(_summarise(y, design := _design(x))[None], x, _table(design))
-    import dask.array as da
+    if is_dask(y) or is_dask(x):
+        from ppca_dask.significance.lazy import regression
 
-    x, q = da.asarray(x).rechunk(-1), x.shape[1]
-    y = y if is_dask(y) else da.from_array(y, name=False)
-    design = x.map_blocks(_design, chunks=(len(x), q + 1), meta=np.empty((0, 0)))
-    table = design.map_blocks(_table, chunks=(q, len(LEVELS)), meta=np.empty((0, 0)))
-    run = min(_RUN, _CHUNK_BYTES // (8 * prod(y.chunksize[1:])))
-    if y.chunksize[0] < run // 2:
-        y = y.rechunk({0: run // y.chunksize[0] * y.chunksize[0]})
-    features, meta = tuple(range(3, 2 + y.ndim)), np.empty((0,) * (y.ndim + 1))
-    sums = da.blockwise(
-        lambda values, rows: _summarise(values, rows)[None],
-        (0, 1, *features),
-        *(y, (0, *features), design.rechunk({0: y.chunks[0]}), (0, 2)),
-        new_axes={1: runs.height(q)},
-        adjust_chunks={0: 1},
-        concatenate=True,
-        meta=meta,
-    )
-    while len(sums) > 1:
-        sums = sums.rechunk({0: _FAN_IN})
-        chunks = ((1,) * sums.numblocks[0], *sums.chunks[1:])
-        sums = sums.map_blocks(_join, chunks=chunks, meta=meta)
-    return da.blockwise(
-        _finish,
-        (-1, -2, *features),
-        *(sums, (0, 1, *features), x, (-3, -2), table, (-2, -4)),
-        new_axes={-1: 3},
-        concatenate=True,
-        meta=meta,
-    )
-
-
-def _design(x: np.ndarray) -> np.ndarray:
-    """Each sample's place among those that have scores, or NaN, and its standardised scores."""
-    missing = ~np.isfinite(x)
-    if (missing != missing[:, :1]).any():
-        raise ValueError("Some samples lack only some of their scores. Compute the scores first.")
-    design, present = np.full((len(x), 1 + x.shape[1]), np.nan), ~missing[:, 0]
-    if present.sum() < 3:
-        raise ValueError(f"A regression needs 3 samples, but {present.sum()} have scores.")
-    design[present, 0] = np.arange(present.sum())
-    design[present, 1:] = (x[present] - x[present].mean(axis=0, dtype=float)) / _deviations(x)
-    return design
-
-
-def _deviations(x: np.ndarray) -> np.ndarray:
-    deviations = np.std(x[np.isfinite(x[:, 0])], axis=0, dtype=np.float64)
-    return np.where(deviations > 0, deviations, 1)
-
-
-def _table(design: np.ndarray) -> np.ndarray:
-    return echoes(design[~np.isnan(design[:, 0]), 1:])
-
-
-def _summarise(y: Any, design: np.ndarray) -> np.ndarray:
-    y = y.toarray() if hasattr(y, "toarray") else unmasked(y)
-    sums = runs.summarise(y.reshape(len(y), prod(y.shape[1:])), design)
-    return sums.reshape(len(sums), *y.shape[1:])
-
-
-def _join(sums: np.ndarray) -> np.ndarray:
-    return reduce(runs.join, sums)[None]
-
-
-def _finish(sums: np.ndarray, x: np.ndarray, table: np.ndarray) -> np.ndarray:
-    result = runs.finish(sums.reshape(sums.shape[1], -1), _deviations(x), table)
-    return result.reshape(*result.shape[:2], *sums.shape[2:])
+        return regression(y, x)
+    design = runs.design_of(x)
+    return runs.finish(runs.summarise(y, design), x, runs.echoes_of(design))

@@ -1,13 +1,16 @@
 """What a run of consecutive samples contributes to a regression: summarise, join, finish.
 
-A run's sums are one (rows, features) array, so that they can be a chunk of a Dask array.
+A run's sums are one (rows, features...) array, so that they can be a chunk of a Dask array.
 """
 
 from functools import reduce
+from math import prod
+from typing import Any
 
 import numpy as np
 
-from ppca_dask.significance.red_noise import Spacing, p_values
+from ppca_dask.significance.red_noise import Spacing, echoes, p_values
+from ppca_dask.storage.reader import unmasked
 
 # The first rows of the sums. Each feature's y is measured from its first value, so nothing cancels.
 _COUNT, _Y, _YY, _STEPS, _ADJACENT, _FIRST, _LAST, _START, _END, _HEAD = range(10)
@@ -19,8 +22,32 @@ def height(q: int) -> int:
     return _HEAD + 3 * q
 
 
-def summarise(y: np.ndarray, design: np.ndarray) -> np.ndarray:
-    """The sums for (n, d) values. `design` has each sample's place, or NaN, and then its x."""
+def design_of(x: np.ndarray) -> np.ndarray:
+    """Each sample's place among those that have scores, or NaN, and its standardised scores."""
+    missing = ~np.isfinite(x)
+    if (missing != missing[:, :1]).any():
+        raise ValueError("Some samples lack only some of their scores. Compute the scores first.")
+    design, present = np.full((len(x), 1 + x.shape[1]), np.nan), ~missing[:, 0]
+    if present.sum() < 3:
+        raise ValueError(f"A regression needs 3 samples, but {present.sum()} have scores.")
+    design[present, 0] = np.arange(present.sum())
+    design[present, 1:] = (x[present] - x[present].mean(axis=0, dtype=float)) / _deviations(x)
+    return design
+
+
+def _deviations(x: np.ndarray) -> np.ndarray:
+    deviations = np.std(x[np.isfinite(x[:, 0])], axis=0, dtype=np.float64)
+    return np.where(deviations > 0, deviations, 1)
+
+
+def echoes_of(design: np.ndarray) -> np.ndarray:
+    return echoes(design[~np.isnan(design[:, 0]), 1:])
+
+
+def summarise(values: Any, design: np.ndarray) -> np.ndarray:
+    """The sums for (n, features...) values, and their rows of the design."""
+    y = values.toarray() if hasattr(values, "toarray") else unmasked(values)
+    y = y.reshape(len(y), prod(y.shape[1:]))
     rows = np.flatnonzero(~np.isnan(design[:, 0]))
     sums = np.zeros((height(design.shape[1] - 1), y.shape[1]))
     width = max(16, _SLAB // max(min(len(rows), _TALLEST), 1))
@@ -28,7 +55,7 @@ def summarise(y: np.ndarray, design: np.ndarray) -> np.ndarray:
         columns = slice(left, left + width)
         runs = np.split(rows, range(_TALLEST, len(rows), _TALLEST))
         sums[:, columns] = reduce(join, (_slab(y[run, columns], design[run]) for run in runs))
-    return sums
+    return sums.reshape(len(sums), *values.shape[1:])
 
 
 def _slab(values: np.ndarray, design: np.ndarray) -> np.ndarray:
@@ -77,8 +104,9 @@ def join(early: np.ndarray, late: np.ndarray) -> np.ndarray:
     return sums
 
 
-def finish(sums: np.ndarray, deviations: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """Slope, correlation and p-value, (3, q, d), for x that were divided by `deviations`."""
+def finish(sums: np.ndarray, scores: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """Slope, correlation and p-value, (3, q, features...). `table` has the scores' echoes."""
+    shape, sums = sums.shape[1:], sums.reshape(len(sums), -1)
     x, xx, xy = np.split(sums[_HEAD:], 3)
     n = np.where(sums[_COUNT] > 2, sums[_COUNT], np.nan)
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -87,4 +115,5 @@ def finish(sums: np.ndarray, deviations: np.ndarray, table: np.ndarray) -> np.nd
         correlation = np.clip(xy / np.sqrt(spread * yy), -1, 1)
         spacing = Spacing.of(n, sums[_ADJACENT], sums[_END] - sums[_START])
         p = p_values(correlation, n, sums[_STEPS] / yy, spacing, table)
-    return np.stack([xy / spread / deviations[:, None], correlation, p])
+    slope = xy / spread / _deviations(scores)[:, None]
+    return np.stack([slope, correlation, p]).reshape(3, len(slope), *shape)

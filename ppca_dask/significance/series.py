@@ -8,27 +8,17 @@ import xarray as xr
 from ppca_dask.labels.dimensions import time_dimensions
 
 
-def time_last(array: xr.DataArray, dims: Sequence[Hashable]) -> list[Hashable]:
-    """The dimensions in the order that lays an ensemble's members end to end."""
+def in_series(array: xr.DataArray, dims: Sequence[Hashable]) -> xr.DataArray:
+    """With these dimensions first: flattened, time runs forward through each member in turn."""
     times = time_dimensions(array, dims)
-    return sorted(dims, key=lambda dim: dim in times)
-
-
-def in_time_order(array: xr.DataArray, dims: Sequence[Hashable]) -> xr.DataArray:
-    for dim in time_dimensions(array, dims):
+    for dim in times:
         index = array.indexes.get(dim)
-        dated = isinstance(index, xr.CFTimeIndex)
-        if index is not None and (dated or index.dtype.kind in "iufmM"):
+        if isinstance(index, xr.CFTimeIndex) or (index is not None and index.dtype.kind in "iufmM"):
             if index.is_monotonic_decreasing:
                 array = array.isel({dim: slice(None, None, -1)})
             elif not index.is_monotonic_increasing:
                 array = array.sortby(dim)
-    return array
-
-
-def in_series(array: xr.DataArray, dims: Sequence[Hashable]) -> xr.DataArray:
-    """With these dimensions first, so that flattening them puts neighbours in time together."""
-    return in_time_order(array, dims).transpose(*time_last(array, dims), ...)
+    return array.transpose(*sorted(dims, key=lambda dim: dim in times), ...)
 
 
 def independence(scores: xr.DataArray) -> np.ndarray:

@@ -3,13 +3,10 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from ppca_dask import PPCA
-from ppca_dask.significance.regression import regress
+from ppca_dask import PPCA, regress
 
 
-@pytest.mark.parametrize(
-    ("shape", "chunks"), [((60_000, 10), (7000, -1)), ((200, 4000), (70, 900))]
-)
+@pytest.mark.parametrize(("shape", "chunks"), [((30_000, 4), (7000, -1)), ((100, 3000), (70, 900))])
 def test_workers_give_what_one_process_does(client, shape, chunks):
     x = np.random.default_rng(0).standard_normal(shape) / np.arange(1, shape[1] + 1)
     model, lazy = PPCA(2).fit(x), da.from_array(x, chunks)

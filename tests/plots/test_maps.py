@@ -8,8 +8,7 @@ from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal
 
-from ppca_dask import PPCA, plots
-from ppca_dask.significance.regression import regress
+from ppca_dask import PPCA, plots, regress
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import signal, stats
 
-from ppca_dask import PPCA, open_data
-from ppca_dask.significance.regression import regress
+from ppca_dask import PPCA, open_data, regress
+from tests.memory import peak_growth
 
 
 def red(rng, n, d, rho):
@@ -71,6 +71,14 @@ def test_it_is_lazy_and_reads_each_chunk_once(pair):
         result = regress(field.copy(data=counted), scores.chunk(time=50))
     same(regress(field, scores), result.compute())
     assert len(reads) == 9
+
+
+def test_a_field_is_not_held_while_its_own_index_is_computed():
+    values = da.random.default_rng(0).random((6000, 2000), chunks=(200, -1))
+    field = xr.DataArray(values, dims=("time", "x"))
+    used, result = peak_growth(lambda: regress(field, field.mean("x")).compute())
+    assert used < field.nbytes / 3
+    assert_allclose(result["slope"].mean(), 1)
 
 
 def test_samples_are_matched_by_label(pair):
