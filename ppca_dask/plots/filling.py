@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _CANDIDATES = 16
 
 
-def fill_summary(model: Any, data: xr.DataArray | xr.Dataset) -> Figure:
+def fill_summary(model: Any, data: xr.DataArray | xr.Dataset | list[xr.DataArray]) -> Figure:
     """Draw a sample as seen, as filled and with its standard deviation; and the calibration.
 
     The sample is one with more gaps than most. Of several variables or levels, the first is drawn.
@@ -29,6 +29,7 @@ def fill_summary(model: Any, data: xr.DataArray | xr.Dataset) -> Figure:
     """
     results = data, *model.impute(data, return_std=True)
     arrays = [x[model.variables_[0]] if isinstance(x, xr.Dataset) else x for x in results]
+    arrays = [x[0] if isinstance(x, list) else x for x in arrays]
     where = _gappy_sample(arrays[0], model.sample_dims_)
     sample = arrays[0].isel(where)
     coordinates = (coordinate_of(sample, axis) for axis in ("longitude", "latitude"))
