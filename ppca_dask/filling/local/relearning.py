@@ -23,9 +23,10 @@ def relearnt(
 ) -> tuple[Kriging, np.ndarray]:
     """With a new scale, to which the values are changed in place. `covariances` are in time."""
     ladder = filler.ladder
+    unknown = (kriging.variance(in_time=False) * kriging.alone).clip(0, 1).sum(axis=1)[:, None]
     still = kriging.motion.stilled(values.copy()) if kriging.motion else values
     in_time = precisions(ladder, _in_time(kriging, ladder, covariances, still))
-    directions, factor = _in_space(filler, still, covariances[0], scale / filler.scale)
+    directions, factor = _in_space(filler, still, covariances[0], scale / filler.scale, unknown)
     del still
     settings = replace(filler.settings, reach=_FARTHER * filler.settings.reach)
     rungs = ladder.regress(settings, directions, filler.nugget)
@@ -34,17 +35,20 @@ def relearnt(
 
 
 def _in_space(
-    filler: Filler, values: np.ndarray, in_time: np.ndarray, unit: np.ndarray
+    filler: Filler, values: np.ndarray, in_time: np.ndarray, unit: np.ndarray, unknown: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each feature: a new direction, and (d, 1) a factor for its standard deviation.
 
     The samples are first made independent, so that what is slow, and easy to fill, counts little.
+    A fill is flat where nothing is near, so the earlier covariance stands in for the number of
+    samples that are `unknown` in each feature.
     """
     changes = values @ normal(np.linalg.cholesky(np.linalg.inv(in_time)))
     changes *= unit
-    weight = np.sqrt(_SAMPLES * np.vdot(changes, changes) / changes.size + TINY)
+    level = np.vdot(changes, changes) / (changes.size - unknown.sum()).clip(1)
+    weight = np.sqrt(level * (_SAMPLES + unknown) + TINY)
     joined = np.hstack([weight * filler.features.directions(), changes])
-    lengths = np.sqrt(np.vecdot(joined, joined)).clip(weight)[:, None]
+    lengths = np.sqrt(np.vecdot(joined, joined))[:, None].clip(weight)
     joined /= lengths
     return joined, lengths / np.sqrt(np.mean(lengths**2))
 

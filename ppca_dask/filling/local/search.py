@@ -30,9 +30,8 @@ _IN_TIME = {
     "steady": (0, 0.6, 1),
     "flicker": (0, 0.1, 0.3, 0.6, 0.9),
 }
-_PASSES = {"motion": (0, 0.3, 0.55, 0.8), "relearn": (0, 1, 2)}
+_PASSES = {"relearn": (0, 1, 2), "motion": (0, 0.3, 0.55, 0.8)}
 _ENTRIES = 2**17  # that the search fills, each time
-_LASTING = 8
 _MOST_FEATURES = 4096
 _WINDOWS = 3
 _ROUNDS = 2
@@ -71,7 +70,7 @@ class Search:
     def best(self) -> Settings | None:
         if self.empty.all():
             return None
-        plain = Settings(step=self.step, lasting=_LASTING)
+        plain = Settings(step=self.step, lasting=8)
         # Close to the global fill, for data in which neighbours have little to add.
         wary = replace(plain, lean=0.9, noise=1, length=4, reach=1, steady=0, flicker=0.6)
         best = min(plain, wary, key=lambda settings: self._logs(self.losses(settings))[0])

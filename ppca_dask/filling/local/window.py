@@ -54,9 +54,8 @@ class Window:
         while steps:
             kriging, scale = relearnt(kriging, filler, covariances, values, scale)
             kriging.resume(values, steps.pop())
-        return cls(
-            replace(filler, rungs=kriging.rungs, scale=scale), evidence, kriging, scores, values
-        )
+        filler = replace(filler, rungs=kriging.rungs, scale=scale)
+        return cls(filler, evidence, kriging, scores, values)
 
     def fills(self) -> tuple[np.ndarray, np.ndarray]:
         """The kriged values, and the global fill."""

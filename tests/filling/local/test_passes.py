@@ -94,6 +94,15 @@ def test_a_coast_that_the_patterns_miss_is_learnt():
     assert rmse(model.impute(seen), truth, seen) < 0.9 * once
 
 
+def test_a_region_that_stays_dark_keeps_its_error_bars(model, seen):
+    dark = seen[:60].where(seen.lat < 0)
+    once, twice = (
+        with_settings(model, motion=0, relearn=count).impute(dark, True)[1][:, -2:].mean()
+        for count in (0, 1)
+    )
+    assert twice > 0.85 * once
+
+
 def test_the_means_of_a_few_samples_are_smoothed():
     truth = eddies(24, (30, 40))[::4]
     seen = clouded(truth, 0.4)
