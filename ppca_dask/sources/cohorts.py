@@ -85,7 +85,7 @@ def merged(cohorts: list[Cohort]) -> Cohort:
     samples, rows = _all_samples([cohort.samples for cohort in cohorts])
     variants, columns, swapped = _all_variants([cohort.variants for cohort in cohorts])
     for a, b in combinations(range(len(cohorts)), 2):
-        sites = np.intersect1d(columns[a], columns[b], assume_unique=True)
+        sites = columns[a][np.isin(columns[a], columns[b], kind="table")]
         if len(sites) and len(people := np.intersect1d(rows[a], rows[b])):
             raise ValueError(
                 f"{cohorts[a].name} and {cohorts[b].name} both hold the calls of "

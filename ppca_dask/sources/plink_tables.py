@@ -20,8 +20,8 @@ _VARIANTS = {
 # The columns of a file without a header, by their number.
 _FAM = {count: ["FID", "IID"] for count in (5, 6)}
 _BIM = {5: ["CHROM", "ID", "POS", "ALT", "REF"], 6: ["CHROM", "ID", "CM", "POS", "ALT", "REF"]}
-_COMMENTS = re.compile(r'(?:"?#(?!CHROM\b|[FI]ID\b).*\n|[ \t,;]*\n)*')
-_HEADER = re.compile(r'\s*"?(#|[FI]ID\b)')
+_COMMENTS = re.compile(r'(?:"?#(?!CHROM\b|[FI]ID\b).*\n|[ \t,;]*\n)*', re.I)
+_HEADER = re.compile(r'^"?#|(^|[\s,;"])IID\b', re.I)
 
 
 def read_samples(file: Location) -> pd.DataFrame:
@@ -53,9 +53,11 @@ def _table(file: Location, wanted: dict[str, str], usual: dict[int, list[str]]) 
     text = _unpacked(file) if file.name.lower().endswith(".zst") else read_text(file)
     text = text[_COMMENTS.match(text).end() :]  # type: ignore[union-attr]
     first = text[: (text.find("\n") + 1) or None].strip()
-    spaced, headed = len(first.split()) > 1, bool(_HEADER.match(first))
-    separator = r"\s+" if spaced else ";" if ";" in first else ","
-    names = re.split(separator, first.replace('"', "").removeprefix("#"))
+    headed = bool(_HEADER.search(first))
+    separator = r"\s+" if len(first.split()) > 1 else ";" if ";" in first else ","
+    if headed and "\t" in first:  # A cell may then be empty, or hold spaces.
+        separator = "\t"
+    names = [name.strip('"# ') for name in re.split(separator, first.upper())]
     # What follows a header's own columns, such as INFO, may be long and may hold anything.
     used = [at for at, name in enumerate(names) if name in wanted] if headed else None
     try:
@@ -67,18 +69,24 @@ def _table(file: Location, wanted: dict[str, str], usual: dict[int, list[str]]) 
             usecols=used,
             dtype=object,
             na_filter=False,
+            skipinitialspace=True,
         )
     except ValueError as error:
-        raise ValueError(f"Cannot read {file.name}: {str(error).strip()}") from None
+        raise ValueError(
+            f"Cannot read {file.name}: {str(error).strip()}. It needs a line for each sample or "
+            "variant, with the same fields in each, and no spaces within them."
+        ) from None
     # Spreadsheets save the empty cells below and beside a table.
     blank = table.to_numpy() == ""
     rows, columns = ~blank.all(axis=1), ~blank.all(axis=0)
     table, blank = table.loc[rows, columns], blank[np.ix_(rows, columns)]
-    if not headed and (names := usual.get(min(table.shape[1], 6), [])) == []:
-        raise ValueError(f"{file.name} has {table.shape[1]} column(s), but PLINK's has six.")
+    if not headed and not (names := usual.get(min(table.shape[1], 6), [])):
+        raise ValueError(
+            f"{file.name} has {table.shape[1]} column(s), but needs PLINK's six, or a header."
+        )
     if blank.any():
         row = " ".join(table.to_numpy()[blank.any(axis=1)][0]).strip()
-        raise ValueError(f"A line of {file.name} lacks a field: {row!r}. It may be cut short.")
+        raise ValueError(f"A line of {file.name} lacks a field: {row!r}. Check its neighbours too.")
     table = table.rename(columns=dict(enumerate(names))).reset_index(drop=True)
     return table[[name for name in table if name in wanted]]
 

@@ -62,7 +62,8 @@ def test_calls_that_are_too_many_as_numbers_stay_in_the_cache(tmp_path):
 def test_one_last_pass_finds_the_maximum_and_its_likelihood(tmp_path, monkeypatch, case):
     monkeypatch.setattr(refill, "_LARGE", 0)
     x, rng = dosages(300, 3000, 0.005, groups=4), np.random.default_rng(1)
-    x[7] = np.nan
+    x[:, -40:] = 0 * x[:, -40:] + np.arange(40) % 3  # Constants, and singletons.
+    x[7], x[np.arange(10, 20), np.arange(-30, 0, 3) + 2] = np.nan, 1
     if case == "poor samples":
         x[:6][rng.random((6, 3000)) < 0.2] = np.nan
     if case == "poor variants":

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from ppca_dask import open_data
 from ppca_dask.engine.stored import reader_of
 from tests.sources.filesets import dosages, write_bed
+from tests.web_fixture import web  # noqa: F401
 
 nan = np.nan
 VCF = """##fileformat=VCFv4.2
@@ -185,3 +186,18 @@ def test_cohorts_merge_by_site_and_allele(tmp_path):
     assert list(found.variant_alt.values) == ["C", "G", "C", "A", "G"]
     with pytest.raises(ValueError, match=r"both hold the calls of 6 sample\(s\), such as p0"):
         open_data([first, write_bed(tmp_path / "c", b, sites=sites)])
+
+
+def test_a_table_with_a_header_may_have_other_columns_and_empty_cells(tmp_path):
+    bed = write_bed(tmp_path / "a", dosages(2, 3))
+    bed.with_suffix(".fam").write_text("place\tiid\tfid\nNew York\tp 0\tx\n\tp1\ty\n")
+    found = open_data(bed)
+    assert (list(found.family_id.values), list(found.samples.values)) == (["x", "y"], ["p 0", "p1"])
+
+
+def test_a_fileset_on_a_server(tmp_path, web):  # noqa: F811
+    write_bed(tmp_path / "a", x := dosages(9, 20))
+    assert_array_equal(open_data(f"{web.url}/a.bed")[:, 3:], x[:, 3:])
+    web.ranges = "suffixes only"
+    with pytest.raises((OSError, ValueError)):
+        open_data(f"{web.url}/a.bed").load()

@@ -111,6 +111,7 @@ def _refill(block: Block, job: _Job) -> tuple[Any, ...]:
     lost = job.total.astype(dtype) - observed
     gaps, values = 1 - block.count / n, job.values[:, None]
     loadings = block.t_times(job.scores) - observed[-q - 1 : -1] * block.offset
+    loadings *= block.squares > 0  # Rounding must not make a constant vary.
     shrinkage = 1 - job.noise / values
     fill = np.zeros((q + 1, len(gaps)), dtype)
     fill[:q] = loadings * shrinkage / (1 - gaps * shrinkage)
