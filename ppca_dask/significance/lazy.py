@@ -82,7 +82,8 @@ def _after(array: da.Array, first: da.Array) -> da.Array:
             layer[new] = tasks[key].substitute(inputs, new)
         else:
             layer[new] = da.reading_task(new, _last, TaskRef(gate), tasks[key])
-    graph = HighLevelGraph.from_collections(name, layer, [array, first])
+    sources: list[Any] = [array, first]
+    graph = HighLevelGraph.from_collections(name, layer, sources)
     return da.Array(graph, name, array.chunks, meta=da.empty_block(array))
 
 
