@@ -28,8 +28,7 @@ def fill_summary(model: Any, data: xr.DataArray | xr.Dataset | list[xr.DataArray
     matplotlib.figure.Figure
     """
     results = data, *model.impute(data, return_std=True)
-    arrays = [x[model.variables_[0]] if isinstance(x, xr.Dataset) else x for x in results]
-    arrays = [x[0] if isinstance(x, list) else x for x in arrays]
+    arrays = [_first_variable(x, model) for x in results]
     where = _gappy_sample(arrays[0], model.sample_dims_)
     sample = arrays[0].isel(where)
     coordinates = (coordinate_of(sample, axis) for axis in ("longitude", "latitude"))
@@ -50,6 +49,12 @@ def fill_summary(model: Any, data: xr.DataArray | xr.Dataset | list[xr.DataArray
     labels = (f"{dim} = {arrays[0].get_index(dim)[at]}" for dim, at in where.items())
     figure.suptitle(literal(f"{arrays[0].name or 'The data'} at {', '.join(labels)}"))
     return figure
+
+
+def _first_variable(data: Any, model: Any) -> xr.DataArray:
+    if isinstance(data, xr.Dataset):
+        return data[model.variables_[0]]
+    return data[0] if isinstance(data, list) else data
 
 
 def _gappy_sample(array: xr.DataArray, dims: tuple[Any, ...]) -> dict[Any, int]:
