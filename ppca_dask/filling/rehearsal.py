@@ -23,6 +23,7 @@ from ppca_dask.maths.moments import Moments
 from ppca_dask.maths.subspace import reciprocal
 from ppca_dask.solvers import fit as fitting
 from ppca_dask.solvers.gaps import Choice, GapFitter
+from ppca_dask.solvers.gaps.pattern import Probe
 from ppca_dask.solvers.planning.plan import Plan
 from ppca_dask.solvers.request import Request
 
@@ -149,7 +150,7 @@ class Rehearsal:
         return np.random.default_rng([self.seed, 13])
 
     def _survey(self, fitter: GapFitter, wanted: bool) -> tuple[np.ndarray, np.ndarray] | None:
-        """One pass: for strays and, if wanted, the hold-outs' rows and any that stand for all."""
+        """One pass: for strays, the gaps' pattern, hold-outs, and rows that stand for all."""
         stream, census, rng = fitter.stream, fitter.census, self._rng()
         rows = thinned = np.empty(0, int)
         if wanted:
@@ -158,7 +159,9 @@ class Rehearsal:
             thinned = holdout.thinned_rows(stream, seen, rng)
         every = np.union1d(rows, thinned)
         given = every, strays.suspects(census.stats.variance), stream.matrix.steps
-        pieces, extremes = stream.reduce("hold out", _survey, given)
+        probe = Probe.among(stream.matrix.shape[0], census.stats.count > 0, self._rng())
+        pieces, extremes, seen = stream.reduce("hold out", _survey, (*given, probe))
+        fitter.scattered = probe.scattered(seen)
         self.stray = strays.find_stray(extremes)
         if not wanted:
             return None
@@ -225,9 +228,9 @@ def _choose(fitter: GapFitter, hold_out: HoldOut, hider: holdout.Hider) -> Choic
     return Choice(rank, start)
 
 
-def _survey(block: Block, wanted: tuple[Any, ...]) -> tuple[list[Any], list[Any]]:
-    rows, columns, steps = wanted
-    return holdout.piece_of(block, rows), strays.extremes(block, columns, steps)
+def _survey(block: Block, wanted: tuple[Any, ...]) -> tuple[list[Any], ...]:
+    rows, columns, steps, probe = wanted
+    return holdout.piece_of(block, rows), strays.extremes(block, columns, steps), probe.read(block)
 
 
 def _weights(fitter: GapFitter, rows: np.ndarray) -> np.ndarray:

@@ -127,7 +127,8 @@ class Trial:
     def scores(self, steps: Steps, memory: float) -> "Scores":
         found = self.predictions(steps, memory)
         typical = _typical(found.deviation / common_scale(self.model)[0, found.columns])
-        return Scores(self.hold_out, *validate(found), typical)
+        validation, calibration = validate(found)
+        return Scores(self.hold_out, validation, calibration, typical)
 
 
 @dataclass(frozen=True)

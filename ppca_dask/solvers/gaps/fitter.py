@@ -31,6 +31,7 @@ DEFAULT_TOL = 0.02
 _TIGHTEST = 1e-3  # Below this only spare components move, and they never stop.
 _SPARE = 4  # With no more components than the data has, patterned gaps trap EM.
 _NOISE = Diagonal(own_floor=NOISE_FLOOR)
+_WELL_SEEN = {False: 0.6, True: 0.4}  # of the samples, if the gaps are not or are scattered
 _MOST = 0.8  # of the entries: a fit to fewer may have let components wither that the rest support
 _NEARLY_ALL = 0.99  # On large data, the rest is not worth the passes that it would take.
 _MANY_ENTRIES, _MUCH_WORK = 2**23, 2**30  # the work of a pass is its entries times k²
@@ -57,6 +58,8 @@ class GapFitter:
     rank: int
     few_gaps: bool = False
     """Whether the fit has no need of a gap model."""
+    scattered: bool = False
+    """Whether the gaps are known to split the samples into no groups."""
     samples: Callable[[], Iterator[np.ndarray]] | None = None
     """Gives any that are in memory, with NaN in their gaps."""
     spent: int = 0
@@ -155,7 +158,7 @@ class GapFitter:
         elif not hold_out and self.request.prior and self.request.noise.isotropic:
             self.checkpoint.forget()
         problem = Problem.of(census, _NOISE, k, True, self.shared)
-        problem = replace(problem, hasty=self.hasty(k))
+        problem = replace(problem, hasty=self.hasty(k) or self._easy(k))
         climbing = partial(
             Climb,
             stream,
@@ -172,14 +175,20 @@ class GapFitter:
         state = starts.from_filled(spectrum or self._filled(stream, k), _NOISE, dtype)
         del spectrum
         climb = climbing(EMIterate(stream.side, census, state, stage))
-        if limit and not climb.starts_well() and limit > 1:
+        if limit and not climb.starts_well() and limit > 1 and not self._easy(k):
             climb.now = starts.heated(climb.now, state, _NOISE)
         return climb
 
     def hasty(self, k: int) -> bool:
-        """Whether passes are dear, and what a more exact fit would add is not worth them."""
-        dear = self._large or self.census.rows.entries * k**2 > _MUCH_WORK
-        return self.shared or (dear and self._well_seen(k))
+        """Whether passes are dear, and what exact sums would add is not worth them."""
+        return self.shared or (self._dear(k) and self._well_seen(k))
+
+    def _easy(self, k: int) -> bool:
+        """Whether passes are dear, and EM has no groups of samples to join up."""
+        return self._dear(k) and self.scattered
+
+    def _dear(self, k: int) -> bool:
+        return self._large or self.census.rows.entries * k**2 > _MUCH_WORK
 
     def _filled(self, stream: Stream, k: int) -> Spectrum:
         samples = self.samples() if self.samples and self._large and self._well_seen(k) else None
@@ -192,7 +201,11 @@ class GapFitter:
     def _well_seen(self, k: int) -> bool:
         census = self._standard
         seen = census.stats.count[census.fitted].min() / census.weight
-        return bool(seen >= 0.6 and census.rows.size >= 4 * k and not census.passive.any())
+        return bool(
+            seen >= _WELL_SEEN[self.scattered]
+            and census.rows.size >= 4 * k
+            and not census.passive.any()
+        )
 
     def prepare(self) -> None:
         """Cut the stream as the first gap model will want it."""
