@@ -1,5 +1,7 @@
 """An exact fingerprint of a matrix: `Σ hash(xᵢⱼ) rᵢ cⱼ` modulo 2⁶⁴, which tiles can share out."""
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
@@ -10,7 +12,7 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio
 
 def checksum(tile: Tile, _: None) -> int:
     """One tile's part of the sum. Zero adds nothing, so sparse and dense data agree."""
-    values = tile.values if sparse.issparse(tile.values) else tile.dense()
+    values: Any = tile.values if sparse.issparse(tile.values) else tile.dense()
     rows = _scrambled(2 * tile.rows.astype(np.uint64) + 1) | 1
     columns = _scrambled(2 * tile.columns.astype(np.uint64) + 2) | 1
     if sparse.issparse(values):

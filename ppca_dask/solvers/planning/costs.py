@@ -184,7 +184,7 @@ def em(size: Size, side: int) -> Cost:
         update=estimates + 32 * size.d + min(RARE_BYTES, 8 * size.n * size.d),
         broadcast=estimates + 48 * size.d if dual else sums * m * size.item,
         result=size.summed_bytes(sums * m, side),
-        task=sums * m * size.item + min(packed.WORK_BYTES, 8 * size.n * size.d),
+        task=(2 - dual) * sums * m * size.item + min(packed.WORK_BYTES, 8 * size.n * size.d),
         line=sums * (8 + 2 * size.item),
         lines=512,
         work=passes * (2 * size.thin_product(sums + q) + solving * size.across(1 - side)),
