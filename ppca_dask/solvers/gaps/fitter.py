@@ -34,7 +34,7 @@ _NOISE = Diagonal(own_floor=NOISE_FLOOR)
 _WELL_SEEN = {False: 0.6, True: 0.4}  # of the samples, if the gaps are not or are scattered
 _MOST = 0.8  # of the entries: a fit to fewer may have let components wither that the rest support
 _NEARLY_ALL = 0.99  # On large data, the rest is not worth the passes that it would take.
-_MANY_ENTRIES, _MUCH_WORK = 2**23, 2**30  # the work of a pass is its entries times k²
+_MANY_ENTRIES, _MUCH_WORK = 2**23, 2**27  # the work of a pass is its entries times k²
 
 
 @dataclass(frozen=True)
