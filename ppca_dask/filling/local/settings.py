@@ -1,6 +1,7 @@
 """The few numbers that held-out entries choose, and the covariance that they describe."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -56,6 +57,14 @@ class Settings:
     """The weight on the global fill."""
     calibration: Calibration | None = None
     """From a window's clues to its standard deviation."""
+
+    @classmethod
+    def restored(cls, saved: dict[str, Any]) -> "Settings":
+        """From what `dataclasses.asdict` gave."""
+        nested: dict[str, Any] = {
+            name: Calibration(**value) for name, value in saved.items() if isinstance(value, dict)
+        }
+        return cls(**saved | nested)
 
     @property
     def passes(self) -> int:
