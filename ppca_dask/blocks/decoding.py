@@ -3,6 +3,7 @@
 Thin matrices hold one vector per row. `meanings` gives a number for each of the four codes.
 """
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -25,7 +26,7 @@ def times(calls: Calls, meanings: Meanings, vectors: np.ndarray) -> np.ndarray:
     product = np.zeros((4 * calls.bits.shape[1], len(vectors)), vectors.dtype)
     across = _aligned(vectors.T.shape, vectors.dtype)
     across[:] = vectors.T
-    for rows, columns, piece in _decoded(calls, meanings, vectors.dtype):
+    for rows, columns, piece in pieces(calls, meanings, vectors.dtype):
         batches = _batched(piece.T, _ROW_BATCH) @ across[columns]
         product[rows] += batches.reshape(-1, len(vectors))
     return product[: calls.n_rows].T
@@ -36,7 +37,7 @@ def t_times(calls: Calls, meanings: Meanings, vectors: np.ndarray) -> np.ndarray
     product = np.zeros((len(calls.bits), len(vectors)), vectors.dtype)
     across = _aligned((4 * calls.bits.shape[1], len(vectors)), vectors.dtype)
     across[: calls.n_rows], across[calls.n_rows :] = vectors.T, 0
-    for rows, columns, piece in _decoded(calls, meanings, vectors.dtype):
+    for rows, columns, piece in pieces(calls, meanings, vectors.dtype):
         batches = _batched(piece, _COLUMN_BATCH) @ across[rows]
         product[columns] += batches.reshape(-1, len(vectors))
     return product.T
@@ -46,25 +47,18 @@ def _batched(matrix: np.ndarray, height: int) -> np.ndarray:
     return matrix if len(matrix) % height else matrix.reshape(-1, height, matrix.shape[1])
 
 
-def pieces(calls: Calls) -> Iterator[tuple[slice, slice]]:
-    """Rows, in whole words and so with the padding, and columns."""
-    padded = 4 * calls.bits.shape[1]
-    step = _WIDEST * max(1, _TALLEST // max(padded, 1))
-    for left in range(0, len(calls.bits), step):
-        for top in range(0, padded, _TALLEST):
-            yield slice(top, top + _TALLEST), slice(left, left + step)
-
-
-def _decoded(
+def pieces(
     calls: Calls, meanings: Meanings, dtype: np.dtype
 ) -> Iterator[tuple[slice, slice, np.ndarray]]:
-    """Each piece, (variants, samples), in the memory of the last."""
+    """Rows, columns, and their (variants, samples) with any padding, in the memory of the last."""
     table, room = byte_table(meanings, dtype), _aligned((_WIDEST * _TALLEST // 4, 4), dtype)
-    for rows, columns in pieces(calls):
-        bits = calls.bits[columns, rows.start // 4 : rows.stop // 4]
-        out = room[: bits.size].reshape(*bits.shape, 4)
+    padded = 4 * calls.bits.shape[1]
+    step = _WIDEST * max(1, _TALLEST // padded)
+    for left, top in itertools.product(range(0, len(calls.bits), step), range(0, padded, _TALLEST)):
+        bits = calls.bits[left : left + step, top // 4 : (top + _TALLEST) // 4]
         # The default mode would go through a copy.
-        yield rows, columns, table.take(bits, 0, out, "wrap").reshape(len(bits), -1)
+        piece = table.take(bits, 0, room[: bits.size].reshape(*bits.shape, 4), "wrap")
+        yield slice(top, top + _TALLEST), slice(left, left + step), piece.reshape(len(bits), -1)
 
 
 def _aligned(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:

@@ -10,6 +10,7 @@ from ppca_dask.blocks import decoding
 from ppca_dask.blocks.block import Block
 from ppca_dask.blocks.decoding import COUNTED, OBSERVED, SQUARED
 from ppca_dask.blocks.masks import FEW_GAPS, FewGaps, Mask, PackedGaps
+from ppca_dask.blocks.slabs import keep_only
 from ppca_dask.storage.calls import Calls
 
 _LEAST_DEPTH = 512  # of the slabs whose inner products are added up
@@ -68,26 +69,32 @@ class GenotypeBlock(Block):
     def _row_products(self, factor: np.ndarray | None) -> np.ndarray:
         total = np.zeros((self.n_rows,) * 2, self.dtype)
         for columns in _runs(len(self.columns), len(total)):
-            slab = self._part(slice(None), columns)[0]
+            slab = self._part(slice(None), columns)
             if factor is not None:
                 slab *= factor[columns]
             total += slab @ slab.T
         return total
 
     def rows_of_a(self, rows: slice | np.ndarray) -> np.ndarray:
-        return self._part(rows, slice(None))[0]
+        return self._part(rows, slice(None))
 
     def slabs(self) -> Iterator[tuple[slice, slice, np.ndarray, np.ndarray]]:
-        for rows, columns in decoding.pieces(self.calls):
-            yield rows, columns, *self._part(rows, columns)
+        counts = decoding.pieces(self.calls, COUNTED, self.dtype)
+        flags = decoding.pieces(self.calls, OBSERVED, np.dtype(bool))
+        for (rows, columns, values), (_, _, observed) in zip(counts, flags, strict=True):
+            values, observed = (x.T[: self.n_rows - rows.start] for x in (values, observed))
+            yield rows, columns, self._shifted(values, observed, rows, columns), observed
 
-    def _part(self, rows: slice | np.ndarray, columns: slice) -> tuple[np.ndarray, np.ndarray]:
-        """Of A, and which of its entries are observed."""
+    def _part(self, rows: slice | np.ndarray, columns: slice) -> np.ndarray:
         calls = self.calls[rows, columns]
         values, observed = calls.decoded(COUNTED, self.dtype), calls.decoded(OBSERVED, bool)
+        return self._shifted(values, observed, rows, columns)
+
+    def _shifted(self, values: np.ndarray, observed: np.ndarray, rows: Any, columns: slice) -> Any:
+        """Part of A, from its dosages."""
         values -= self.origin[columns].astype(self.dtype)
-        values *= observed
-        return self._weighted(values.T, rows).T, observed
+        keep_only(values, observed)
+        return self._weighted(values.T, rows).T
 
     def _zeroed(self, hidden: Any, mask: Mask) -> Self:
         calls = (

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from ppca_dask import PPCA, FactorAnalysis, open_data
 from ppca_dask.preprocessing import KeepFeatures, Standardize
 from ppca_dask.solvers.spectral import refill
+from tests.memory import peak_growth
 from tests.sources.filesets import dosages, write_bed
 
 
@@ -85,3 +86,11 @@ def test_one_last_pass_finds_the_maximum_and_its_likelihood(tmp_path, monkeypatc
     assert abs(xr.dot(found.components_, best.components_, dim="variants")).min() > 0.999
     likelihood = np.nansum(weights * found.score_samples(in_memory(data)).values)
     assert_allclose(found.report_.objective[-1], likelihood, rtol=1e-6)
+
+
+@pytest.mark.parametrize("missing", [0.008, 0.025])
+def test_many_people_keep_to_the_limit(tmp_path, missing):
+    write_bed(tmp_path / "a", dosages(12_000, 1200, missing, groups=6))
+    data = open_data(tmp_path / "a.bed")
+    model = PPCA(5, scale="binomial", memory_limit="40MB")
+    assert peak_growth(lambda: model.fit(data).project(data).load())[0] < 40e6
