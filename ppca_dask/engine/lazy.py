@@ -21,7 +21,7 @@ from ppca_dask.engine.resources import Resources
 from ppca_dask.engine.rowmap import Formula, Work, empty_results, plan_work
 from ppca_dask.engine.stored import is_annotated
 from ppca_dask.engine.threads import as_task
-from ppca_dask.storage.chunk_grid import grow_chunk, regular_chunks, whole
+from ppca_dask.storage.chunk_grid import box_shape, grow_chunk, regular_chunks, whole
 from ppca_dask.storage.reader import Box, Chunks
 
 _SMALL_BYTES = 2**20
@@ -100,7 +100,11 @@ def map_lazily(matrix: TiledMatrix, resources: Resources, formula: Formula) -> l
                 if which == index
             ]
             dtype = float_type(field.data.dtype)
-            results.append(assembled(tasks, token, pieces, dtype, entry_chunks(field)))
+            wanted = entry_chunks(field)
+            if tiling.rereads > 1:  # A chunk of many tiles would keep them all waiting.
+                tile = np.max([box_shape(box) for box, _, _ in pieces], axis=0).tolist()
+                wanted = regular_chunks(field.data.shape, tile)
+            results.append(assembled(tasks, token, pieces, dtype, wanted))
     return results
 
 

@@ -146,11 +146,12 @@ def _pieces(edges: tuple[Edges, ...], most: int) -> tuple[int, ...]:
 
 
 def _nth_pieces(edges: Edges, nth: int, pieces: int) -> list[slice]:
-    bounds = (
-        (start + (stop - start) * nth // pieces, start + (stop - start) * (nth + 1) // pieces)
+    """All but a run's last are of one size, as Zarr wants the chunks of a result."""
+    parts = (
+        range(start, stop)[nth * (size := ceil((stop - start) / pieces)) :][:size]
         for start, stop in pairwise(edges)
     )
-    return [slice(start, stop) for start, stop in bounds if stop > start]
+    return [slice(part.start, part.stop) for part in parts if part]
 
 
 def _longest(edges: Edges) -> int:

@@ -94,3 +94,10 @@ def test_many_people_keep_to_the_limit(tmp_path, missing):
     data = open_data(tmp_path / "a.bed")
     model = PPCA(5, scale="binomial", memory_limit="40MB")
     assert peak_growth(lambda: model.fit(data).project(data).load())[0] < 40e6
+
+
+def test_a_fill_keeps_to_a_limit_that_cuts_the_files_chunks(tmp_path):
+    data = open_data(write_bed(tmp_path / "a", np.tile(dosages(2001, 500, 0.002), 16)))
+    filled = PPCA(2, memory_limit="30MB").fit(data).impute(data)
+    assert all(len(set(sizes[:-1])) <= 1 for sizes in filled.chunks)
+    assert peak_growth(lambda: filled.sum().load())[0] < 30e6

@@ -69,8 +69,8 @@ def rough_step(
     # The step would then gain under half a nat, in the loadings and the noise together.
     if lost * (q + 4 * np.sqrt(census.rows.size / census.n_features)) <= noise:
         return unchanged, _with_own_noise(unchanged.model(), census)
-    if stream.side == COLUMNS:
-        make_way(stream, costs.posteriors, q)
+    if stream.side == COLUMNS and not make_way(stream, costs.posteriors, q):
+        return None
     vectors = first.vectors * reciprocal(seen)
     lengths = np.einsum("qd,qd->q", vectors, vectors)
     vectors /= np.sqrt(lengths)[:, None]
