@@ -68,7 +68,7 @@ def test_one_last_pass_finds_the_maximum_and_its_likelihood(tmp_path, monkeypatc
     if case == "poor samples":
         x[:6][rng.random((6, 3000)) < 0.2] = np.nan
     if case == "poor variants":
-        x[:, :60][rng.random((300, 60)) < 0.1] = np.nan
+        x[:200:4, :60] = np.nan  # Most of one population.
     weights = rng.integers(4, size=300) if case == "weights" else np.ones(300)
     data = open_data(write_bed(tmp_path / "a", x))
     if case == "dense":

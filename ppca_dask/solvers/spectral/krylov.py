@@ -74,7 +74,7 @@ def solve(assignment: Assignment) -> Spectrum | Census | Status:
         space = space.extended(vectors, *operator.apply(vectors))
         state = replace(state, space=space, objective=objective, errors=errors)
     report = Report(plan.solver, 0, bool(errors[-1] <= tol), float(errors[-1]), objective.tolist())
-    if refilling:
+    if refilling and report.converged:
         values, scores, _ = space.refined(q)
         values *= census.total_variance
         if found := refill.refill(values, scores, stream, census, request.scaling):

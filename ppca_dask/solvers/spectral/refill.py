@@ -29,6 +29,7 @@ _LARGE = 2**23  # entries: on fewer, the passes that this saves cannot be felt
 _WIDE = 100  # features for each component, which leave a sample's z next to no doubt
 _NEAR, _FAR = 0.02, 0.1  # moves of the scores; an eigenvalue's error is about the square
 _MOST_PASSES = 3
+_SCATTERED = 0.01  # by which the gaps' share of any component may exceed their share of the samples
 
 
 @dataclass(frozen=True)
@@ -108,14 +109,12 @@ def _refill(block: Block, job: _Job) -> tuple[Any, ...]:
     """The columns' expected statistics and loadings, and what they say of each sample."""
     q, n, dtype = len(job.scores), job.rows.weight, block.dtype
     observed = block.mask.t_times(job.moments).astype(dtype, copy=False)
-    lost = job.total.astype(dtype) - observed
     gaps, values = 1 - block.count / n, job.values[:, None]
     loadings = block.t_times(job.scores) - observed[-q - 1 : -1] * block.offset
     loadings *= block.squares > 0  # Rounding must not make a constant vary.
-    shrinkage = 1 - job.noise / values
-    fill = np.zeros((q + 1, len(gaps)), dtype)
-    fill[:q] = loadings * shrinkage / (1 - gaps * shrinkage)
-    gained = packed.times(np.broadcast_to(lost, (len(lost), len(gaps))), fill)
+    lost = np.broadcast_to(job.total.astype(dtype) - observed, (len(observed), len(gaps)))
+    fill = _fill(loadings, lost, gaps, np.append(1 / (1 - job.noise / job.values), n))
+    gained = packed.times(lost, fill)
     loadings += gained[:q]
 
     own_noise = gaps * job.noise * reciprocal(block.pick(job.factor)) ** 2
@@ -126,3 +125,14 @@ def _refill(block: Block, job: _Job) -> tuple[Any, ...]:
     factor = job.scaling.part(block.columns).factor(job.rows, stats)
     clues = Predictor(stats.mean, loadings.astype(dtype), factor**2).clues(block)
     return [(block.columns, np.vstack([*vars(stats).values(), loadings]))], clues
+
+
+def _fill(sums: np.ndarray, lost: np.ndarray, gaps: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """Each column's regression on u over its observed entries: `(diag(whole) − lost) f = sums`."""
+    q, sums = len(sums), np.vstack([sums, 0 * gaps])
+    fill = (sums / (whole[:, None] - gaps)).astype(lost.dtype)
+    shares = lost[packed.pack(np.eye(q + 1, dtype=bool))][:q]
+    if len(uneven := np.flatnonzero(shares.max(axis=0) > gaps + _SCATTERED)):
+        matrices = packed.pack(np.diag(whole))[:, None] - lost[:, uneven]
+        fill[:, uneven] = packed.solve(matrices, sums[:, uneven]).vectors
+    return fill
