@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse
 
 from . import harness
 from .data import dosage_strips, write_plink
@@ -87,8 +88,12 @@ def exact_eigenvalues(bed, q):
             x -= mean
             x *= varies / np.sqrt(np.where(varies, mean * (1 - mean / 2), 1))
             x[variants, samples] = 0
-            loadings = x @ scores * shares / (1 - (1 - seen) * shares)
-            x[variants, samples] = np.vecdot(loadings[variants], scores[samples])
+            sums, theirs = x @ scores, scores[samples]
+            fills = scipy.sparse.coo_array((np.zeros(len(samples)), (variants, samples)), x.shape)
+            for _ in range(10):
+                loadings = (sums + fills @ scores) * shares
+                fills.data = np.vecdot(loadings[variants], theirs) + fills.sum(axis=1)[variants] / n
+            x[variants, samples] = fills.data
             x -= x.mean(axis=1, keepdims=True)
             image += x.T @ (x if basis is None else x @ basis) / n
             total, lost, d = total + np.vdot(x, x) / n, lost + len(samples) / n, d + varies.sum()
