@@ -283,7 +283,7 @@ def _checks(
         gap_fraction,
         validation and Validation(**validation),
         calibration and Calibration(**calibration),
-        local and Settings(**local | {"calibration": Calibration(**local["calibration"])}),
+        local and Settings.restored(local),
         settled,
     )
 
