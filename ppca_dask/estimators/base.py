@@ -16,7 +16,7 @@ from ppca_dask.engine.stream import Stream
 from ppca_dask.estimators.doubts import doubts
 from ppca_dask.estimators.methods import Methods
 from ppca_dask.estimators.parameters import chosen_components, make_request
-from ppca_dask.estimators.shrinkage import with_measured_shrinkage
+from ppca_dask.estimators.shrinkage import sampled_bytes, with_measured_shrinkage
 from ppca_dask.estimators.surroundings import surroundings
 from ppca_dask.filling.rehearsal import Rehearsal, first_plan
 from ppca_dask.filling.validation import Checks
@@ -98,7 +98,9 @@ class LatentEstimator(Methods):
         plan, (reads, held) = first_plan(matrix, request, resources), lesson.cost(resources)
         cached = plan.passes == 1 and not plan.schedule.single_pass
         reads += self.scale == "variable" and not cached
-        reads += are_genotypes(samples.layout, self.scale) and not (cached and matrix.packed)
+        if are_genotypes(samples.layout, self.scale):
+            reads += not (cached and matrix.packed)
+            held = max(held, min(plan.memory + sampled_bytes(*matrix.shape), plan.memory_limit))
         return replace(plan, passes=plan.passes + reads, memory=max(plan.memory, held))
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:

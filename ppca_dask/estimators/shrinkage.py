@@ -15,6 +15,10 @@ from ppca_dask.engine.stream import Stream
 from ppca_dask.maths.model import LatentModel
 from ppca_dask.maths.moments import Moments
 from ppca_dask.maths.shrinkage import shrinkage
+from ppca_dask.maths.subspace import reciprocal
+from ppca_dask.solvers.planning.budget import make_way
+from ppca_dask.solvers.planning.costs import Cost, Size
+from ppca_dask.solvers.spectral.tally import row_weights
 
 _FEW_GAPS = 0.01
 _SAMPLES, _RUNS, _RUN = 128, 16, 1024
@@ -28,15 +32,24 @@ _Piece = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 def with_measured_shrinkage(model: LatentModel, stream: Stream, gap_fraction: float) -> LatentModel:
     """In one pass, or two if there are many gaps, which the cache serves if it can."""
+    make_way(stream, _cost, model.q)
     variances, total = model.eigenvalues, model.total_variance
     if gap_fraction > _FEW_GAPS:
-        # A sample pulls only with the entries that it has, so the gaps count as zeros here.
-        parameters = np.nan_to_num(model.mean), model.factor, model.components, stream.side
-        sums, total = stream.reduce("shrinkage", _filled_sums, parameters)
-        n = model.n_samples if stream.matrix.weights is None else stream.matrix.weights.sum()
-        variances, total = (sums if stream.side == ROWS else (sums**2).sum(axis=1)) / n, total / n
+        variances, total = _through_gaps(model, stream)
     found = shrinkage(variances, total, model.size, model.fitted.sum(), _spread(stream, model))
     return replace(model, measured_shrinkage=found)
+
+
+def sampled_bytes(n: int, d: int) -> int:
+    """Of the chosen calls: in pieces, and put together."""
+    return 2 * 4 * min(n, _SAMPLES) * min(d, _RUNS * _RUN)
+
+
+def _cost(size: Size, side: int) -> Cost:
+    state = sampled_bytes(size.n, size.d) + size.model_bytes
+    tables, slab = 8 * (size.q + 3) * size.d, 16 * min(_SLAB, size.n * size.d)
+    task = slab + 24 * (size.q + 3) * size.across(side)
+    return Cost(side, 1, state, 0, tables, 0, task, 24 * (size.q + 3), 1, 0, 0, 0)
 
 
 def with_exact_shrinkage(model: LatentModel, moments: Moments) -> LatentModel:
@@ -52,14 +65,36 @@ def with_exact_shrinkage(model: LatentModel, moments: Moments) -> LatentModel:
     )
 
 
-def _filled_sums(block: Block, parameters: tuple[Any, ...]) -> tuple[np.ndarray, float]:
-    """The scores or, from whole rows, the sums of their squares; and the analysed data's."""
+def _through_gaps(model: LatentModel, stream: Stream) -> tuple[np.ndarray, float]:
+    """The components' variances, and the total, as the calls that are there give them.
+
+    A sample pulls only with the calls that it has, so the gaps count as zeros. Its noise is what
+    least squares leaves of those calls, and it has a say in proportion to their number.
+    """
+    parameters = np.nan_to_num(model.mean), model.factor, model.components, stream.side
+    sums, squares = stream.reduce("shrinkage", _observed_sums, parameters)
+    if stream.side != ROWS:
+        sums = _over_samples(sums, row_weights(stream, sums[-1] > 0))
+    n, shares, squared_shares, explained = sums[:4]
+    variances, noise = sums[4:] / n, (squares - explained) / n
+    return variances, variances.sum() + noise * n * squared_shares / shares**2
+
+
+def _observed_sums(block: Block, parameters: tuple[Any, ...]) -> tuple[np.ndarray, float]:
+    """Each sample's scores and share of the variants, summed if it is whole; and `Σ x²`."""
     mean, factor, components = map(block.pick, parameters[:3])
-    slope = (components * factor).astype(block.dtype)
-    shift = block.mask.times(slope * (block.origin - mean))[0]
+    slope, used = (components * factor).astype(block.dtype), (factor > 0)[None] * 1.0
+    shift, count = block.mask.times(slope * (block.origin - mean), used)
     scores = block.times(slope) + shift * block.ones
-    total = (block.squares + block.count * (block.mean - mean) ** 2) @ factor**2
-    return (scores**2).sum(axis=1) if parameters[3] == ROWS else scores, total
+    sums = np.vstack([scores, count * block.live / np.count_nonzero(parameters[1])])
+    squares = (block.squares + block.count * (block.mean - mean) ** 2) @ factor**2
+    return _over_samples(sums, block.live_weights) if parameters[3] == ROWS else sums, squares
+
+
+def _over_samples(per_sample: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    squared, share = per_sample[:-1] ** 2, per_sample[-1]
+    moments = [(share > 0) * 1.0 @ weights, share @ weights, share**2 @ weights]
+    return np.hstack([moments, squared.sum(axis=0) @ reciprocal(share), squared.sum(axis=1)])
 
 
 def _spread(stream: Stream, model: LatentModel) -> float:
@@ -105,10 +140,14 @@ def _pieces(block: Block, parameters: tuple[np.ndarray, ...]) -> list[_Piece]:
 def _residual_gram(
     pieces: list[_Piece], count: int, columns: np.ndarray, model: LatentModel
 ) -> np.ndarray:
+    """For each call, so that samples with more gaps than others do not pass for linkage."""
     values, scores = np.zeros((count, len(columns)), np.float32), np.zeros((count, model.q))
     while pieces:
         rows, places, kept, partial_scores = pieces.pop()
         values[np.ix_(rows, places)] = kept
         scores[rows] += partial_scores
-    values -= scores.astype(np.float32) @ model.components[:, columns].astype(np.float32)
-    return (values @ values.T).astype(np.float64)
+    components, root = model.components[:, columns].astype(np.float32), np.zeros(count)
+    for at, (row, own) in enumerate(zip(values, scores.astype(np.float32), strict=True)):
+        root[at] = np.sqrt(np.count_nonzero(row != 0))
+        row -= own @ components
+    return values @ values.T * reciprocal(np.outer(root, root))

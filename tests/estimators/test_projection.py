@@ -92,6 +92,16 @@ def test_a_reference_with_many_gaps(chunks):
     assert_allclose(slopes(model.project(x), population, reference), 1, atol=0.1)
 
 
+@pytest.mark.filterwarnings("ignore:Filling does no better")
+def test_weak_components_of_a_merged_reference(hapmap):
+    x, population, reference, _ = hapmap
+    rng = np.random.default_rng(1)
+    x = x.where(~np.outer(reference & (rng.random(len(x)) < 0.5), rng.random(x.shape[1]) < 0.4))
+    found = slopes(PPCA(10, scale="binomial").fit(x[reference]).project(x), population, reference)
+    assert_allclose(found[:6], 1, atol=0.1)
+    assert found[6] == pytest.approx(1, abs=0.15)  # It varies by 0.06 with the draw of the gaps.
+
+
 def test_unpruned_variants():
     x, population = linked(800, 12000)
     reference = np.arange(800) < 400
