@@ -1,8 +1,12 @@
 """Text files, as Unix, Windows and spreadsheets save them."""
 
+from typing import Any
+
 from ppca_dask.storage.locations import Location
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# No sample is judged as prose, which IDs and numbers are not: UTF-8 could then lose to cp1252.
+_FIRST_THAT_FITS: dict[str, Any] = {"steps": 1, "chunk_size": 0, "preemptive_behaviour": False}
 
 
 def read_text(file: Location) -> str:
@@ -10,10 +14,7 @@ def read_text(file: Location) -> str:
     from charset_normalizer import from_bytes
 
     with file.fs.open(file.path, compression="infer") as stream:
-        # Identifiers and numbers do not read like prose, so no text is too untidy to be taken.
-        found = from_bytes(
-            stream.read(), cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False
-        ).best()
+        found = from_bytes(stream.read(), cp_isolation=_ENCODINGS, **_FIRST_THAT_FITS).best()
     if found is None or "\0" in (text := str(found)):
         raise ValueError(f"{file.name} is not text in a known encoding. Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -86,6 +86,7 @@ def test_headers_and_row_names(tmp_path, content, features, dim):
         ("a;b\n1,5;1.234\n3,5;2\n", "Line 2 of .* has '1.234'"),
         ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "Line 3 of .* has 2 cells"),
         ("a,b\n1,2\n4,5,6\n6,7\n", "Line 3 of .* has 3 cells"),
+        ("a,b\n1,ND\n2,ND\n3,0.4\n4,ND\n5,0.7\n", "Line 2 of .* has 'ND'"),
         ("a,b,a\n1,2,3\n", "two columns called 'a'"),
         ("5.1,3.5,1.4\n4.9,3.0,1.4\n", "could be the names of the columns or the first sample"),
         ("a,b\nx,y\n", "no column of numbers"),
@@ -96,6 +97,18 @@ def test_headers_and_row_names(tmp_path, content, features, dim):
 def test_what_is_doubtful_is_an_error(tmp_path, content, said):
     with pytest.raises(ValueError, match=said):
         opened(tmp_path, content)
+
+
+@pytest.mark.parametrize("last", ["", ",,\n", "Total,4,6\n"])
+def test_dates_beside_rows_that_are_left_out(tmp_path, last):
+    data = opened(tmp_path, f"day,a,b\n2024-01-31,1,2\n,,\n2024-02-01,3,4\n{last}")
+    assert data["day"].dt.dayofyear.values.tolist() == [31, 32]
+
+
+@pytest.mark.parametrize("name", ["Веги", "父暗", "Ωmega", "µg", "Łódź"])
+def test_utf_8_is_never_taken_for_another_encoding(tmp_path, name):
+    data = opened(tmp_path, f"id,a\n2431 {name},1\nNA19835,2\n")
+    assert data["id"].values.tolist() == [f"2431 {name}", "NA19835"]
 
 
 def test_columns_are_chosen_by_name(tmp_path):

@@ -47,7 +47,7 @@ def _table(file: Location, wanted: Wanted) -> Table:
         dialect = Dialect.of(text, file.name)
         lines = _lines(text, dialect, file.name)
         read = partial(_read, text, dialect, lines)
-        frame = read(decimal=dialect.decimal, low_memory=False, **_EXACT)
+        frame = read(decimal=dialect.decimal, na_values=MISSING, low_memory=False, **_EXACT)
     except (csv.Error, pd.errors.ParserError) as error:
         raise ValueError(
             f"{file.name} is not a readable table ({error}). Check its quotes."
@@ -66,14 +66,15 @@ def _table(file: Location, wanted: Wanted) -> Table:
         if at in cells and not is_label:
             column = _numbers(column, dialect.decimal, file.name, required=bool(chosen))
         if is_label or column.dtype.kind not in "iuf":
-            labels[name] = column if at not in cells else _dates(column)
+            labels[name] = column
         else:
             features[name] = column
     order = chosen or list(features)
     values = pd.DataFrame(features, frame.index)[order].to_numpy(np.float64)
     rows = pd.DataFrame(labels, frame.index)
     kept = _are_samples(frame, rows, values)
-    return Table(file.name, list(names.values()), rows[kept], order, values[kept])
+    rows = rows[kept].apply(_dates) if labels else rows[kept]
+    return Table(file.name, list(names.values()), rows, order, values[kept])
 
 
 def _are_samples(cells: pd.DataFrame, labels: pd.DataFrame, values: np.ndarray) -> np.ndarray:
@@ -133,7 +134,8 @@ def _numbers(cells: pd.Series, decimal: str, name: str, required: bool) -> pd.Se
     wrong = seen[pd.to_numeric(plain, errors="coerce").isna()]
     if wrong.empty:
         return plain.astype(np.float64).reindex(cells.index)
-    if not required and seen.str.fullmatch(_FORMATTED).mean() < 0.5:
+    # Each text counts once: a column of measurements may be mostly "ND", for not detected.
+    if not required and seen.drop_duplicates().str.fullmatch(_FORMATTED).mean() < 0.5:
         return cells
     raise ValueError(
         f"Line {wrong.index[0]} of {name} has {wrong.iloc[0]!r} in the column {cells.name!r}, "
@@ -145,7 +147,7 @@ def _numbers(cells: pd.Series, decimal: str, name: str, required: bool) -> pd.Se
 
 def _dates(labels: pd.Series) -> pd.Series:
     """Only with the year first, since nothing says whether 01/02/2024 is in January."""
-    if all(re.fullmatch(_ISO_DATE, label) for label in labels):
+    if all(re.fullmatch(_ISO_DATE, str(label)) for label in labels):
         with suppress(ValueError):
             return pd.to_datetime(labels, format="ISO8601", utc=True).dt.tz_localize(None)
     return labels
