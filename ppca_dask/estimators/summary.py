@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ppca_dask.filling.validation import Checks
-from ppca_dask.labels.layout import Layout
+from ppca_dask.labels.layout import Grid, Layout
 from ppca_dask.maths.model import LatentModel
 from ppca_dask.preprocessing.step import Step
 from ppca_dask.solvers.request import Report
@@ -38,7 +38,7 @@ class Summary:
         iterations, left_out = len(report.objective), len(model.mean) - len(noise)
         effort = f", {iterations} iteration(s), {state} (residual {report.residual:.1e})"
         return [
-            *(("variable", f"{g.name} ({g.describe()})") for g in self.layout.grids if g.name),
+            *(("variable", _named(grid)) for grid in self.layout.grids if grid.name),
             *(("preprocess", _described(step)) for step in self.steps),
             ("samples", f"{model.n_samples:,}"),
             ("features", f"{len(noise):,}" + f" ({left_out:,} left out)" * (left_out > 0)),
@@ -73,6 +73,10 @@ class Summary:
         if len(rows) > _LISTED_COMPONENTS:
             rows[_LISTED_COMPONENTS - 2 : -1] = [("...",) * len(columns)]
         return [tuple(columns), *rows]
+
+
+def _named(grid: Grid) -> str:
+    return f"{grid.name} ({grid.describe()})" if grid.shape else str(grid.name)
 
 
 def _described(step: Step) -> str:

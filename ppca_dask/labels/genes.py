@@ -6,6 +6,7 @@ from ppca_dask.labels.layout import Grid
 from ppca_dask.labels.pairing import Pairing
 from ppca_dask.labels.plain import plain_labels
 from ppca_dask.labels.sites import is_text
+from ppca_dask.labels.variants import LEAST_OVERLAP
 
 
 def has_genes(grid: Grid) -> bool:
@@ -18,11 +19,14 @@ def match_genes(fitted: Grid, new: Grid) -> Pairing:
     """Genes that the model lacks are ignored, and those that the data lacks are gaps."""
     known, given = _numbered_names(fitted), _numbered_names(new)
     index = known.get_indexer(given)
+    found = int((index >= 0).sum())
     objection = (
-        f"The data has none of the model's genes: it has names such as {given[0][0]!r}, against "
-        f"{known[0][0]!r}. Name the genes in the same way."
+        f"The data has {f'only {found:,}' if found else 'none'} of the model's genes: it has names "
+        f"such as {given[0][0]!r}, against {known[0][0]!r}. Name the genes in the same way."
     )
-    return Pairing(index, objection="" if (index >= 0).any() else objection)
+    # A small panel is no mistake, but the few names that two species or two schemes share are.
+    enough = found >= LEAST_OVERLAP * min(len(known), len(given))
+    return Pairing(index, objection="" if enough else objection)
 
 
 def _numbered_names(grid: Grid) -> pd.MultiIndex:

@@ -187,9 +187,9 @@ def _match_grid(fitted: Grid, new: Grid) -> np.ndarray:
         if size != numbers.sizes[dim]:
             raise ValueError(
                 f"The data has {size} points along {dim!r}, but the model was fitted on "
-                f"{numbers.sizes[dim]} ({fitted.describe()}), which the data's labels do not all "
-                "name. Regrid so that they agree; reindex marks the points that the data lacks as "
-                "missing."
+                f"{numbers.sizes[dim]} ({fitted.describe()}){_lacking(dim, fitted, new)}. Select "
+                "or regrid so that they agree; reindex, or an empty column in a table, marks what "
+                "the data lacks as missing."
             )
         if (found := order_along(dim, new.coords, fitted.coords, "the model's")) is not None:
             numbers = numbers.isel({dim: _once_each(found, dim)})
@@ -202,6 +202,14 @@ def _match_grid(fitted: Grid, new: Grid) -> np.ndarray:
             f"Convert it if need be, and then set its attribute `units` to {units[0]!r}."
         )
     return index
+
+
+def _lacking(dim: Hashable, fitted: Grid, new: Grid) -> str:
+    if dim not in fitted.coords or dim not in new.coords:
+        return ""
+    mine, theirs = (grid.coords[dim].to_index() for grid in (fitted, new))
+    lacking = mine[~mine.isin(theirs)]
+    return f", of which the data lacks {_some(lacking)}" if len(lacking) else ""
 
 
 def check_positions(known: Grid, new: Grid, whose: str, index: Any = slice(None)) -> None:

@@ -93,3 +93,6 @@ def test_genes_match_by_name(kind):
     assert "strand" not in str(model.match(new))
     with pytest.raises(ValueError, match="none of the model's genes"):
         model.project(cells(kind(X), np.char.upper(genes)))
+    with pytest.raises(ValueError, match="only 3 of the model's genes"):
+        model.project(cells(kind(X), [*genes[:3], *np.char.upper(genes[3:])]))
+    assert model.project(cells(kind(X[:, :5]), genes[:5])).notnull().all()
