@@ -12,7 +12,7 @@ from ppca_dask.engine.tile import Steps, Tile
 from ppca_dask.filling.calibration import Calibration
 from ppca_dask.filling.holdout import HoldOut
 from ppca_dask.filling.local.settings import Settings
-from ppca_dask.inference.entries import Predictor, common_scale
+from ppca_dask.inference.entries import Imputer, common_scale
 from ppca_dask.inference.evidence import Evidence
 from ppca_dask.inference.features import Arranged, Match
 from ppca_dask.inference.samples import latent_weighing
@@ -175,7 +175,7 @@ def predict(
         for start in range(0, len(wanted), width):
             mine = np.ix_(at, columns := wanted[start : start + width])
             values = np.where(hidden[mine], hold_out.values[mine], np.nan)
-            predictor = Predictor.of(Arranged(model, Match(columns)), with_std)
+            predictor = Imputer.of(Arranged(model, Match(columns)), with_std)
             found = predictor.predict(Tile(values, rows, np.arange(len(columns))), posterior, room)
             yield Tile(values, rows, columns), *found
 

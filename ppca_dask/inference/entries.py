@@ -115,16 +115,16 @@ class Wanted:
 
 def imputation(matched: Matched, wanted: Wanted, calibration: Calibrate | None) -> list[list[Any]]:
     """For each of the wanted outputs, an array like each field."""
-    predictor = Predictor.of(matched, wanted.with_std, calibration)
+    imputer = Imputer.of(matched, wanted.with_std, calibration)
     finish = partial(Evidence.solve, invert=wanted.with_std)
-    fill = partial(_filled, predictor, wanted)
-    arrays = matched.compute(predictor.weighing, finish, fill=fill, outputs=wanted.outputs)
+    fill = partial(_filled, imputer, wanted)
+    arrays = matched.compute(imputer.weighing, finish, fill=fill, outputs=wanted.outputs)
     count = len(matched.matrix.fields)
     return [arrays[start : start + count] for start in range(0, len(arrays), count)]
 
 
 @dataclass(frozen=True)
-class Predictor:
+class Imputer:
     """Predicts any entries of a sample from its observed ones, all as they are after the steps."""
 
     weighing: Weighing
@@ -134,7 +134,7 @@ class Predictor:
     @classmethod
     def of(
         cls, arranged: Arranged, with_std: bool, calibration: Calibrate | None = None
-    ) -> "Predictor":
+    ) -> "Imputer":
         table = linear_table(arranged.mean, arranged.signed(arranged.model.loadings))
         variance = _Variance.of(arranged, calibration) if with_std else None
         return cls(latent_weighing(arranged), table, variance)
@@ -160,14 +160,14 @@ def _reconstructed(
 
 
 def _filled(
-    predictor: Predictor,
+    imputer: Imputer,
     wanted: Wanted,
     tile: Tile,
     posterior: packed.Solution,
     steps: Steps,
     room: float,
 ) -> list[np.ndarray]:
-    return wanted(tile, *predictor.predict(tile, posterior, room), steps)
+    return wanted(tile, *imputer.predict(tile, posterior, room), steps)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from ppca_dask.filling.local.timeline import LONGEST, Run
 from ppca_dask.filling.local.tuning import Surroundings, tune
 from ppca_dask.filling.local.window import Window
 from ppca_dask.filling.validation import Checks
-from ppca_dask.inference.entries import Predictor, Wanted
+from ppca_dask.inference.entries import Imputer, Wanted
 from ppca_dask.inference.features import Arranged, Matched
 from ppca_dask.storage.chunk_grid import box_shape
 from ppca_dask.storage.reader import read_only
@@ -56,10 +56,10 @@ class _Job:
     wanted: Wanted
     sizing: Sizing
 
-    def prepare(self, *survey: Tile) -> Filler | Predictor:
+    def prepare(self, *survey: Tile) -> Filler | Imputer:
         settings = self.checks.local if self.checks.settled else self._tuned(survey)
         if settings is None:
-            return Predictor.of(self.arranged, self.wanted.with_std, self.checks.calibration)
+            return Imputer.of(self.arranged, self.wanted.with_std, self.checks.calibration)
         if not for_passes(self.sizing.length):
             settings = replace(settings, relearn=0, motion=0)
         timeline, places = self.around.timeline, self.around.places
@@ -69,7 +69,7 @@ class _Job:
         features, ladder = Features.of(self.arranged.model, places).on_ladder()
         return Filler.of(settings, features, ladder)
 
-    def fill(self, shared: Filler | Predictor, tile: Tile, run: Run) -> list[np.ndarray]:
+    def fill(self, shared: Filler | Imputer, tile: Tile, run: Run) -> list[np.ndarray]:
         tile = tile.holding(read_only(tile.dense()))
         if len(run.windows) == 1:
             return self._window(shared, tile, run)
@@ -82,7 +82,7 @@ class _Job:
                 result[np.searchsorted(rows(run.kept), rows(span.kept))] = part
         return results
 
-    def _window(self, shared: Filler | Predictor, tile: Tile, span: Span) -> list[np.ndarray]:
+    def _window(self, shared: Filler | Imputer, tile: Tile, span: Span) -> list[np.ndarray]:
         kept, room = _rows_of(tile, self.around.timeline.rows(span.kept)), self.sizing.room / 4
         if isinstance(shared, Filler):
             return self.wanted(kept, *self._from_neighbours(shared, tile, kept.rows), self.steps)
