@@ -1,8 +1,6 @@
 """What a tile's observed entries say about each of its samples."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +12,7 @@ from ppca_dask.blocks.slabs import shifted_times
 from ppca_dask.engine.matrix import fits_float32
 from ppca_dask.engine.tile import Filter, Tile
 from ppca_dask.maths import packed
+from ppca_dask.maths.prediction import Clues
 
 _FLOAT32_ENTRIES = 2**18  # smaller tiles cost too little for float32 to matter
 
@@ -22,48 +21,19 @@ _FLOAT32_ENTRIES = 2**18  # smaller tiles cost too little for float32 to matter
 class Evidence:
     """Sums over each sample's observed features. The last axis is the sample, or has length 1."""
 
-    precision: np.ndarray
-    """`Σ w wᵀ / ψ`, packed."""
-    linear: np.ndarray
-    """`Σ w (x − μ) / ψ`."""
+    clues: Clues
     seen: np.ndarray
     """Whether the sample has any of the model's features."""
     misfit: np.ndarray
     """If asked for, three rows: `Σ (x − μ)² / ψ`, `Σ ln 2πψ` and the number of entries."""
-    apart: np.ndarray | None = None
-    """If given, `precision` has a column for each of these samples, then one for all the others."""
 
     def __add__(self, other: "Evidence") -> "Evidence":
-        sums = self.linear + other.linear, self.seen | other.seen, self.misfit + other.misfit
-        lists = [part.apart for part in (self, other) if part.apart is not None]
-        if not lists:
-            return Evidence(self.precision + other.precision, *sums)
-        if any(part.apart is None and part.precision.shape[1] > 1 for part in (self, other)):
-            apart, rows = None, np.arange(self.linear.shape[1])
-        else:
-            apart = np.unique(np.concatenate(lists))
-            rows = np.append(apart, -1)
-        return Evidence(self._precision_of(rows) + other._precision_of(rows), *sums, apart)
+        return Evidence(
+            self.clues + other.clues, self.seen | other.seen, self.misfit + other.misfit
+        )
 
     def solve(self, prior_weight: float = 1.0, invert: bool = False) -> packed.Solution:
-        """The posterior, under a standard normal prior of this weight."""
-        precision = self.precision + packed.pack(prior_weight * np.eye(len(self.linear)))[:, None]
-        if self.apart is None:
-            return packed.solve(precision, self.linear, invert)
-        shared = packed.solve(precision[:, -1:], self.linear, invert)
-        own = packed.solve(precision[:, :-1], self.linear[:, self.apart], invert)
-        whole = [np.broadcast_to(x, (*x.shape[:-1], self.linear.shape[1])).copy() for x in shared]
-        for result, part in zip(whole, own, strict=True):
-            result[..., self.apart] = part
-        return packed.Solution(*whole)
-
-    def _precision_of(self, rows: np.ndarray) -> np.ndarray:
-        """For these samples, where −1 stands for those that are not apart."""
-        if self.apart is None:
-            return self.precision
-        place = np.full(self.linear.shape[1] + 1, -1)
-        place[self.apart] = np.arange(len(self.apart))
-        return self.precision[:, place[rows]]
+        return self.clues.solution(prior_weight, invert)
 
     def unless_masked(self, per_sample: np.ndarray) -> np.ndarray:
         """With the samples' axis moved first, and NaN for a sample that has nothing observed."""
@@ -104,8 +74,8 @@ class Weighing:
         used = (precision > 0)[None].astype(np.float64)
         shift, count = block.mask.times(slope * (block.origin - centre), used)
         misfit = _misfit(block, centre, precision) if self.misfit else np.zeros(1)
-        matrices, apart = _precision(block, loadings * np.sqrt(precision), room)
-        return Evidence(matrices, block.times(slope) + shift, count[0] > 0, misfit, apart)
+        precisions, rows = _precisions(block, loadings * np.sqrt(precision), room)
+        return Evidence(Clues(block.times(slope) + shift, precisions, rows), count[0] > 0, misfit)
 
 
 @dataclass(frozen=True)
@@ -129,27 +99,29 @@ def _if_complete(values: np.ndarray, table: np.ndarray, dtype: np.dtype) -> Evid
     if (linear := shifted_times(values, origin, slope, precision > 0)) is None:
         return None
     linear += (slope @ (origin - centre))[:, None]
-    shared = packed.pack(slope @ loadings.T)[:, None]
-    return Evidence(shared, linear, np.array([precision.any()]), np.zeros(1))
+    clues = Clues(linear, packed.pack(slope @ loadings.T)[:, None], np.empty(0, int))
+    return Evidence(clues, np.array([precision.any()]), np.zeros(1))
 
 
-def _precision(block: Block, scaled: np.ndarray, room: float) -> tuple[np.ndarray, Any]:
-    """`Σ v vᵀ` over each row's observed features, for the columns v of `scaled`; and `apart`."""
-    mask, apart, shared = block.mask, None, []
+def _precisions(block: Block, scaled: np.ndarray, room: float) -> tuple[np.ndarray, np.ndarray]:
+    """`Σ v vᵀ` over each row's observed features, for the columns v of `scaled`, as in `Clues`."""
+    mask, rows = block.mask, np.arange(block.n_rows)
     if isinstance(mask, FewGaps):
         gappy = False if mask.gaps is None else mask.gaps.count_nonzero(axis=1) > 0
-        rows = np.flatnonzero(~block.live | gappy)
-        if len(rows) <= block.n_rows / 2 or mask.complete:
-            shared = [packed.pack(scaled @ scaled.T)[:, None]]
-            if mask.gaps is None:
-                own = np.zeros((len(shared[0]), len(rows)))
-                return np.hstack([own, *shared]), rows if len(rows) else None
-            mask, apart = FewGaps(block.live[rows], mask.gaps[rows]), rows
-    products: Iterable[np.ndarray] = (scaled[: at + 1] * row for at, row in enumerate(scaled))
+        apart = np.flatnonzero(~block.live | gappy)
+        if mask.gaps is None or len(apart) <= block.n_rows / 2:
+            rows = apart
+            mask = mask if mask.gaps is None else FewGaps(block.live[rows], mask.gaps[rows])
+    sums = np.zeros((packed.size(len(scaled)), len(rows) + 1))
+    sums[:, -1] = packed.pack(scaled @ scaled.T)
+    if isinstance(mask, FewGaps) and mask.gaps is None:
+        return sums, rows
     if len(scaled) * scaled.nbytes <= room:
-        products = [packed.outer(scaled)]
-    own = np.concatenate([mask.times(part)[0] for part in products])
-    return np.hstack([own, *shared]) if shared else own, apart
+        sums[:, :-1] = mask.times(packed.outer(scaled))[0]
+        return sums, rows
+    for at, row in enumerate(scaled):
+        sums[packed.size(at) : packed.size(at + 1), :-1] = mask.times(scaled[: at + 1] * row)[0]
+    return sums, rows
 
 
 def _misfit(block: Block, centre: np.ndarray, precision: np.ndarray) -> np.ndarray:

@@ -103,7 +103,7 @@ def _solution_and_covariance(evidence: Evidence) -> np.ndarray:
     """By each sample's own residual variance: pseudo-haploid calls have twice the model's."""
     scores, inverse, _ = evidence.solve(_RIDGE, invert=True)
     squares, _, count = evidence.misfit
-    residual = np.maximum(squares - np.einsum("qb,qb->b", scores, evidence.linear), 0)
+    residual = np.maximum(squares - np.einsum("qb,qb->b", scores, evidence.clues.linear), 0)
     freedom = np.where(count > len(scores), count - len(scores), np.nan)
     return _stacked(evidence, scores, inverse * (residual / freedom))
 
@@ -117,5 +117,5 @@ def _stacked(evidence: Evidence, mean: np.ndarray, covariance: np.ndarray) -> np
 def _log_density(evidence: Evidence) -> np.ndarray:
     """By Woodbury's identity, without forming C."""
     mean, _, log_det = evidence.solve()
-    explained = np.einsum("qb,qb->b", mean, evidence.linear)
+    explained = np.einsum("qb,qb->b", mean, evidence.clues.linear)
     return evidence.unless_masked((explained - evidence.misfit[:2].sum(axis=0) - log_det) / 2)

@@ -62,6 +62,8 @@ class Clues:
         return self
 
     def __add__(self, other: "Clues") -> "Clues":
+        if np.array_equal(self.rows, other.rows):
+            return Clues(self.linear + other.linear, self.precisions + other.precisions, self.rows)
         rows = np.union1d(self.rows, other.rows)
         mine, theirs = (
             each.precisions.take(np.append(each.which[rows], -1), axis=1) for each in (self, other)
@@ -70,13 +72,23 @@ class Clues:
 
     def evidence(self, weights: np.ndarray) -> float:
         """z's part of the log-likelihood, under a standard prior."""
-        precisions = self.precisions + packed.pack(np.eye(len(self.linear)))[:, None]
-        rows = as_slice(self.rows)
-        mean, _, log_det = packed.solve(precisions[:, -1:], self.linear)
-        fit = np.einsum("qn,qn->n", mean, self.linear) - log_det
-        mean, _, log_det = packed.solve(precisions[:, :-1], self.linear[:, rows])
-        fit[rows] = np.einsum("qn,qn->n", mean, self.linear[:, rows]) - log_det
-        return float(fit @ weights / 2)
+        mean, _, log_det = self.solution()
+        return float((np.einsum("qn,qn->n", mean, self.linear) - log_det) @ weights / 2)
+
+    def solution(self, prior_weight: float = 1.0, invert: bool = False) -> packed.Solution:
+        """Under a standard prior of this weight. What all the samples share is given once."""
+        (q, n), rows = self.linear.shape, as_slice(self.rows)
+        precisions = self.precisions + packed.pack(prior_weight * np.eye(q))[:, None]
+        if not len(self.rows):
+            return packed.solve(precisions, self.linear, invert)
+        own = packed.solve(precisions[:, :-1], self.linear[:, rows], invert)
+        if len(self.rows) == n:
+            return own
+        shared = packed.solve(precisions[:, -1:], self.linear, invert)
+        whole = [np.broadcast_to(x, (*x.shape[:-1], n)).copy() for x in shared]
+        for result, part in zip(whole, own, strict=True):
+            result[..., rows] = part
+        return packed.Solution(*whole)
 
     def solve(
         self, weights: np.ndarray, prior: Gaussian | None = None, penalty: np.ndarray | float = 0
