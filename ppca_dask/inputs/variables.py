@@ -25,11 +25,11 @@ def as_xarray(x: Any, fitted: Hashable = None) -> Any:
 def kind_of(x: Any) -> Kind:
     if isinstance(x, xr.DataArray | xr.Dataset):
         return "dataset" if isinstance(x, xr.Dataset) else "dataarray"
-    # A list of vectors is the rows of one array.
-    fields = isinstance(x, list | tuple) and x
-    return (
-        "list" if fields and all(isinstance(v, xr.DataArray) and v.ndim > 1 for v in x) else "array"
-    )
+    if not (isinstance(x, list | tuple) and all(isinstance(v, xr.DataArray) for v in x)):
+        return "array"
+    # Vectors are the rows of one array, unless each is a variable with a name of its own.
+    named = len({v.name for v in x} - {None}) == len(x) > 1
+    return "list" if named or any(v.ndim > 1 for v in x) else "array"
 
 
 def variables(x: Any, sample_dims: Any) -> list[xr.DataArray]:

@@ -239,6 +239,15 @@ def test_a_list_of_fields_is_saved(names, tmp_path):
     assert PPCA(2).fit(SST).to_dataset().attrs["ppca_dask_format"] == 2
 
 
+def test_series_in_a_list_are_variables():
+    series = [SST[:, 0, at].drop_vars(["lat", "lon"]).rename(f"at{at}") for at in range(3)]
+    for arrays in (series, [SLP, series[0]]):
+        flat = np.column_stack([x.values.reshape(72, -1) for x in arrays])
+        expected = np.linalg.eigvalsh(np.cov(flat.T, ddof=0))[-1]
+        assert_allclose(PPCA(1).fit(arrays).explained_variance_, [expected])
+    assert PPCA(1).fit(list(SST[:9, 0])).n_samples_ == 9
+
+
 def test_fields_at_other_times_are_refused():
     with pytest.raises(ValueError, match="need the same samples"):
         PPCA(2).fit([SST[1:], SLP[:-1]])
