@@ -56,7 +56,7 @@ def _table(file: Location, wanted: dict[str, str], usual: dict[int, list[str]]) 
     headed = bool(_HEADER.search(first))
     separator = r"\s+" if len(first.split()) > 1 else ";" if ";" in first else ","
     if headed and "\t" in first:  # A cell may then be empty, or hold spaces.
-        separator = "\t"
+        separator, text = "\t", re.sub(r" +(?=[\t\n])", "", text)
     names = [name.strip('"# ') for name in re.split(separator, first.upper())]
     # What follows a header's own columns, such as INFO, may be long and may hold anything.
     used = [at for at, name in enumerate(names) if name in wanted] if headed else None

@@ -107,6 +107,13 @@ def test_tables_as_windows_and_spreadsheets_save_them(tmp_path, saved):
     xr.testing.assert_identical(open_data(tmp_path / "a.bed"), clean)
 
 
+def test_spaces_after_an_id_are_no_part_of_it(tmp_path):
+    path = write_bed(tmp_path / "a", dosages(2, 4))
+    path.with_suffix(".fam").write_text("#FID\tIID\nf \tAnn Lee \ng\tBo\n")
+    found = open_data(path)
+    assert [*found.family_id.values, *found.sample_id.values] == ["f", "g", "Ann Lee", "Bo"]
+
+
 @pytest.mark.parametrize(
     ("suffix", "damage", "message"),
     [
