@@ -1,5 +1,7 @@
 """Part of the matrix on its way from a reader to a block, and the steps that change it."""
 
+import sys
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -101,3 +103,8 @@ class Steps:
             deviation = None if deviation is None else change.undo_deviation(mean, deviation)
             mean = mean.holding(change.undo(mean))
         return mean.values, deviation
+
+
+def warn(message: str) -> None:
+    """From a step. On a cluster's worker, only its own `warn` reaches the user."""
+    sys.modules.get("distributed", warnings).warn(message, UserWarning)

@@ -1,13 +1,11 @@
 """Call out data that lies far from all that a model was fitted on, as its tiles go by."""
 
-import sys
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from ppca_dask.engine.tile import Filter, Tile
+from ppca_dask.engine.tile import Filter, Tile, warn
 
 # Half of a field's entries must be this many deviations out. A strong El Niño, or 2 K of warming,
 # stays within that; raw sea temperatures lie 20 to 60 from their anomalies.
@@ -45,7 +43,7 @@ class WatchMean(Filter):
             if len(sizes) >= _FEWEST and (far := np.median(sizes)) > _FAR:
                 self.told.add(number)
                 theirs, ours = values[seen].mean(), np.broadcast_to(mean, seen.shape)[seen].mean()
-                _warn(
+                warn(
                     f"{self.names[number]} is about {far:.0f} standard deviations from the mean of "
                     f"the training data: where that averaged {ours:.3g}, after any preprocessing, "
                     f"this averages {theirs:.3g}. Check its units, and give the model what it was "
@@ -62,8 +60,3 @@ def _typical(deviation: np.ndarray) -> float:
 
 def _some(length: int, most: int) -> slice:
     return slice(None, None, length // most + 1)
-
-
-def _warn(message: str) -> None:
-    """On a cluster's worker, only its own `warn` reaches the user."""
-    sys.modules.get("distributed", warnings).warn(message, UserWarning)

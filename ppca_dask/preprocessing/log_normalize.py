@@ -10,7 +10,7 @@ from scipy import sparse
 from ppca_dask.blocks.block import refuse_infinity
 from ppca_dask.blocks.compressed import at_entries, compressed, once_each, with_entries
 from ppca_dask.blocks.rounding import FLOAT64
-from ppca_dask.engine.tile import Change, Steps, Tile
+from ppca_dask.engine.tile import Change, Steps, Tile, warn
 from ppca_dask.maths.moments import ColumnStats
 from ppca_dask.preprocessing.data import Data
 from ppca_dask.preprocessing.keep_features import Dropping
@@ -19,6 +19,7 @@ from ppca_dask.preprocessing.step import Learnt, Scan, Step, check_positive, ren
 from ppca_dask.preprocessing.survey import Survey
 
 _RAW_COUNTS = 'Open the raw counts, which are often the layer "counts" or "raw/X"'
+_NOT_COUNTS = "LogNormalize needs counts, but the data holds small fractions, as logarithms are."
 _LARGEST_LOGARITHM = 16  # of a cell's total
 
 _Counted = list[tuple[np.ndarray, np.ndarray]]
@@ -66,11 +67,7 @@ class LogNormalize(Step):
         if not stats.mean.any():
             raise ValueError("LogNormalize needs counts, but every value is zero or missing.")
         if not like_counts:
-            warnings.warn(
-                "LogNormalize needs counts, but the data holds small fractions, as logarithms are. "
-                f"{_RAW_COUNTS}, or leave the step out.",
-                stacklevel=2,
-            )
+            warnings.warn(f"{_NOT_COUNTS} {_RAW_COUNTS}, or leave the step out.", stacklevel=2)
         shares, totals = stats.mean / stats.mean.sum(), _depths(counted, data.n_rows)
         if gappy := any(counts[1].any() for _, counts in counted):
             totals = _depths(scan(_counted, shares), data.n_rows)
@@ -79,7 +76,9 @@ class LogNormalize(Step):
         if not gappy:
             mean, squares = stats.mean * target, stats.squares * target**2
             notes["unlogged"] = ColumnStats(stats.count, mean, squares)
-        return Learnt({"share": shares}, {"target": float(target)}, notes)
+        return Learnt(
+            {"share": shares}, {"target": float(target), "counts": bool(like_counts)}, notes
+        )
 
     def change(self, data: Data, learnt: Learnt) -> Change:
         shares, totals = learnt.tables["share"], learnt.notes.get("totals")
@@ -91,8 +90,10 @@ class LogNormalize(Step):
             with data.stream(Steps((*data.earlier, Dropping(known)))) as stream:
                 counted = stream.scan("totals", _counted, shares)
             totals = _depths(counted, data.n_rows, shares.sum())
-        kind = _Rehearsed if learnt.notes else _LogNormalize
-        return kind(learnt.facts["target"], shares, totals, Dropping(known))
+        given = learnt.facts["target"], shares, totals, Dropping(known)
+        if learnt.notes:
+            return _Rehearsed(*given)
+        return _LogNormalize(*given, expects_counts=learnt.facts["counts"])
 
     def describe(self, attrs: dict[str, Any]) -> dict[str, Any]:
         return renamed(attrs, "", ", log-normalised", "units")
@@ -106,12 +107,15 @@ class _LogNormalize(Change):
     """None if tiles hold whole rows, and so their own."""
     counted: Dropping
     wanted: Dropping | None = None
+    expects_counts: bool = False
 
     def before(self, dropping: Dropping) -> Change:
         """The same, but sparing the logarithms of features that are dropped next."""
         return replace(self, wanted=dropping)
 
     def apply(self, tile: Tile, dtype: np.dtype) -> Tile:
+        if self.expects_counts and _like_logarithms(tile):
+            warn(f"{_NOT_COUNTS} The model was fitted on counts. {_RAW_COUNTS}.")
         if self.totals is None:
             tile = self.counted.apply(tile, dtype)
             if not np.isclose(present := self.shares.sum(), tile.pick(self.shares).sum(), 1e-9, 0):
@@ -196,16 +200,16 @@ def _profile(
     survey, even, known = parameters
     counts = _counts(tile, even)
     totals = _depth(counts, 1) if known is None else known[tile.rows]
-    like_counts = _like_counts(tile)
+    like_counts = counts[0].any() and not _like_logarithms(tile)
     return survey(_scaled(tile, totals, 1, FLOAT64)), [(tile.rows, counts)], int(like_counts)
 
 
-def _like_counts(tile: Tile) -> bool:
-    """Whether its first entries are whole numbers, or too large for logarithms."""
+def _like_logarithms(tile: Tile) -> bool:
+    """Whether its first entries are small, and not whole numbers."""
     stored = sparse.issparse(tile.values)
     some = compressed(tile.values).data[:4096] if stored else tile.dense()[:64]
     some = some[some > 0].astype(np.float64)
-    return bool(some.size and (some.max() > _LARGEST_LOGARITHM or not (some % 1).any()))
+    return bool(some.max(initial=0) <= _LARGEST_LOGARITHM and (some % 1).any())
 
 
 def _median(totals: np.ndarray, weights: np.ndarray | None) -> float:

@@ -237,6 +237,10 @@ def test_logarithms_that_pass_for_counts_are_doubted(form):
     PPCA(2, preprocess=[LogNormalize()]).fit(FORMS[form](X / 3))
     with pytest.warns(UserWarning, match="holds small fractions"):
         PPCA(2, preprocess=[LogNormalize()]).fit(FORMS[form](log_normalized(X)))
+    model = PPCA(2, preprocess=[LogNormalize()]).fit(FORMS[form](X))
+    np.asarray(model.project(FORMS[form](X)))
+    with pytest.warns(UserWarning, match="The model was fitted on counts"):
+        np.asarray(model.project(FORMS[form](log_normalized(X))))
 
 
 @pytest.mark.parametrize("step", [LogNormalize, HighlyVariable, Standardize])
