@@ -14,6 +14,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 
 from ppca_dask.engine import dask_internals as da
+from ppca_dask.engine.allocator import keeping_nothing
 from ppca_dask.engine.graphs import Graph, Shared, add_tree
 from ppca_dask.engine.loading import Loader
 from ppca_dask.engine.matrix import ROWS, Field, TiledMatrix, float_type
@@ -60,10 +61,12 @@ def map_lazily(matrix: TiledMatrix, resources: Resources, formula: Formula) -> l
         tiling.regions * (1 if tiling.whole_rows or not formula.fill else 2)
     )
     graph: Graph = {(parameters := f"parameters-{token}"): DataNode(parameters, work)}
+    # Where memory has shaped the plan, it has no room for what is freed. Workers see to their own.
+    tight = (tiling.rereads > 1 or tiling.in_flight < resources.threads) and not resources.client
 
     def add_task(key: Key, method: Any, number: int, *inputs: Key) -> Key:
         needs = map(TaskRef, (*inputs, *loads[number].needs.values()))
-        call = partial(_run, method, loads[number])
+        call = partial(_run_frugally if tight else _run, method, loads[number])
         graph[key] = da.reading_task(key, call, TaskRef(parameters), *needs)
         return key
 
@@ -113,6 +116,11 @@ def _run(method: Callable[..., Any], load: Any, work: Work, *given: Any) -> Any:
         return method(work, load, *given)
 
 
+def _run_frugally(method: Callable[..., Any], load: Any, work: Work, *given: Any) -> Any:
+    with as_task(work.in_flight), keeping_nothing():
+        return method(work, load, *given)
+
+
 def _finish(work: Work, total: Any) -> Any:
     with as_task(work.in_flight):
         return work.finish(total)
@@ -147,9 +155,14 @@ def assembled(
     layers = {**tasks.layers, name: MaterializedLayer(layer)}
     graph = HighLevelGraph(layers, {**tasks.dependencies, name: {f"tiles-{token}"}})
     array = da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
-    return _keeping_annotations(
-        array.rechunk(wanted, method="tasks") if wanted and not unknown else array
-    )
+    if wanted and not unknown:
+        array = array.rechunk(tuple(map(_no_longer, wanted, chunks)), method="tasks")
+    return _keeping_annotations(array)
+
+
+def _no_longer(wanted: tuple[int, ...], pieces: tuple[int, ...]) -> tuple[int, ...]:
+    """A chunk that was split to fit in memory must not be put together again."""
+    return wanted if max(wanted) <= max(pieces) else regular_chunks([sum(pieces)], [max(pieces)])[0]
 
 
 def entry_chunks(field: Field) -> Chunks | None:

@@ -8,6 +8,7 @@ from uuid import uuid4
 import numpy as np
 import xarray as xr
 
+from ppca_dask.engine.threads import as_task
 from ppca_dask.storage.chunk_grid import Index, chunks_in, grow_chunk, overlap, whole
 
 Write = Callable[[Index, np.ndarray], None]
@@ -54,5 +55,7 @@ def write_blocks(variable: xr.Variable, write: Write) -> Any:
 
 
 def _write_block(write: Write, block: np.ndarray, block_id: Any = None) -> np.ndarray:
-    write(block_id, block)
+    # Counted as a task, so that no more results are made while this one still takes memory.
+    with as_task():
+        write(block_id, block)
     return np.ones((1,) * block.ndim, bool)

@@ -12,7 +12,7 @@ Index = tuple[int, ...]
 
 TARGET_CHUNK_BYTES = 32 * 2**20
 READ_CHUNK_BYTES = 8 * 2**20
-"""For a file that can be cut anywhere. Results have its chunks, and several wait to be written."""
+"""For a file that can be cut anywhere. A small memory limit need not split such chunks."""
 
 
 def regular_chunks(shape: Sequence[int], chunk_shape: Sequence[int]) -> Chunks:
