@@ -1,4 +1,4 @@
-"""The block bootstrap of a model's variances and axes, from one pass.
+"""The block bootstrap of a model's variances and axes, from one pass, or two if memory is short.
 
 Each sample is reduced to a few numbers: its scores; its scores on the next components, with which
 the model's may mix; and a random sketch of the rest, which only tilts the axes. A resample's
@@ -6,6 +6,7 @@ covariance over those is a weighted sum of the blocks' own, and its eigenvectors
 """
 
 from dataclasses import dataclass, replace
+from math import isqrt
 from numbers import Integral
 
 import numpy as np
@@ -76,7 +77,7 @@ class Groups:
                 "would be the same. Use a few times the span over which they are correlated."
             )
         side = 1 + matched.model.q + _NEXT
-        fitting = int(matched.resources.memory / 3 / (8 * side * (side + _REST)))
+        fitting = int(matched.resources.memory / 4 / (8 * side * (side + _REST)))
         groups = min(count, _GROUPS, max(fitting, _FEWEST_GROUPS))
         numbers = np.tile(np.arange(groups, dtype=np.int16), -(-count // groups))[:count]
         if groups < count:
@@ -113,37 +114,54 @@ def _gather(
     model, matrix, resources = matched.model, matched.matrix, matched.resources
     n, d, q = len(groups.of_row), int(model.fitted.sum()), model.q
     dtype = np.dtype(np.float32 if matrix.single_precision else np.float64)
-    width = min(d, max(4 * n, _LEAST_WIDTH), int(_room(resources) / n / dtype.itemsize) - 2 * q)
-    # Folded more tightly, the rest would seem to have large components of its own.
-    held = d > q + _NEXT and width >= min(d, 2 * n)
-    width = width if held else d if d <= q + _NEXT else min(d, _REST)
-    known = width if d <= q + _NEXT else 0
+    room = int(_room(resources) / dtype.itemsize)
+    width, known = d, d
+    if d > q + _NEXT:
+        # Folded into fewer than twice the samples, the rest would seem to have large components.
+        kept = min(n, max(room // (d + 2 * q), isqrt(room // 2 + q**2) - q, 2 * _NEXT))
+        width = min(d, max(4 * kept, _LEAST_WIDTH), max(room // kept - 2 * q, 2 * kept))
+        known = _NEXT
     sketch = Sketch.of(matched, Arranged(gap_model, matched.match), width, rng)
+    if known < d:
+        rows = np.arange(n) if kept == n else np.sort(rng.choice(n, kept, replace=False))
+        head, rest = _folded(matched, gap_model, sketch, rows, dtype)
+        counted = (head[:, 0] > 0) * (1 if groups.weights is None else groups.weights[rows])
+        directions = _next_and_rest(rest, counted[:, None], rng)
+        if kept == n:
+            tail = rest @ directions.astype(dtype)
+            return groups.sums(rows, head, tail, known).values, _Tally(*_counts(head))
+        # The samples that memory could hold have shown where to look in a second pass.
+        del head, rest
+        sketch, width = sketch.along(directions), directions.shape[1]
 
-    # Whole rows can be summed where they are read. Each task in flight holds such sums.
+    # Whole rows can be summed where they are read. Such sums are held by each task in flight, by
+    # the total, and by the one that is being added to it.
     one = 8 * groups.count * (1 + q + known) * (1 + q + width)
     threads = int(np.clip(resources.memory / 2 // one - 1, 1, resources.threads))
     fixed, fewer = sketch.nbytes + groups.of_row.nbytes, replace(resources, threads=threads)
-    by_rows, by_groups = n * (8 * (1 + q) + dtype.itemsize * width), one * (1 + threads)
-    streamed = (
-        not held
-        and by_groups < by_rows
-        and Tiling.for_sums(matrix, fewer, fixed + by_groups).whole_rows
-    )
-    resources, nbytes = (fewer, fixed + by_groups) if streamed else (resources, fixed + by_rows)
-    if gap_model is not model and not Tiling.for_sums(matrix, resources, nbytes).whole_rows:
+    by_rows, by_groups = n * (8 * (1 + q) + dtype.itemsize * width), one * (2 + threads)
+    if by_groups < by_rows and Tiling.for_sums(matrix, fewer, fixed + by_groups).whole_rows:
+        with Stream(matrix, fewer, progress=False) as stream:
+            parameters = sketch, groups, known
+            sums, *tally = stream.scan("bootstrap", _by_groups, parameters, fixed + by_groups)
+        return sums.total().values, _Tally(*tally)
+    head, tail = _folded(matched, gap_model, sketch, rows := np.arange(n), dtype)
+    return groups.sums(rows, head, tail, known).values, _Tally(*_counts(head))
+
+
+def _folded(
+    matched: Matched, gap_model: LatentModel, sketch: Sketch, rows: np.ndarray, dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray]:
+    """These samples' counts and scores, and what the scores leave of them."""
+    matrix, resources = matched.matrix, matched.resources
+    nbytes = sketch.nbytes + len(rows) * (8 * (2 + matched.model.q) + dtype.itemsize * sketch.width)
+    if gap_model is not matched.model and not Tiling.for_sums(matrix, resources, nbytes).whole_rows:
         latent = np.asarray(posterior_mean(replace(matched, model=gap_model)))
-        sketch = replace(sketch, latent=np.nan_to_num(latent).reshape(n, -1))
+        sketch = replace(sketch, latent=np.nan_to_num(latent).reshape(matrix.shape[0], -1))
     with Stream(matrix, resources, progress=False) as stream:
-        if streamed:
-            sums, *tally = stream.scan("bootstrap", _by_groups, (sketch, groups, known), nbytes)
-            return sums.total().values, _Tally(*tally)
-        parts = stream.scan("bootstrap", _by_rows, (sketch, n, dtype), nbytes)
+        parts = stream.scan("bootstrap", _by_rows, (sketch, rows, dtype), nbytes)
     head, folded = (part.total().values for part in parts)
-    tail = sketch.residual(head, folded)
-    if held:
-        tail, known = _next_and_rest(tail, head[:, 0] > 0, groups.weights, rng)
-    return groups.sums(np.arange(n), head, tail, known).values, _Tally(*_counts(head))
+    return head, sketch.residual(head, folded)
 
 
 def _room(resources: Resources) -> float:
@@ -160,12 +178,15 @@ def _by_groups(tile: Tile, parameters: tuple[Sketch, Groups, int]) -> tuple[Part
     return groups.sums(tile.rows, head, sketch.residual(head, tail), known), *_counts(head)
 
 
-def _by_rows(tile: Tile, parameters: tuple[Sketch, int, np.dtype]) -> tuple[Part, Part]:
-    sketch, n, dtype = parameters
+def _by_rows(tile: Tile, parameters: tuple[Sketch, np.ndarray, np.dtype]) -> tuple[Part, Part]:
+    sketch, rows, dtype = parameters
     head, folded, columns = sketch(tile, dtype)
+    places = np.searchsorted(rows, tile.rows).clip(max=len(rows) - 1)
+    if not (wanted := rows[places] == tile.rows).all():
+        places, head, folded = places[wanted], head[wanted], folded[wanted]
     return (
-        Part((n, head.shape[1]), tile.rows, np.arange(head.shape[1]), head),
-        Part((n, sketch.width), tile.rows, columns, folded),
+        Part((len(rows), head.shape[1]), places, np.arange(head.shape[1]), head),
+        Part((len(rows), sketch.width), places, columns, folded),
     )
 
 
@@ -173,18 +194,16 @@ def _counts(head: np.ndarray) -> tuple[int, int]:
     return int(head[:, 0].sum()), int(np.count_nonzero(head[:, 0]))
 
 
-def _next_and_rest(
-    rest: np.ndarray, live: np.ndarray, weights: np.ndarray | None, rng: np.random.Generator
-) -> tuple[np.ndarray, int]:
-    """Scores on the leading axes of `rest`, then a sketch of the others; and how many axes."""
-    width, counted = rest.shape[1], (live * (1 if weights is None else weights))[:, None]
-    axes = rng.standard_normal((width, min(_NEXT, width)))
+def _next_and_rest(rest: np.ndarray, counted: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The leading axes of `rest`, and then random directions that sketch the others."""
+    width = rest.shape[1]
+    axes = rng.standard_normal((width, _NEXT))
     for _ in range(_ITERATIONS):
         scores = rest @ axes.astype(rest.dtype) * counted
         axes = np.linalg.qr(rest.T @ (scores / (abs(scores).max() or 1)).astype(rest.dtype))[0]
     random = rng.standard_normal((width, _REST)) / np.sqrt(_REST)
     random -= axes @ (axes.T @ random)
-    return rest @ np.hstack([axes, random]).astype(rest.dtype), axes.shape[1]
+    return np.hstack([axes, random])
 
 
 def _covariances(sums: np.ndarray) -> np.ndarray:

@@ -67,6 +67,8 @@ class Sketch:
     """Of the model that predicts the gaps."""
     latent: np.ndarray | None = None
     """Each sample's z in that model, where a tile has too few of the features to tell."""
+    directions: np.ndarray | None = None
+    """(folded columns, width): if given, only the folded values' scores on these are kept."""
 
     @classmethod
     def of(cls, model: Arranged, gaps: Arranged, width: int, rng: np.random.Generator) -> "Sketch":
@@ -85,9 +87,14 @@ class Sketch:
             filler=latent_weighing(gaps),
         )
 
+    def along(self, directions: np.ndarray) -> "Sketch":
+        folded_axes, width = self.folded_axes @ directions, directions.shape[1]
+        return replace(self, directions=directions, folded_axes=folded_axes, width=width)
+
     @property
     def nbytes(self) -> int:
-        return self.axes.nbytes + self.filler.table.nbytes + 3 * self.mean.nbytes
+        tables = self.axes, self.filler.table, self.directions
+        return sum(table.nbytes for table in tables if table is not None) + 3 * self.mean.nbytes
 
     def __call__(self, tile: Tile, dtype: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The counts of values and scores, (rows, 1 + q); the folded values; and their columns."""
@@ -98,6 +105,9 @@ class Sketch:
         fold = None
         if not np.array_equal(columns, column):
             fold = sparse.csr_array((np.ones(len(place)), (place, np.arange(len(place)))))
+        directions = None
+        if self.directions is not None:
+            directions, columns = self.directions[columns], np.arange(self.width)
         head = np.empty((len(tile.rows), 1 + axes.shape[1]))
         folded = np.empty((len(tile.rows), len(columns)), dtype)
         step = max(1, _SLAB // max(len(tile.columns), 1))
@@ -112,7 +122,8 @@ class Sketch:
                 np.copyto(x, fills, where=gaps)
             x *= factor
             head[rows, 1:] = x @ axes
-            folded[rows] = x if fold is None else (fold @ x.T).T
+            x = x if fold is None else (fold @ x.T).T
+            folded[rows] = x if directions is None else x @ directions
         return head, folded, columns
 
     def _latent(self, slab: Tile) -> np.ndarray:

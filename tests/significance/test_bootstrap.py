@@ -118,9 +118,19 @@ def test_memory_holds_and_changes_little(shape, chunks):
     x = draw(*shape, noise=0.05).astype(np.float32)
     model, lazy = PPCA(3).fit(x), da.from_array(x, chunks, name=False)
     roomy = model.bootstrap(x, 50)
-    used, result = peak_growth(lambda: model.set_params(memory_limit="40MB").bootstrap(lazy, 50))
-    assert used < 40e6
+    used, result = peak_growth(lambda: model.set_params(memory_limit="48MB").bootstrap(lazy, 50))
+    assert used < 48e6
     xr.testing.assert_allclose(result, roomy, rtol=2e-3)
+
+
+@pytest.mark.parametrize("chunks", [(250, -1), (-1, 150)])
+def test_a_tie_with_the_next_component_shows_when_the_samples_do_not_fit(chunks):
+    x = draw(2000, 1200, deviations=(10, 5, 5)).astype(np.float32)
+    model = PPCA(2).fit(x)
+    roomy = model.bootstrap(x, 50, 20)
+    assert roomy["congruence"][:, 1].min() < 0.8
+    tight = model.set_params(memory_limit="16MB").bootstrap(da.from_array(x, chunks), 50, 20)
+    assert_allclose(tight["congruence"], roomy["congruence"], atol=0.03)
 
 
 @pytest.mark.parametrize(
