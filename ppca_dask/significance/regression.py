@@ -50,7 +50,8 @@ def regress(field: Any, scores: Any) -> xr.Dataset:
     >>> regress(np.outer(index, [2, -3]), index)["slope"].values.round(6)
     array([ 2., -3.])
     """
-    single = COMPONENT not in scores.dims if hasattr(scores, "dims") else np.ndim(scores) == 1
+    scores = scores if hasattr(scores, "shape") else np.asarray(scores)
+    single = COMPONENT not in scores.dims if hasattr(scores, "dims") else len(scores.shape) == 1
     numbered = COMPONENT in getattr(scores, "coords", ())
     field, scores = _aligned(*_labelled_field(field, _labelled_scores(scores)))
     dims = scores.dims[:-1]
@@ -87,7 +88,7 @@ def _labelled_scores(scores: Any) -> xr.DataArray:
         return labelled(scores if COMPONENT in scores.dims else scores.expand_dims(COMPONENT))
     if isinstance(scores, pd.Series):
         return labelled(scores.to_frame(0))
-    return labelled(np.reshape(scores, (-1, 1)) if np.ndim(scores) == 1 else scores)
+    return labelled(scores[:, None] if len(scores.shape) == 1 else scores)
 
 
 def _labelled_field(field: Any, scores: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
