@@ -140,7 +140,7 @@ def _gather(
     threads = int(np.clip(resources.memory / 2 // one - 1, 1, resources.threads))
     fixed, fewer = sketch.nbytes + groups.of_row.nbytes, replace(resources, threads=threads)
     by_rows, by_groups = n * (8 * (1 + q) + dtype.itemsize * width), one * (2 + threads)
-    if by_groups < by_rows and Tiling.for_sums(matrix, fewer, fixed + by_groups).whole_rows:
+    if by_groups < by_rows + one and Tiling.for_sums(matrix, fewer, fixed + by_groups).whole_rows:
         with Stream(matrix, fewer, progress=False) as stream:
             parameters = sketch, groups, known
             sums, *tally = stream.scan("bootstrap", _by_groups, parameters, fixed + by_groups)
