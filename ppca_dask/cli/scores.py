@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from typing import Any
 
 import xarray as xr
 
 from ppca_dask.cli.console import progress_bar, say
-from ppca_dask.cli.inputs import Data, Model, variables_of
+from ppca_dask.cli.inputs import Data, Model
 from ppca_dask.cli.outputs import file_attrs, file_rules, store_rules
 from ppca_dask.outputs.netcdf import is_netcdf
 from ppca_dask.outputs.plink import write_plink
@@ -68,24 +67,6 @@ def _scores(model: Model, data: Data, args: Namespace) -> xr.Dataset:
     classical = classical or (model.genotypes_ and not model.rotation and model._prefix == "PC")
     result = xr.Dataset(attrs=file_attrs(data))
     if not classical:
-        scores = model.transform(data, unit_variance=args.unit_variance)
-        return result.assign(scores=scores.assign_attrs(long_name="posterior mean", units="1"))
+        return result.assign(scores=model.transform(data, unit_variance=args.unit_variance))
     found = model.project(data, args.covariance, args.correct, args.unit_variance)
-    scores, covariance = found if args.covariance else (found, None)
-    units = "1" if args.unit_variance or model.scale else _common_units(model)
-    result["scores"] = scores.assign_attrs(long_name="principal component", **_units(units))
-    if covariance is not None:
-        squared = _units(units and (units if units == "1" else f"({units})^2"))
-        result["covariance"] = covariance.assign_attrs(long_name="covariance of scores", **squared)
-    return result
-
-
-def _common_units(model: Model) -> str | None:
-    """Those of the analysed data, unless weights of their own units have changed them."""
-    units = {array.attrs.get("units") for array in variables_of(model.mean_)}
-    plain = model.weights is None or isinstance(model.weights, str)
-    return units.pop() if plain and len(units) == 1 else None
-
-
-def _units(units: str | None) -> dict[str, Any]:
-    return {"units": units} if units else {}
+    return result.assign({x.name: x for x in (found if args.covariance else [found])})

@@ -107,8 +107,19 @@ class Methods(FittedAttributes):
             for arrays, deviation in zip(outputs, deviations, strict=False)
         )
 
-    def _scores(self, values: Any, samples: Samples, x: Any) -> Any:
-        return name_rows(samples.per_sample(values, "scores"), x, samples.layout.sample_dims[0])
+    def _scores(
+        self, values: Any, samples: Samples, x: Any, what: str, units: str | None = "1"
+    ) -> Any:
+        scores = _described(samples.per_sample(values, "scores"), what, units)
+        return name_rows(scores, x, samples.layout.sample_dims[0])
+
+    def _analysed_units(self) -> str | None:
+        """Unknown if the variables' differ, or if weights may have units of their own."""
+        if self._parameters["scale"]:
+            return "1"
+        units = {grid.attrs.get("units") for grid in self._layout.grids}
+        plain = not isinstance(self._parameters["weights"], np.ndarray)
+        return units.pop() if plain and len(units) == 1 else None
 
     def _check_names(self, x: Any, given: Layout) -> None:
         """Where scikit-learn's rules for a table's columns come in."""
@@ -133,7 +144,7 @@ class Methods(FittedAttributes):
         """
         samples, matched = self._open(X)
         mean = per_sample.posterior_mean(matched, unit_variance)
-        return self._latent(self._scores(mean, samples, X))
+        return self._latent(self._scores(mean, samples, X, "posterior mean"))
 
     def posterior(self, X: Any) -> tuple[Any, Any]:
         """The posterior of each sample's z.
@@ -145,7 +156,8 @@ class Methods(FittedAttributes):
         """
         samples, matched = self._open(X)
         mean, covariance = per_sample.posterior(matched)
-        return self._latent(self._scores(mean, samples, X)), _covariance(covariance, samples)
+        scores = self._scores(mean, samples, X, "posterior mean")
+        return self._latent(scores), _covariance(covariance, samples)
 
     def project(
         self,
@@ -175,8 +187,10 @@ class Methods(FittedAttributes):
                 1 if factor is None else factor
             )
         scores, covariance = per_sample.projection(matched, factor, return_cov)
-        scores = self._framed(self._named(self._scores(scores, samples, X)), X, like_input=False)
-        return (scores, _covariance(covariance, samples)) if return_cov else scores
+        units = "1" if unit_variance else self._analysed_units()
+        scores = self._scores(scores, samples, X, "principal component", units)
+        scores = self._framed(self._named(scores), X, like_input=False)
+        return (scores, _covariance(covariance, samples, units)) if return_cov else scores
 
     def _newcomers(self, correct: Any, samples: Samples, x: Any) -> np.ndarray:
         """Which samples to correct: a flag for each, or one for all."""
@@ -291,8 +305,16 @@ class Methods(FittedAttributes):
         return self._layout.label(arrays, (self._layout.free_name(SAMPLE),), {})
 
 
-def _covariance(values: Any, samples: Samples) -> Any:
-    return samples.per_sample(values, "covariance", (COMPONENT, SECOND_COMPONENT))
+def _covariance(values: Any, samples: Samples, units: str | None = "1") -> Any:
+    covariance = samples.per_sample(values, "covariance", (COMPONENT, SECOND_COMPONENT))
+    squared = units if units in (None, "1") else f"({units})^2"
+    return _described(covariance, "covariance of scores", squared)
+
+
+def _described(result: Any, what: str, units: str | None) -> Any:
+    if hasattr(result, "coords"):
+        result.attrs = {"long_name": what} | ({"units": units} if units else {})
+    return result
 
 
 def _watch(arranged: Arranged, samples: Samples) -> WatchMean:

@@ -57,7 +57,7 @@ def write_netcdf(
 
     Parameters
     ----------
-    result : DataArray, Dataset or list of DataArray, or the scores of an unlabelled array
+    result : DataArray, Dataset, several DataArrays, or the scores of an unlabelled array
         What is lazy is computed as it is written, and is never held whole.
     path : str or path
         A local file or a URL. If the write fails, what was there stays.
@@ -67,7 +67,7 @@ def write_netcdf(
         Passed to fsspec when `path` is a URL.
     """
     if not isinstance(result, xr.Dataset):
-        arrays = result if isinstance(result, list) else [result]
+        arrays = result if isinstance(result, list | tuple) else [result]
         if not all(isinstance(array, xr.DataArray) for array in arrays):
             arrays = [labelled(result).rename("scores")]
         result = together([array.to_dataset(name=array.name or "data") for array in arrays])
