@@ -44,10 +44,15 @@ def saved_model(args: Namespace) -> Model:
     return model.set_params(**{key: flag for key, flag in flags.items() if flag is not None})
 
 
-def new_data(args: Namespace, model: Model) -> Data:
-    """The data that a saved model is applied to."""
+def new_data(args: Namespace, model: Model, as_series: bool = False) -> Data:
+    """The data that a saved model is applied to. `as_series`, a lone field gains a time axis."""
     fitted = [str(name) for name in model.variables_]
     parts = _open(args, args.variable) if args.variable else _open_fitted(args, fitted)
+    grids = {dim for grid in model._input_layout.grids for dim in grid.dims}
+    if as_series and all(set(part.dims) <= grids for part in parts):
+        times = ("valid_time", *model.sample_dims_, "time")
+        dim = next((name for name in times if name in parts[0].coords), model.sample_dims_[0])
+        parts = [part.expand_dims([dim]) for part in parts]
     return _as_data([_subset(part, args) for part in parts])
 
 

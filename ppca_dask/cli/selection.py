@@ -66,7 +66,8 @@ def _in_months(data: Data, months: Sequence[int]) -> Data:
     times = Times.of(array, {dim: array.sizes[dim]})
     if not (times and times.dated):
         raise ValueError(f"--months needs dates, and {dim!r} has none. Use --select or --slice.")
-    return _keep(data, dim, np.flatnonzero(np.isin(times.part("month"), months)), "--months")
+    cause = f"Keeping the months {', '.join(map(str, months))}, for --months or for the model,"
+    return _keep(data, dim, np.flatnonzero(np.isin(times.part("month"), months)), cause)
 
 
 def _keep(data: Data, dim: object, positions: np.ndarray, flag: str) -> Data:

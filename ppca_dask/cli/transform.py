@@ -17,7 +17,7 @@ def run(args: Namespace) -> None:
     if args.flip:
         model.flip(args.flip)
     args.months = args.months or fitted_months(args, model)
-    data = new_data(args, model)
+    data = new_data(args, model, as_series=True)
     report_match(model, data, args)
     with cluster(args):
         write_scores(model, data, args.output, args)

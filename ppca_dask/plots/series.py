@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_MOST_DOTS = 100
+
 
 def score_series(scores: Any, components: Components = None) -> Figure:
     """Draw each component's scores against time, with a line for each ensemble member.
@@ -56,7 +58,9 @@ def draw_series(ax: Axes, scores: xr.DataArray) -> None:
     elif x.dtype.kind not in "iufM":
         x = xr.DataArray(np.arange(x.size))
     lines = scores.transpose(dim, ...).values.reshape(x.size, -1)
-    ax.plot(x.values, lines, color="C0", linewidth=1, alpha=1 if lines.shape[1] == 1 else 0.5)
+    # Dots show a lone sample, and where a line only bridges the months that were left out.
+    style = "C0.-" if x.size <= _MOST_DOTS else "C0-"
+    ax.plot(x.values, lines, style, linewidth=1, alpha=1 if lines.shape[1] == 1 else 0.5)
     ax.axhline(0, color="0.4", linewidth=0.6)
     if x.dtype.kind == "M":
         from matplotlib.dates import AutoDateLocator, ConciseDateFormatter

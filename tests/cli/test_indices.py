@@ -119,3 +119,13 @@ def test_variables_on_grids_of_their_own(run, fields):
     assert_allclose(filled.cloudy, model.impute(parts)[1])
     fields.sst[:20].to_netcdf("sst.nc")
     assert_array_equal(open_data("*.nc", ["sst", "cloudy"])[1].lat, coarse.lat)
+
+
+def test_a_file_of_one_step_extends_the_index(run, fields):
+    fields["sst"][:-1].to_netcdf("past.nc")
+    fields["sst"][-1].to_netcdf("latest.nc")
+    run("fit past.nc -k 2 -o model.nc")
+    run("transform model.nc latest.nc -o index.csv")
+    found = pd.read_csv("index.csv", index_col="time", parse_dates=True)
+    assert_array_equal(found.index, fields["time"][-1:])
+    assert_allclose(found, load("model.nc").transform(fields["sst"][-1:]))
