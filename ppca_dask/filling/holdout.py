@@ -14,7 +14,6 @@ from scipy import sparse
 from ppca_dask.blocks.block import Block
 from ppca_dask.engine.stream import Stream
 from ppca_dask.engine.tile import Tile
-from ppca_dask.solvers.gaps.pattern import Piece
 
 _ENTRIES, _ENTRY_BYTES = 2**21, 120
 _FEWEST_ROWS, _MOST_ROWS = 16, 2048
@@ -26,6 +25,9 @@ _RUNS, _LONGEST_RUN = 16, 64
 _STRETCH, _MOST_HIDDEN = 0.6, 1 / 3  # of the features, and of a run's entries
 _GOLDEN = (5**0.5 - 1) / 2  # steps that spread the stretches evenly
 _PATTERNS = 8  # of scattered entries: samples that share one share their posterior's precision
+
+Piece = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Row numbers, column numbers, and what stands there."""
 
 
 @dataclass(frozen=True)

@@ -17,13 +17,13 @@ from ppca_dask.filling import holdout, ranks, strays
 from ppca_dask.filling.holdout import HoldOut
 from ppca_dask.filling.local.sizing import Sizing
 from ppca_dask.filling.local.tuning import Surroundings, tune
+from ppca_dask.filling.pattern import Probe
 from ppca_dask.filling.validation import FEWEST_ENTRIES, Checks, Scores, Trial, Validation
 from ppca_dask.maths.model import LatentModel
 from ppca_dask.maths.moments import Moments
 from ppca_dask.maths.subspace import reciprocal
 from ppca_dask.solvers import fit as fitting
 from ppca_dask.solvers.gaps import Choice, GapFitter
-from ppca_dask.solvers.gaps.pattern import Probe
 from ppca_dask.solvers.planning.plan import Plan
 from ppca_dask.solvers.request import Request
 
@@ -103,7 +103,8 @@ class Rehearsal:
         self.gap_fraction = fitter.census.gap_fraction
         wanted = request.rank == "cv" or (request.prior and not fitter.few_gaps)
         thinned = None
-        if wanted or variance.max() > _STANDS_OUT * np.median(variance[variance > 0]):
+        odd = variance.max() > _STANDS_OUT * np.median(variance[variance > 0])
+        if wanted or (odd and not fitter.stream.matrix.packed):  # Calls cannot hold a stray.
             thinned = self._survey(fitter, wanted)
         if not (wanted and (hold_out := self._hold_out(fitter))):
             return Choice(fitter.rank if request.rank == "cv" else None)

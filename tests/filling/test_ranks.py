@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from ppca_dask import PPCA, FactorAnalysis
-from tests.filling.made import covered, table
+from tests.filling.made import covered, rmse, table
 
 SHAPES = [(300, 40, 7), (100, 200, 7), (600, 20, 5), (60, 30, 4)]
 
@@ -78,3 +78,13 @@ def test_it_finds_the_rank_of_data_that_is_mostly_gaps(n, d, q, gaps):
     model = PPCA("cv").fit(x)
     assert model.n_components_ == q
     assert 0.93 < covered(model, x, truth) < 0.97
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("n", "d", "q"), [(50, 12, 4), (25, 8, 3), (100, 4, 2)])
+def test_a_small_table_is_filled_as_well_as_with_its_true_rank(n, d, q, seed):
+    x, truth = table(n, d, q, 0.1, seed, noise=0.1)
+    chosen = PPCA("cv").fit(x)
+    errors = [rmse(m.impute(x), truth, np.isnan(x)) for m in (chosen, PPCA(q).fit(x))]
+    assert errors[0] < 1.1 * errors[1]
+    assert chosen.validation_.rmse < 0.9 * chosen.validation_.baseline_rmse

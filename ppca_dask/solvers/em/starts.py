@@ -100,7 +100,9 @@ def from_filled(spectrum: Spectrum, noise: Noise, dtype: np.dtype) -> State:
     unit = census.total_variance / census.n_features
     seen = np.maximum(census.stats.count / census.weight, (1 - census.gap_fraction) / 2)
     values, variance = spectrum.values / unit, census.variance / unit
-    floor = max(variance @ seen**2 - values.sum(), 0) / max(census.n_features - q, 1)
+    rest = (variance @ seen**2 - values.sum()) / max(census.n_features - q, 1)
+    # The mean of the other eigenvalues is only estimated, and badly if they are few.
+    floor = float(np.clip(rest, 0, values[-1]))
     # Any component that is smaller than the noise would wither.
     resolved = LEAST_NOISE / 2 if dtype == np.float32 else 10 * NOISE_FLOOR
     least = float(np.clip(values[-1] / 10, resolved, 1e-3))

@@ -32,7 +32,7 @@ _TIGHTEST = 1e-3  # Below this only spare components move, and they never stop.
 _SPARE = 4  # With no more components than the data has, patterned gaps trap EM.
 _NOISE = Diagonal(own_floor=NOISE_FLOOR)
 _WELL_SEEN = {False: 0.6, True: 0.4}  # of the samples, if the gaps are not or are scattered
-_MOST = 0.8  # of the entries: a fit to fewer may have let components wither that the rest support
+_MOST = 0.85  # of the entries: a fit to fewer may have let components wither that the rest support
 _NEARLY_ALL = 0.99  # On large data, the rest is not worth the passes that it would take.
 _MANY_ENTRIES, _MUCH_WORK = 2**23, 2**27  # the work of a pass is its entries times k²
 
@@ -158,7 +158,7 @@ class GapFitter:
         elif not hold_out and self.request.prior and self.request.noise.isotropic:
             self.checkpoint.forget()
         problem = Problem.of(census, _NOISE, k, True, self.shared)
-        problem = replace(problem, hasty=self.hasty(k) or self._easy(k))
+        problem = replace(problem, hasty=self.hasty(k) or (self.scattered and self._dear(k)))
         climbing = partial(
             Climb,
             stream,
@@ -175,17 +175,13 @@ class GapFitter:
         state = starts.from_filled(spectrum or self._filled(stream, k), _NOISE, dtype)
         del spectrum
         climb = climbing(EMIterate(stream.side, census, state, stage))
-        if limit and not climb.starts_well() and limit > 1 and not self._easy(k):
+        if limit and not climb.starts_well() and limit > 1 and not self.scattered:
             climb.now = starts.heated(climb.now, state, _NOISE)
         return climb
 
     def hasty(self, k: int) -> bool:
         """Whether passes are dear, and what exact sums would add is not worth them."""
         return self.shared or (self._dear(k) and self._well_seen(k))
-
-    def _easy(self, k: int) -> bool:
-        """Whether passes are dear, and EM has no groups of samples to join up."""
-        return self._dear(k) and self.scattered
 
     def _dear(self, k: int) -> bool:
         return self._large or self.census.rows.entries * k**2 > _MUCH_WORK

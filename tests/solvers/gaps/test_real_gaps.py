@@ -53,7 +53,7 @@ def test_hapmap_keeps_its_components_without_a_third_of_its_calls(hapmap):
     model = PPCA(6, scale="binomial").fit(x)
     expected = mean_filled_eigenvalues(hapmap.values.astype(float), 6)
     np.testing.assert_allclose(model.explained_variance_, expected, rtol=0.15)
-    eigenvectors = model.project(x).values / np.sqrt(len(x) * model.explained_variance_)
+    eigenvectors = model.project(x) / np.sqrt(len(x) * model.explained_variance_)
     np.testing.assert_allclose(np.linalg.norm(eigenvectors, axis=0), 1, atol=0.1)
 
 

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 
 from ppca_dask import PPCA
 from ppca_dask.blocks.prepare import prepare
+from ppca_dask.filling.pattern import Probe
 from ppca_dask.solvers.gaps import fitter
-from ppca_dask.solvers.gaps.pattern import Probe
 from tests.filling.made import clouds, covered, rmse, scored, table
 from tests.solvers import patterns
 from tests.solvers.helpers import svd_fit

@@ -9,12 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppca_dask.blocks.block import Block
+from ppca_dask.filling.holdout import Piece
 
 _ROWS, _COLUMNS = 256, 512
 _SCATTERED = 0.2  # Clouds give up to 0.1, and two cohorts that share a third of the features 0.5.
-
-Piece = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""Row numbers, column numbers, and what stands there."""
 
 
 @dataclass(frozen=True)
