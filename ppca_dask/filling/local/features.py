@@ -45,7 +45,7 @@ class Features:
         where = numbers, places.points[numbers], layers
         return cls(*where, model.mean[numbers], unit, loadings, noise, doubt)
 
-    def __getitem__(self, which: np.ndarray) -> "Features":
+    def __getitem__(self, which: np.ndarray | slice) -> "Features":
         return Features(*(array[which] for array in vars(self).values()))
 
     def on_ladder(self) -> tuple["Features", Ladder]:

@@ -1,7 +1,6 @@
 """Fill all of some data, window by window, within the memory limit."""
 
 from dataclasses import dataclass, replace
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from ppca_dask.engine.halos import HaloMap, Span
 from ppca_dask.engine.matrix import float_type
 from ppca_dask.engine.tile import Steps, Tile
 from ppca_dask.filling import holdout
+from ppca_dask.filling.local import errors
 from ppca_dask.filling.local.evidence import Evidence
 from ppca_dask.filling.local.features import Features
 from ppca_dask.filling.local.filler import Filler
@@ -22,7 +22,6 @@ from ppca_dask.filling.local.window import Window
 from ppca_dask.filling.validation import Checks
 from ppca_dask.inference.entries import Imputer, Wanted
 from ppca_dask.inference.features import Arranged, Matched
-from ppca_dask.storage.chunk_grid import box_shape
 from ppca_dask.storage.reader import read_only
 
 _SURVEYED, _NARROW = 3, 2**18  # windows that settings are chosen on, if they have so few entries
@@ -61,10 +60,11 @@ class _Job:
         if settings is None:
             return Imputer.of(self.arranged, self.wanted.with_std, self.checks.calibration)
         if not for_passes(self.sizing.length):
-            settings = replace(settings, relearn=0, motion=0)
+            settings = settings.in_one_pass()
         timeline, places = self.around.timeline, self.around.places
         if settings.step and timeline.step and not (settings.dated and timeline.dated):
-            settings = replace(settings, step=timeline.step)
+            # Plain numbers may be in other units, or the samples may be farther apart.
+            settings = replace(settings, step=min(settings.step, timeline.step))
         places = places if settings.counted == places.counted else places.nowhere()
         features, ladder = Features.of(self.arranged.model, places).on_ladder()
         return Filler.of(settings, features, ladder)
@@ -73,8 +73,8 @@ class _Job:
         tile = tile.holding(read_only(tile.dense()))
         if len(run.windows) == 1:
             return self._window(shared, tile, run)
-        shape = prod(box_shape(run.kept)), len(tile.columns)
         dtype, rows = float_type(tile.values.dtype), self.around.timeline.rows
+        shape = len(rows(run.kept)), len(tile.columns)
         results = [np.empty(shape, dtype) for _ in range(self.wanted.outputs)]
         for span in run.windows:
             parts = self._window(shared, _rows_of(tile, rows(span.read)), span)
@@ -111,7 +111,7 @@ class _Job:
         mean += arranged.mean.astype(dtype)
         if not self.wanted.with_std:
             return mean, None
-        deviation, more = restored(window.deviation()), 0 * arranged.mean
+        deviation, more = restored(errors.deviation(window)), 0 * arranged.mean
         more += arranged.unsigned(arranged.model.noise) * (place < 0)
         more += 0 if self.around.lent is None else arranged.unsigned(self.around.lent)
         at = np.flatnonzero(more)

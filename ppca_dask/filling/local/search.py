@@ -34,6 +34,7 @@ _PASSES = {"relearn": (0, 1, 2), "motion": (0, 0.3, 0.55, 0.8)}
 _ENTRIES = 2**17  # that the search fills, each time
 _MOST_FEATURES = 4096
 _WINDOWS = 3
+_LASTING = 12  # samples: in fewer, what lasts is hard to tell from what passes
 _ROUNDS = 2
 _SIGMAS = 0.5
 _WORTH_A_STEP = 0.002  # in the log of the squared error, as are the next
@@ -59,6 +60,7 @@ class Search:
         self.trial = trial = trial.part(ladder.order, slice(None))
         self.step, self.placed = step, bool(ladder.parents.size)
         self.roomy = bool(for_passes(window))
+        self.lasting = min(length, window) / _LASTING
         parts = cut(length, window)
         self.windows = [(trial.evidence(part), trial.hidden[:, part]) for part in parts]
         self.truth = self._picked(trial.truth[:, part] for part in parts)
@@ -70,7 +72,7 @@ class Search:
     def best(self) -> Settings | None:
         if self.empty.all():
             return None
-        plain = Settings(step=self.step, lasting=8)
+        plain = Settings(step=self.step, lasting=self.lasting)
         # Close to the global fill, for data in which neighbours have little to add.
         wary = replace(plain, lean=0.9, noise=1, length=4, reach=1, steady=0, flicker=0.6)
         best = min(plain, wary, key=lambda settings: self._logs(self.losses(settings))[0])

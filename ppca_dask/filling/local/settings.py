@@ -1,6 +1,6 @@
 """The few numbers that held-out entries choose, and the covariance that they describe."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,8 @@ class Settings:
     """The weight on the global fill."""
     calibration: Calibration | None = None
     """From a window's clues to its standard deviation."""
+    alone: Calibration | None = None
+    """The same, for a sample that has no neighbours in time."""
 
     @classmethod
     def restored(cls, saved: dict[str, Any]) -> "Settings":
@@ -69,6 +71,9 @@ class Settings:
     @property
     def passes(self) -> int:
         return 1 + bool(self.motion) + int(self.relearn)
+
+    def in_one_pass(self) -> "Settings":
+        return replace(self, relearn=0, motion=0)
 
     def in_space(self, apart: np.ndarray, alike: np.ndarray) -> np.ndarray:
         """The correlation of features so far `apart`, whose loadings have the cosine `alike`."""

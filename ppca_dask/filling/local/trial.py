@@ -27,14 +27,14 @@ class Trial:
 
     @classmethod
     def of(cls, hold_out: HoldOut, features: Features, timeline: Timeline) -> "Trial":
-        order = np.lexsort((hold_out.rows, timeline.series(hold_out.rows)))
+        order = timeline.ordered(hold_out.rows)
         truth = features.standardised(hold_out.values, features.numbers)[:, order]
         held, rows = hold_out.hidden.T[np.ix_(features.numbers, order)], hold_out.rows[order]
         emptied = _to_empty(truth, held) & bool(timeline.step)
         held |= emptied & ~np.isnan(truth)
         return cls(features, truth, held, emptied, rows, timeline.times(rows, timeline.step))
 
-    def part(self, features: np.ndarray, samples: slice) -> "Trial":
+    def part(self, features: np.ndarray | slice, samples: np.ndarray | slice) -> "Trial":
         entries = (array[features, samples] for array in (self.truth, self.hidden))
         labels = (array[samples] for array in (self.emptied, self.rows, self.times))
         return Trial(self.features[features], *entries, *labels)

@@ -1,6 +1,5 @@
 """From a hold-out to settings, with the blend and the calibration that its errors call for."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,13 +7,13 @@ import numpy as np
 from ppca_dask.engine.tile import Steps, Tile
 from ppca_dask.filling.calibration import Z95, Calibration
 from ppca_dask.filling.holdout import HoldOut
+from ppca_dask.filling.local.errors import clues_at
 from ppca_dask.filling.local.features import Features
 from ppca_dask.filling.local.filler import Filler
-from ppca_dask.filling.local.ladder import Ladder
 from ppca_dask.filling.local.search import Search, best_blend
 from ppca_dask.filling.local.settings import Settings
 from ppca_dask.filling.local.sizing import for_passes
-from ppca_dask.filling.local.timeline import Timeline, cut
+from ppca_dask.filling.local.timeline import UNRELATED, Timeline, cut
 from ppca_dask.filling.local.trial import Trial
 from ppca_dask.filling.local.window import Window
 from ppca_dask.filling.validation import error_ratios
@@ -23,6 +22,7 @@ from ppca_dask.maths.model import LatentModel
 
 _SCORED = 2**17  # entries: more would change no figure's second digit
 _FEWEST = 100
+_ALONE, _FEWEST_ALONE = 2**17, 8  # entries and samples that are filled with no help from time
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,8 @@ def tune(hold_out: HoldOut, model: LatentModel, around: Surroundings, length: in
     if (settings := Search(trial, timeline.step, length).best()) is None:
         return None
     length = (settings.passes > 1 and for_passes(length)) or length
-    places, numbers = zip(*_scored(settings, trial, ladder, length), strict=True)
-    (at, sample), (kriged, overall, *clues) = np.hstack(places), np.hstack(numbers)
+    filler = Filler.of(settings, features, ladder)
+    (at, sample), (kriged, overall, *clues) = _scored(filler, trial, length)
     truth, real = trial.truth[at, sample], ~trial.emptied[sample]
     blend = best_blend((truth - kriged)[real], (overall - kriged)[real])
     fill = kriged + blend * (overall - kriged)
@@ -79,22 +79,34 @@ def tune(hold_out: HoldOut, model: LatentModel, around: Surroundings, length: in
     excess = np.quantile((abs(evidence[0]) / calibration(*clues))[real], 0.95) / Z95
     calibration = replace(calibration, shift=calibration.shift + float(np.log(excess + 1e-30)))
     settings = replace(settings, dated=timeline.dated, counted=around.places.counted)
-    settings = replace(settings, blend=blend, calibration=calibration)
+    alone = _alone(filler, trial, length, blend) if settings.step else None
+    settings = replace(settings, blend=blend, calibration=calibration, alone=alone)
     rows, at = trial.rows[sample[real]], at[real]
     fill, truth = (features.mean[at] + features.unit[at] * x[real] for x in (fill, truth))
     ratios = error_ratios(rows, *evidence[:, real])
     return Tuned(settings, rows, features.numbers[at], fill, truth, ratios)
 
 
-def _scored(
-    settings: Settings, trial: Trial, ladder: Ladder, length: int
-) -> Iterator[tuple[list[np.ndarray], list[np.ndarray]]]:
-    """For each window: some hidden entries' features and samples, their fills and their clues."""
-    filler, rng = Filler.of(settings, trial.features, ladder), np.random.default_rng(0)
-    share = _SCORED / np.count_nonzero(trial.hidden)
+def _alone(filler: Filler, trial: Trial, length: int, blend: float) -> Calibration:
+    """From some of the samples again, each filled as if there were no others."""
+    samples = np.flatnonzero(trial.hidden.any(axis=0) & ~trial.emptied)
+    samples = samples[:: 1 + len(samples) // max(_ALONE // len(trial.hidden), _FEWEST_ALONE)]
+    trial = trial.part(slice(None), samples)
+    trial = replace(trial, times=UNRELATED * filler.settings.step * np.arange(len(samples)))
+    filler = replace(filler, settings=filler.settings.in_one_pass())
+    (at, sample), (kriged, overall, *clues) = _scored(filler, trial, length)
+    return Calibration.fit(kriged + blend * (overall - kriged) - trial.truth[at, sample], *clues)
+
+
+def _scored(filler: Filler, trial: Trial, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Some hidden entries' features and samples; and their two fills and their clues."""
+    share, rng = _SCORED / np.count_nonzero(trial.hidden), np.random.default_rng(0)
+    places, numbers = [], []
     for samples in cut(len(trial.rows), length):
         wanted = trial.hidden[:, samples]
         if (wanted := wanted & (rng.random(wanted.shape, np.float32) < share)).any():
             window, (features, at) = Window.of(filler, trial.evidence(samples)), np.nonzero(wanted)
-            fills = [array[wanted] for array in window.fills()]
-            yield [features, at + samples.start], [*fills, *window.clues_at(wanted)]
+            places.append([features, at + samples.start])
+            numbers.append([*(fill[wanted] for fill in window.fills()), *clues_at(window, wanted)])
+            del window
+    return np.hstack(places), np.hstack(numbers)

@@ -70,8 +70,36 @@ def test_the_order_of_dimensions_and_labels_does_not_matter(model, seen):
     xr.testing.assert_equal(found.sortby("lat").transpose(*seen.dims), model.impute(seen))
 
 
+@pytest.mark.parametrize("chunks", [None, {"time": 1}, {"time": 50, "lon": 7}])
+def test_the_order_of_the_samples_does_not_matter(model, seen, chunks):
+    shuffled = seen.isel(time=np.random.default_rng(0).permutation(130))
+    found = model.impute(shuffled.chunk(chunks) if chunks else shuffled, True)
+    for result, expected in zip(dask.compute(*found), model.impute(seen, True), strict=True):
+        xr.testing.assert_equal(result.time, shuffled.time)
+        xr.testing.assert_allclose(result.sortby("time"), expected, atol=2e-3)
+
+
+def test_files_joined_in_the_wrong_order_are_fitted_as_a_series(model, seen, truth):
+    order = np.random.default_rng(0).permutation(60)
+    shuffled = PPCA(4).fit(seen[order])
+    assert gain(shuffled, seen, truth) < 1.15 * gain(model, seen, truth)
+
+
+def test_a_sample_of_unknown_time_costs_the_others_nothing(model, seen):
+    known = np.arange(130) != 40
+    found = model.impute(seen.assign_coords(time=seen.time.where(known)))
+    np.testing.assert_allclose(found[known], model.impute(seen[known]), atol=0.15)
+    assert found.notnull().all()
+
+
 def test_one_image_is_filled_from_its_own_neighbours(model, seen, truth):
     assert gain(model, seen[100], truth[100]) < 0.6
+
+
+def test_error_bars_do_not_count_on_samples_that_are_absent(model, seen, truth):
+    alone = [coverage(model, seen[day], truth[day]) for day in range(60, 130, 3)]
+    assert 0.92 < np.mean(alone) < 0.98
+    assert 0.9 < coverage(model, seen[::5], truth[::5]) < 0.99
 
 
 def test_the_settings_are_saved(model, seen, tmp_path):

@@ -39,8 +39,9 @@ def test_features_of_different_layers_are_never_parents():
 
 @pytest.mark.parametrize(("shape", "axis"), [((50,), 0), ((3, 50), 1), ((4, 7), 0), ((1,), 0)])
 @pytest.mark.parametrize(("length", "most"), [(1, 1), (3, 9), (12, 1), (12, 40), (96, 500)])
-def test_windows_keep_each_sample_once(shape, axis, length, most):
-    timeline = Timeline(shape, axis, np.zeros(shape).ravel(), 1)
+@pytest.mark.parametrize("order", [np.arange, np.random.default_rng(0).permutation])
+def test_windows_keep_each_sample_once(shape, axis, length, most, order):
+    timeline = Timeline(shape, axis, np.zeros(shape).ravel(), order(shape[axis]), 1)
     kept = []
     for run in timeline.runs(length, most):
         mine = []
