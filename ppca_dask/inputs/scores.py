@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
+from ppca_dask.engine.matrix import is_dask
 from ppca_dask.inputs.arrays import unlabelled, values_of
 from ppca_dask.labels.frames import is_frame, named_components, to_pandas
 from ppca_dask.labels.layout import COMPONENT, SAMPLE, Layout, coords_over
@@ -67,7 +68,7 @@ def labelled(scores: Any) -> xr.DataArray:
             prefix = frame.attrs.get("prefix", named[1])
             scores = with_prefix(scores.assign_coords({COMPONENT: named[0]}), prefix)
     elif not isinstance(scores, xr.DataArray):
-        if np.ndim(scores) != 2:
+        if (scores.ndim if is_dask(scores) else np.ndim(scores)) != 2:
             raise ValueError(
                 f"Expected scores of shape (samples, components), but received {scores!r:.60}. "
                 "Pass the result of transform or project."
@@ -82,7 +83,7 @@ def labelled(scores: Any) -> xr.DataArray:
 
 
 def _labelled_rows(values: Any, names: pd.Index | None) -> xr.DataArray:
-    if np.isnan(np.shape(values)).any():
+    if is_dask(values) and np.isnan(values.shape).any():
         # A view is a new Dask array, so the caller's keeps its unknown sizes.
         values = values.view().compute_chunk_sizes()
     dim = SAMPLE if names is None or names.name is None else names.name

@@ -6,7 +6,7 @@ SCRIPT = """
 import dask.array as da
 import numpy as np
 import zarr
-from ppca_dask import PPCA, open_data
+from ppca_dask import PPCA, open_data, regress
 
 values = np.random.default_rng(0).normal(size=(300, 20)) * np.arange(1, 21)
 expected = PPCA(3).fit(values)
@@ -19,6 +19,8 @@ for x in (planned, open_data("x.zarr")):
     for method in ("transform", "reconstruct", "impute"):
         found = getattr(model, method)(x).compute()
         np.testing.assert_allclose(found, getattr(expected, method)(values), atol=1e-9)
+slopes = regress(planned, expected.project(planned))["slope"]
+np.testing.assert_allclose(slopes, expected.components_, atol=1e-9)
 assert model.sample(10, chunks=5).compute().shape == (10, 20)
 model.save("model.zarr")
 """
