@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, pairwise, product
-from math import prod
 from typing import Any, Protocol
 from uuid import uuid4
 
 import numpy as np
 
 from ppca_dask.blocks.block import as_slice
+from ppca_dask.engine.allocator import keeping_nothing
 from ppca_dask.engine.loading import Load, Loader, unflatten
-from ppca_dask.engine.matrix import COLUMNS, ROWS, TiledMatrix, float_type
+from ppca_dask.engine.matrix import COLUMNS, TiledMatrix, float_type
 from ppca_dask.engine.resources import Resources, return_memory
 from ppca_dask.engine.strips import Region
 from ppca_dask.engine.threads import as_task, blas_threads, in_order
@@ -101,7 +101,8 @@ class HaloMap:
         loads = [_Loads([next(each) for _ in boxes], forms) for boxes in groups]
         survey, loads = loads[: len(self.survey)], loads[len(self.survey) :]
         if matrix.lazy:
-            return self._lazily(matrix, survey, loads, shared)
+            tight = self.in_flight < resources.threads and not resources.client
+            return self._lazily(matrix, survey, loads, shared, _fill_frugally if tight else _fill)
         results = [
             [np.empty(field.data.shape, float_type(field.data.dtype)) for field in matrix.fields]
             for _ in range(self.outputs)
@@ -119,7 +120,7 @@ class HaloMap:
         return results
 
     def _lazily(
-        self, matrix: TiledMatrix, survey: list[_Loads], loads: list[_Loads], shared: Any
+        self, matrix: TiledMatrix, survey: list[_Loads], loads: list[_Loads], shared: Any, fill: Any
     ) -> list[list[Any]]:
         from dask.task_spec import DataNode, Task, TaskRef
 
@@ -135,7 +136,7 @@ class HaloMap:
         keys = [(f"fill-{token}", number) for number in range(len(loads))]
         for key, load, span in zip(keys, loads, self.spans, strict=True):
             inputs = map(TaskRef, (job, prepared, *load.keys))
-            graph[key] = reading_task(key, partial(_fill, load, span, self.in_flight), *inputs)
+            graph[key] = reading_task(key, partial(fill, load, span, self.in_flight), *inputs)
         tasks, fields = (shared or Shared()).under(graph, f"tiles-{token}"), matrix.fields
 
         def result(output: int, index: int) -> Any:
@@ -145,19 +146,9 @@ class HaloMap:
                 for span, key in zip(self.spans, keys, strict=True)
                 for number, box in enumerate(span.kept)
             ]
-            wanted, first = entry_chunks(field), self.spans[0].read[0]
-            # A chunk that takes the results of many tasks would keep them all waiting.
-            if wanted and prod(map(max, field.chunks(ROWS))) > prod(box_shape(first)):
-                mine = zip(*(box for span in self.spans for box in span.kept), strict=True)
-                sizes = [
-                    tuple(
-                        stop - start for start, stop in sorted({(p.start, p.stop) for p in parts})
-                    )
-                    for parts in mine
-                ]
-                own = dict(zip(field.sample_axes, sizes, strict=True))
-                wanted = tuple(own.get(axis, chunks) for axis, chunks in enumerate(wanted))
-            return assembled(tasks, token, pieces, float_type(field.data.dtype), wanted)
+            return assembled(
+                tasks, token, pieces, float_type(field.data.dtype), entry_chunks(field)
+            )
 
         return [[result(output, i) for i in range(len(fields))] for output in range(self.outputs)]
 
@@ -185,6 +176,11 @@ def _fill(
                 shaped.append(field.shaped(part, box))
         return_memory()
         return shaped
+
+
+def _fill_frugally(*given: Any) -> list[np.ndarray]:
+    with keeping_nothing():
+        return _fill(*given)
 
 
 def box_rows(box: Box, shape: tuple[int, ...]) -> np.ndarray:

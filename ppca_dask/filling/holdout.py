@@ -129,6 +129,21 @@ def assemble(pieces: list[Piece], rows: np.ndarray, width: int) -> tuple[np.ndar
 
 
 def borrowed_gaps(values: np.ndarray, rng: np.random.Generator, lag: int = 0) -> np.ndarray:
+    """Entries to hide, in samples that are like those which have gaps.
+
+    A minority that has all the gaps may be unlike the rest, as a poorer instrument's samples are.
+    So they lend to each other, unless their gaps are too alike for that, as a cohort's are.
+    """
+    gaps, hidden = np.isnan(values), _lent(values, rng, lag)
+    gappy = (gaps & ~gaps.all(axis=0)).any(axis=1)
+    if _FEWEST_ROWS <= gappy.sum() < len(values) / 2:
+        own = _lent(values[gappy], rng, lag)
+        if 10 * own.sum() >= hidden.sum():
+            hidden[~gappy], hidden[gappy] = False, own
+    return hidden
+
+
+def _lent(values: np.ndarray, rng: np.random.Generator, lag: int) -> np.ndarray:
     """The entries that go when each run of samples bears part of the gaps of another run.
 
     Whole runs are moved so that a gap keeps its length in time, as well as its shape in space.

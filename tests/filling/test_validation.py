@@ -185,3 +185,12 @@ def test_gaps_that_recur_are_validated(n, period, missing):
     model = PPCA(3).fit(x)
     error = np.sqrt(np.mean((model.impute(x) - truth)[np.isnan(x)] ** 2))
     assert model.validation_.rmse == pytest.approx(error, rel=0.2)
+
+
+@pytest.mark.parametrize("spread", [2, 5])
+def test_gaps_that_fall_in_noisier_samples_get_wider_intervals(spread):
+    x, truth = table(3000, 40, gaps=0.5)
+    poor = np.arange(3000)[:, None] < 300
+    truth = np.where(poor, 5 + spread * (truth - 5), truth)
+    x = np.where(poor & np.isnan(x), np.nan, truth)
+    assert 0.93 < covered(PPCA(3).fit(x), x, truth) < 0.97
