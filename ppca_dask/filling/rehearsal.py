@@ -179,11 +179,13 @@ class Rehearsal:
         if len(rows) < 2:
             return None
         hidden = holdout.borrowed_gaps(values, rng)
-        enough = min(_ENOUGH_TO_CHECK, np.sum(~np.isnan(values)) / 20)
+        seen = np.sum(~np.isnan(values), axis=1)
+        enough = min(_ENOUGH_TO_CHECK, seen.sum() / 20)
         for lag in (1, 3, 7):
             # Where gaps are scarce, a sample can bear those of several others.
             if np.count_nonzero(hidden) < enough:
-                hidden |= holdout.borrowed_gaps(values, rng, lag)
+                room = hidden.sum(axis=1) < seen / 5
+                hidden |= holdout.borrowed_gaps(values, rng, lag) & room[:, None]
         if choosing and np.count_nonzero(hidden) < _ENOUGH_TO_CHOOSE:
             hidden |= holdout.scattered_gaps(np.where(hidden, np.nan, values), rng)
         # A feature that a fit never sees has no fill to check.

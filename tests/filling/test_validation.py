@@ -193,4 +193,7 @@ def test_gaps_that_fall_in_noisier_samples_get_wider_intervals(spread):
     poor = np.arange(3000)[:, None] < 300
     truth = np.where(poor, 5 + spread * (truth - 5), truth)
     x = np.where(poor & np.isnan(x), np.nan, truth)
-    assert 0.93 < covered(PPCA(3).fit(x), x, truth) < 0.97
+    model = PPCA(3).fit(x)
+    assert 0.93 < covered(model, x, truth) < 0.97
+    error = rmse(model.impute(x), truth, np.isnan(x))
+    assert model.validation_.rmse == pytest.approx(error, rel=0.3)
