@@ -45,7 +45,7 @@ class Anomalies(Step):
     >>> x = np.random.default_rng(0).normal(size=(48, 5)) + 100 * time.month.values[:, None]
     >>> field = xr.DataArray(x, {"time": time}, ("time", "station"))
     >>> model = PPCA(1, preprocess=[Anomalies()]).fit(field)
-    >>> model.explained_variance_.round()
+    >>> model.explained_variance_.values.round()
     array([1.])
     """
 
