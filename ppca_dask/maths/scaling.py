@@ -130,9 +130,9 @@ def _inverse_deviation(stats: ColumnStats, rows: RowStats) -> np.ndarray:
     return inverse
 
 
-def seldom_seen(stats: ColumnStats, rows: RowStats) -> np.ndarray:
+def seldom_seen(stats: ColumnStats, rows: RowStats, times: int = _FEW_VALUES) -> np.ndarray:
     """Features with so few values, and so many gaps, that they may be all alike by chance."""
-    few = min(_FEW_VALUES * rows.unit, max(rows.weight / 2, rows.unit))
+    few = min(times * rows.unit, max(rows.weight / 2, rows.unit))
     return (stats.count > 0) & (stats.count <= few * (1 + 1e-9))
 
 

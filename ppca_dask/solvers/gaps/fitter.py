@@ -32,6 +32,7 @@ _TIGHTEST = 1e-3  # Below this only spare components move, and they never stop.
 _SPARE = 4  # With no more components than the data has, patterned gaps trap EM.
 _NOISE = Diagonal(own_floor=NOISE_FLOOR)
 _WELL_SEEN = {False: 0.6, True: 0.4}  # of the samples, if the gaps are not or are scattered
+_UNSURE = 20  # values, of which one bad one can double a spread
 _MOST = 0.85  # of the entries: a fit to fewer may have let components wither that the rest support
 _NEARLY_ALL = 0.99  # On large data, the rest is not worth the passes that it would take.
 _MANY_ENTRIES, _MUCH_WORK = 2**23, 2**27  # the work of a pass is its entries times k²
@@ -237,7 +238,7 @@ def _standardised(rows: RowStats, stats: ColumnStats, request: Request) -> Censu
     as far as those agree with each other.
     """
     census = Census.take(rows, stats, _NOISE.scaling(request.scaling))
-    varying, seldom = census.fitted & stats.varies, seldom_seen(stats, rows)
+    varying, seldom = census.fitted & stats.varies, seldom_seen(stats, rows, _UNSURE)
     rare, others = varying & seldom, np.log(stats.variance[varying & ~seldom])
     if not rare.any() or len(others) < 3:
         return census
