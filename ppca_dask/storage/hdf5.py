@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from math import prod
-from typing import Any
 
 import h5py
 import numpy as np
@@ -28,12 +27,12 @@ _DEFLATE, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 def opened(place: Location) -> Iterator[h5py.File]:
     with ExitStack() as stack:
         stack.enter_context(hiding_credentials(place.name, None))
-        source: Any = place.path
-        if not place.is_local:
-            source = stack.enter_context(place.fs.open(place.path, block_size=_READ_AHEAD))
         try:
+            # Given a path, HDF5 would lock the file. Dask raises a task's error while other tasks
+            # still read, and they must not stop the user from writing it again.
+            stream = stack.enter_context(place.fs.open(place.path, block_size=_READ_AHEAD))
             # Without a cache, chunks go straight to their place in the result.
-            yield stack.enter_context(h5py.File(source, "r", rdcc_nbytes=0))
+            yield stack.enter_context(h5py.File(stream, "r", rdcc_nbytes=0))
         except (OSError, KeyError, RuntimeError, isal_zlib.error) as error:  # type: ignore[misc]
             raise OSError(
                 f"Cannot read {place.name} ({error}). Check that the file is whole, that no "

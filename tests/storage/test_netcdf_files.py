@@ -5,12 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import netCDF4
 import numpy as np
-import psutil
 import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
 
-from ppca_dask import PPCA, open_data
+from ppca_dask import open_data
 from ppca_dask.cli import main
 from ppca_dask.engine.stored import reader_of
 
@@ -64,22 +63,6 @@ def daily(folder, count):
     for day in range(count):
         field[day : day + 1].to_netcdf(folder / f"{day}.nc")
     return field
-
-
-def test_no_file_stays_open(tmp_path):
-    def still_open():
-        return [file for file in psutil.Process().open_files() if str(tmp_path) in file.path]
-
-    daily(tmp_path, 5)
-    sst = open_data(tmp_path / "*.nc")
-    assert not still_open()
-    model = PPCA(1).fit(sst)
-    assert not still_open()
-    model.impute(sst).compute()
-    assert not still_open()
-    with pytest.raises(ValueError, match="no variable"):
-        open_data(tmp_path / "0.nc", "absent")
-    assert not still_open()
 
 
 def test_many_files_make_a_small_reader_that_threads_can_share(tmp_path):

@@ -91,6 +91,8 @@ def describe(location: StorePath) -> str:
     store = innermost(location.store)
     if isinstance(store, LocalStore):
         root = str(store.root)
+    elif isinstance(store, ZipStore):
+        root = str(store)
     elif isinstance(store, FsspecStore):
         root = getattr(store.fs, "sync_fs", store.fs).unstrip_protocol(store.path)
     else:

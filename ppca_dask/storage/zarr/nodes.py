@@ -12,11 +12,11 @@ from zipfile import is_zipfile
 import zarr
 from zarr.abc.store import Store
 from zarr.errors import NodeTypeValidationError
-from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
+from zarr.storage import FsspecStore, LocalStore, StorePath
 
 from ppca_dask.storage.locations import PathLike, StorageOptions, is_url, is_web, local_path
 from ppca_dask.storage.zarr.fetch import anchor, describe
-from ppca_dask.storage.zarr.internals import innermost, sync
+from ppca_dask.storage.zarr.internals import ZipArchive, innermost, sync
 from ppca_dask.storage.zarr.remote import METADATA_KEYS, RemoteStore, is_refusal, refusal_at
 
 Node = zarr.Array | zarr.Group
@@ -36,7 +36,7 @@ def store_at(path: PathLike | Store, storage_options: StorageOptions = None) -> 
     elif local_path(path).suffix == ".zip" and local_path(path).is_file():
         if not is_zipfile(local_path(path)):
             raise ValueError(f"{path} is not a whole zip file. Copy or download it again.")
-        store = sync(ZipStore.open(local_path(path), mode="r"))
+        store = sync(ZipArchive.open(local_path(path), mode="r"))
     else:
         store = LocalStore(local_path(path), read_only=True)
     anchor(store)
