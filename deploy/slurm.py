@@ -19,10 +19,7 @@ from dask_jobqueue import SLURMCluster
 from distributed import Client, Security
 
 from ppca_dask import cli
-
-# Where glibc settles by itself. Under the far lower threshold that Dask would set, every freed
-# array goes back to the system, which doubles the time of EM.
-ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": 2**25, "MALLOC_TRIM_THRESHOLD_": 2**26}
+from ppca_dask.cli.cluster import ALLOCATOR
 
 
 def parse(argv):

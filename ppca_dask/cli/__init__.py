@@ -22,16 +22,17 @@ _EXPLAINED = (ValueError, TypeError, OSError, ImportError, MemoryError)
 
 
 @contextmanager
-def _lasting() -> Iterator[None]:
-    """For imports, in a process that runs nothing but the command.
-
-    What they make lives to the end. Searching it for cycles, as it grows and again on the way
-    out, would take a quarter of a short command's time.
-    """
+def _quick_imports() -> Iterator[None]:
+    """For a process that runs nothing but the command."""
+    # What imports make lives to the end. Searching it for cycles, as it grows and again on the way
+    # out, would take a quarter of a short command's time.
     gc.disable()
+    # Dask tries this, only to warn of its use, and so loads SciPy's FFTs and special functions.
+    sys.modules["scipy.fftpack"] = None  # type: ignore[assignment]
     try:
         yield
     finally:
+        del sys.modules["scipy.fftpack"]
         gc.freeze()
         gc.enable()
 
@@ -54,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: report("warning", str(message))
             # Imported only now, so that --help and usage errors answer at once.
-            with _lasting() if argv is None else nullcontext():
+            with _quick_imports() if argv is None else nullcontext():
                 command = import_module(f"{__name__}.{args.command}")
             command.run(args)
     except KeyboardInterrupt:

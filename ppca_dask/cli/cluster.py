@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 LOOPBACK = "127.0.0.1"
 # Where glibc settles by itself. Dask's own setting has it hand every freed array back to the
 # system, and fault the next one in page by page.
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": 2**25, "MALLOC_TRIM_THRESHOLD_": 2**26}
 WORKER_ALLOCATOR = {
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26,
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
+    f"distributed.nanny.pre-spawn-environ.{key}": size for key, size in ALLOCATOR.items()
 }
 
 

@@ -13,7 +13,7 @@ from ppca_dask.cli.console import progress_bar, say, wants_progress
 from ppca_dask.cli.synthetic import NOISE_VARIANCE, SIGNAL_VARIANCES, synthetic_field, true_patterns
 from ppca_dask.estimators.plain import PPCA
 from ppca_dask.outputs.stores import write_store
-from ppca_dask.text import component_name
+from ppca_dask.text import component_name, text_table
 
 MEMORY_LIMIT = "50MB"
 
@@ -41,14 +41,14 @@ def _comparison(model: PPCA) -> str:
     cosines = np.abs(np.nansum(model.components_.values * true_patterns(), axis=(1, 2)))
     variances = np.asarray(model.explained_variance_)
     rows = zip(SIGNAL_VARIANCES + NOISE_VARIANCE, variances, cosines, strict=True)
-    return "\n".join(
+    return text_table(
+        "Against the truth",
         [
-            "Against the truth",
-            f"  component{'true variance':>15}{'fitted':>11}{'pattern match (1 is exact)':>29}",
+            ("component", "true variance", "fitted", "pattern match (1 is exact)"),
             *(
-                f"  {component_name(number):<9}{true:15.3f}{fitted:11.3f}{cosine:29.5f}"
+                (component_name(number), f"{true:.3f}", f"{fitted:.3f}", f"{cosine:.5f}")
                 for number, (true, fitted, cosine) in enumerate(rows)
             ),
-            f"  noise    {NOISE_VARIANCE:15.3f}{model.noise_variance_:11.3f}",
-        ]
+            ("noise", f"{NOISE_VARIANCE:.3f}", f"{model.noise_variance_:.3f}", ""),
+        ],
     )

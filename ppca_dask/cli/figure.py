@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from ppca_dask.cli.console import say
 from ppca_dask.cli.id_lists import groups
 from ppca_dask.cli.inputs import Data, Model, reference_data, variables_of
 from ppca_dask.cli.outputs import check_figure, save_figure
+from ppca_dask.cli.scores import scorer
 from ppca_dask.cli.values import LabelFile
+from ppca_dask.labels.dimensions import sample_dimensions
 
 _OPTIONS = ("projection", "coastlines", "n_effective")
 _FLAGS = (*_OPTIONS, "color", "reference")
@@ -29,14 +29,19 @@ def check_summary(args: Namespace) -> None:
         raise ValueError(f"--{given[0].replace('_', '-')} is for the figure: give --figure FILE.")
 
 
-def check_color(data: Data, args: Namespace) -> None:
+def check_color(model: Model, data: Data, args: Namespace) -> None:
     """Before a fit, which a mistyped name should not cost."""
     if isinstance(args.color, LabelFile):
         groups(args.color)
-    elif args.color and args.color not in (known := variables_of(data)[0].coords):
-        raise ValueError(
-            f"--color needs @FILE or a coordinate among {[*known]}, got {args.color!r}."
-        )
+    elif args.color:
+        arrays = variables_of(data)
+        dims = set(sample_dimensions(arrays, model.sample_dims))
+        known = [name for name, labels in arrays[0].coords.items() if dims & set(labels.dims)]
+        if args.color not in known:
+            raise ValueError(
+                f"--color needs @FILE or a coordinate of the samples, among {known}, got "
+                f"{args.color!r}."
+            )
 
 
 def write_summary(model: Model, data: Data | None, args: Namespace) -> None:
@@ -55,12 +60,7 @@ def write_summary(model: Model, data: Data | None, args: Namespace) -> None:
 def _samples(model: Model, data: Data, args: Namespace) -> dict[str, Any]:
     """The scores, and all else that the figure shows of samples."""
     found = {"color": groups(args.color) if isinstance(args.color, LabelFile) else args.color}
-    scale = {"unit_variance": args.unit_variance}
-    score: Callable[..., Any]
-    if model.rotation and not (args.classical or args.covariance):
-        score = partial(model.transform, **scale)
-    else:
-        score = partial(model.project, correct=args.correct, **scale)
+    score = scorer(model, args, classical=not model.rotation)
     if getattr(args, "reference", None):
         found["reference"] = score(reference_data(args, model))
     if args.covariance:

@@ -30,5 +30,10 @@ def run(args: Namespace) -> None:
 def _report(model: Model) -> str:
     rows = [("components", str(model.n_components_)), *model._summary().gaps()]
     if model.validation_ is None:
-        rows.append(("held-out error", "unknown: too few entries could be held out"))
+        rows.append(
+            (
+                "held-out error",
+                "unknown: too few gaps or samples to hold entries out",
+            )
+        )
     return text_table("Filling", rows)

@@ -13,11 +13,10 @@ from ppca_dask.storage.targets import check_file
 def run(args: Namespace) -> None:
     _check_outputs(args)
     model, data = model_and_data(args)
-    figure.check_color(data, args)
+    figure.check_color(model, data, args)
     with cluster(args):
         model.fit(data)
-        if args.flip:
-            model.flip(args.flip)
+        scores.flip(model, args)
         # Saved first, so that a failure in what follows does not cost the fit.
         model.save(
             args.output, overwrite=args.overwrite, storage_options=options_for(args.output, args)
@@ -37,8 +36,15 @@ def _check_outputs(args: Namespace) -> None:
     if args.scores:
         scores.check_scores(args.scores, args)
     figure.check_summary(args)
-    if isinstance(args.n_components, int) and max(args.flip, default=0) >= args.n_components > 0:
-        raise ValueError(f"--flip takes numbers from 1 to {args.n_components}, as -k says.")
+    if not (args.scores or args.figure):
+        for flag in ("classical", "unit_variance", "covariance"):
+            if getattr(args, flag):
+                raise ValueError(
+                    f"--{flag.replace('_', '-')} is not saved with the model. Add --scores FILE, "
+                    "or give it to 'transform'."
+                )
+    if isinstance(args.n_components, int):
+        scores.check_flip(args, args.n_components)
     if args.checkpoint:
         # It may exist, since that is how a fit resumes.
         check_file(args.checkpoint, overwrite=True, inputs=outputs.file_rules(args)["inputs"])

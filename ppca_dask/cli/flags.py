@@ -9,9 +9,10 @@ from ppca_dask.cli import values
 def add_store(parser: ArgumentParser) -> None:
     parser.add_argument(
         "store",
+        nargs="+",
         metavar="STORE",
-        help="a Zarr store, or a file or quoted glob of NetCDF, GRIB, .bed, .pgen, .h5ad, CSV, "
-        "TSV or Parquet; it may be a URL",
+        help="a Zarr store, or files or globs of NetCDF, GRIB, .bed, .pgen, .h5ad, CSV, TSV or "
+        "Parquet, which are opened as one; a path may be a URL",
     )
 
 
@@ -31,7 +32,7 @@ def add_model(parser: ArgumentParser) -> None:
         type=values.n_components,
         metavar="K",
         help="a count, a fraction of the variance, cv (what best predicts held-out entries) or "
-        "mle (default: 10, or as many as fit)",
+        "mle (default: 10, or as many as leave some noise)",
     )
     add(
         "--solver",
@@ -63,7 +64,7 @@ def add_model(parser: ArgumentParser) -> None:
     add_memory_limit(group, "from the machine")
     add("--tol", type=float, help="the residual at which an iterative solver stops")
     add("--max-iter", type=values.count, metavar="N", help="the most iterations")
-    add("--random-state", type=int, default=0, metavar="SEED", help="(default: 0)")
+    add_random_state(group)
     add("--checkpoint", metavar="FILE", help="save an iterative fit here, and resume from here")
 
 
@@ -74,6 +75,16 @@ def add_sample_dims(parser: Any) -> None:
         action="extend",
         metavar="DIM",
         help="the dimensions that index samples (default: time, else the first)",
+    )
+
+
+def add_random_state(parser: Any) -> None:
+    parser.add_argument(
+        "--random-state",
+        type=int,
+        default=0,
+        metavar="SEED",
+        help="for the start, and the choice of entries to hold out (default: 0)",
     )
 
 
@@ -128,14 +139,6 @@ def add_steps(parser: ArgumentParser) -> None:
 
 def add_input(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("input")
-    group.add_argument(
-        "--join",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="FILE",
-        help="more files or globs, to open together with STORE",
-    )
     group.add_argument(
         "--variable",
         action="append",

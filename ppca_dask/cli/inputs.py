@@ -138,6 +138,6 @@ def _open_fitted(args: Namespace, names: Sequence[str]) -> list[xr.Dataset]:
 
 
 def _open(args: Namespace, names: Sequence[str]) -> list[xr.Dataset]:
-    path = [args.store, *args.join] if args.join else args.store
+    path = args.store if len(args.store) > 1 else args.store[0]
     with ignoring_valid_ranges() if args.ignore_valid_range else nullcontext():
-        return open_parts(path, list(names) or None, options_for(args.store, args))
+        return open_parts(path, list(names) or None, options_for(args.store[0], args))

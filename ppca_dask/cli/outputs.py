@@ -82,17 +82,12 @@ def write_filled(filled: Data, std: Data, path: str, args: Namespace, data: Data
         else:
             result = result.assign_attrs(file_attrs(data))
             write_store(result, path, "imputed", **store_rules(path, args))
-    say(args, f"Wrote {', '.join(map(str, result.data_vars))} to {path}")
+    say(args, f"Wrote the filled data, and its standard deviations as NAME_std, to {path}")
 
 
 def file_rules(args: Namespace) -> dict[str, Any]:
     flags = vars(args)
-    inputs = [
-        flags.get("store"),
-        flags.get("model"),
-        flags.get("reference"),
-        *flags.get("join", ()),
-    ]
+    inputs = [*flags.get("store", ()), flags.get("model"), flags.get("reference")]
     lists = [labels for _, labels in (*flags.get("select", ()), *flags.get("exclude", ()))]
     lists.append(flags.get("color"))
     inputs += [labels.path for labels in lists if isinstance(labels, LabelFile)]

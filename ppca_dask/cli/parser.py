@@ -21,8 +21,6 @@ class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         # argparse repeats a misplaced argument, which may be storage options or a URL's password.
         message = re.sub(r"\{.*|(?<=://)\S+", "...", " ".join(message.split()))
-        if re.fullmatch(r"unrecognized arguments: [^-].*\.\w+", message):
-            message += '. Give several files as one quoted glob, such as "sst_*.nc", or --join'
         self.exit(USAGE_ERROR, f"{PROGRAM}: error: {message} (see '{self.prog} --help')\n")
 
 
@@ -35,10 +33,6 @@ class _Version(Action):
 
 
 def parse(argv: Sequence[str] | None) -> Namespace:
-    return build_parser().parse_args(argv)
-
-
-def build_parser() -> ArgumentParser:
     parser = _Parser(
         prog=PROGRAM,
         description="Probabilistic PCA and factor analysis for arrays too large for memory.",
@@ -61,7 +55,7 @@ def build_parser() -> ArgumentParser:
         command = commands.add_parser(name, help=purpose, description=f"{PROGRAM}: {purpose}.")
         add_arguments(command)
         command.add_argument("--traceback", action="store_true", help="show where an error arose")
-    return parser
+    return parser.parse_args(argv)
 
 
 def _fit(parser: ArgumentParser) -> None:
@@ -97,12 +91,11 @@ def _fill(parser: ArgumentParser) -> None:
     )
     flags.add_sample_dims(parser)
     flags.add_memory_limit(parser, "from the machine")
-    add("--random-state", type=int, default=0, metavar="SEED", help="(default: 0)")
+    flags.add_random_state(parser)
     flags.add_steps(parser)
     flags.add_input(parser)
     flags.add_cluster(parser)
-    unused = "weights", "scale", "rotation", "tol", "max_iter", "checkpoint"
-    parser.set_defaults(estimator="ppca", solver="auto", prior="auto", **dict.fromkeys(unused))
+    parser.set_defaults(estimator="ppca", weights=None, prior="auto")
 
 
 def _transform(parser: ArgumentParser) -> None:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import xarray as xr
 
@@ -43,8 +46,23 @@ def check_scores(path: str, args: Namespace) -> None:
         )
 
 
-def report_match(model: Model, data: Data, args: Namespace) -> None:
-    say(args, str(model.match(data)))
+def check_flip(args: Namespace, n_components: int) -> None:
+    """The model's own message would count from 0."""
+    if max(args.flip, default=-1) >= n_components:
+        raise ValueError(f"--flip takes numbers from 1 to {n_components}, one for each component.")
+
+
+def flip(model: Model, args: Namespace) -> None:
+    if args.flip:
+        check_flip(args, model.n_components_)
+        model.flip(args.flip)
+
+
+def scorer(model: Model, args: Namespace, classical: bool) -> Callable[..., Any]:
+    """The method that the flags ask for. Without any, `classical` decides."""
+    if classical or args.classical or args.covariance or args.correct is True:
+        return partial(model.project, correct=args.correct, unit_variance=args.unit_variance)
+    return partial(model.transform, unit_variance=args.unit_variance)
 
 
 def write_scores(model: Model, data: Data, path: str, args: Namespace) -> None:
@@ -63,10 +81,8 @@ def write_scores(model: Model, data: Data, path: str, args: Namespace) -> None:
 
 def _scores(model: Model, data: Data, args: Namespace) -> xr.Dataset:
     # Only classical scores can be corrected for shrinkage, which genotypes need.
-    classical = args.classical or args.covariance or args.correct is True
-    classical = classical or (model.genotypes_ and not model.rotation and model._prefix == "PC")
-    result = xr.Dataset(attrs=file_attrs(data))
-    if not classical:
-        return result.assign(scores=model.transform(data, unit_variance=args.unit_variance))
-    found = model.project(data, args.covariance, args.correct, args.unit_variance)
-    return result.assign({x.name: x for x in (found if args.covariance else [found])})
+    score = scorer(model, args, model.genotypes_ and model._prefix == "PC")
+    found = score(data, return_cov=True) if args.covariance else [score(data)]
+    return xr.Dataset(
+        dict(zip(("scores", "covariance"), found, strict=False)), attrs=file_attrs(data)
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import warnings
 from collections.abc import Sequence
@@ -164,6 +165,8 @@ def _listed(coordinate: xr.DataArray, texts: list[str], flag: str) -> np.ndarray
         labels, wanted = pd.Index(plain), pd.Index(_like(plain, texts))
     if len(absent := wanted[~wanted.isin(labels)]):
         problem = f"{len(absent)} of the labels are not in the store, such as {str(absent[0])!r}"
+        if os.path.isfile(texts[0]):
+            raise ValueError(f"{problem}. For the labels in that file, write @{texts[0]}")
         if flag.startswith("--select"):
             raise ValueError(problem)
         # One list of those to leave out serves many cohorts.

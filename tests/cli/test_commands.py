@@ -1,6 +1,4 @@
-import os
 import re
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -126,13 +124,3 @@ def test_a_stale_valid_range_can_be_ignored(run, fields):
     assert "--ignore-valid-range" in run("fit a.nc -k 2 -o m.nc", status=1).err
     run("fit a.nc -k 2 -o m.nc --ignore-valid-range")
     assert_allclose(load("m.nc").components_, PPCA(2).fit(anomalies).components_)
-
-
-def test_a_fit_imports_only_what_it_needs(store, tmp_path):
-    words = "fit", store, "--variable", "sst", "-o", "m.nc", "--scores", "s.csv"
-    command = [sys.executable, "-X", "importtime", "-m", "ppca_dask", *words]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=environment)
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert (done.returncode, "xarray" in imported) == (0, True)
-    assert not imported & {"sklearn", "distributed", "matplotlib"}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ppca_dask import PPCA, load
+from ppca_dask import load
 
 
 @pytest.mark.parametrize(
@@ -24,6 +24,7 @@ from ppca_dask import PPCA, load
         ("fit STORE -o m.zarr --variable sst --slice day=1:", "day"),
         ("fit STORE -o m.zarr --variable cloudy --solver covariance", "em"),
         ("transform MODEL STORE -o s.csv --slice lon=1:", "lon"),
+        ("transform MODEL STORE -o s.csv --flip 4", "from 1 to 3"),
         ("transform STORE MODEL -o s.csv", "not a model"),
         ("impute MODEL STORE -o MODEL --overwrite", "is the input"),
         ("fit STORE -o m.zarr --variable lat", "labels of a dimension"),
@@ -51,24 +52,27 @@ def test_a_mistake_is_one_line_and_writes_nothing(run, model, store, words, caus
         ("-o m.zarr --scores old.eigenvec", "old.eigenval already exists"),
         ("-o m.zarr --scores ./m.zarr", "its own path"),
         ("-o m.zarr --figure m.zarr/m.png", "its own path"),
+        ("-o m.zarr --unit-variance", "not saved with the model"),
+        ("-o m.zarr -k 2 --flip 3", "from 1 to 2"),
         ("-o m.zarr --figure m.docx", ".png"),
         ("-o m.zarr --figure old.eigenval/m.png", "is a file"),
     ],
 )
 def test_outputs_are_checked_before_the_work(run, model, store, monkeypatch, flags, cause):
-    monkeypatch.setattr(PPCA, "fit", lambda *_: pytest.fail("the fit began"))
+    monkeypatch.setattr(
+        "ppca_dask.estimators.plain.PPCA.fit", lambda *_: pytest.fail("the fit began")
+    )
     Path("old.eigenval").write_text("old")
     words = ({"STORE": store, "MODEL": model}.get(word, word) for word in flags.split())
     assert cause in run("fit", store, "--variable sst", *words, status=1).err
     assert os.listdir() == ["old.eigenval"]
 
 
-@pytest.mark.parametrize(
-    ("words", "cause"),
-    [("plan a.nc b.nc", "quoted glob"), ("plan a.nc --slice time=::0", "other than 0")],
-)
-def test_a_usage_error_says_what_to_do(run, words, cause):
-    assert cause in run(words, status=2).err
+@pytest.mark.parametrize("flag", ["--select", "--exclude"])
+def test_a_file_of_labels_without_its_at_sign(run, flag):
+    Path("x.csv").write_text("id,a,b\nA,1,2\nB,3,5\nC,4,4\n")
+    Path("ids.txt").write_text("A")
+    assert "write @ids.txt" in run("plan x.csv", flag, "id=ids.txt", status=1).err
 
 
 def test_a_list_of_labels_is_an_input(run, model, store):

@@ -50,6 +50,7 @@ def test_maps_take_a_projection(run, model, drawn):
         ("--color site", "give --figure"),
         ("--figure f.png --projection flat", "flat"),
         ("--figure f.png --color site", "site"),
+        ("--figure f.png --color lat", "of the samples"),
     ],
 )
 def test_a_mistake_is_found_before_the_fit(run, store, flags, said):

@@ -52,7 +52,7 @@ def test_stations_are_filled_and_drawn(run, cloudy):
 def test_variables_on_different_grids_are_filled_and_drawn(run, cloudy, tmp_path):
     cloudy[["sst"]].to_netcdf("fine.nc")
     cloudy.sst[:, ::2, ::2].rename("coarse").to_netcdf("coarse.nc")
-    both = "fine.nc --join coarse.nc --variable sst --variable coarse"
+    both = "fine.nc coarse.nc --variable sst --variable coarse"
     run(f"fill {both} -k 2 --output out.nc --figure fill.svg")
     assert xr.load_dataset("out.nc").coarse.notnull().all()
     assert "sst at time" in (tmp_path / "fill.svg").read_text()

@@ -107,7 +107,7 @@ def test_variables_on_grids_of_their_own(run, fields):
     fields.sst.to_netcdf("sst.nc")
     with pytest.raises(ValueError, match="'time' differs"):
         open_data("*.nc", ["sst", "cloudy"])
-    given = "sst.nc --join cloudy.nc --select time=2000:2001-06"
+    given = "sst.nc cloudy.nc --select time=2000:2001-06"
     both = "--variable sst --variable cloudy --select lat=10:60"
     run(f"fit {given} {both} --scale variable --weights coslat -k 2 -o model.zarr")
     run(f"impute model.zarr {given} -o filled.nc4")

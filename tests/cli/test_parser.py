@@ -52,11 +52,12 @@ def test_n_components(text, value):
         ("plan data.zarr --select time", "NAME=START:STOP"),
         ("plan data.zarr --select samples=@absent.txt", "cannot read 'absent.txt'"),
         ("plan data.zarr --slice time=1.5:", "whole numbers"),
+        ("plan data.zarr --slice time=::0", "other than 0"),
         ("plan data.zarr --storage-options [1]", "JSON object"),
         ('plan data.zarr --storage-options {"secret":"hunter2"', "not valid JSON"),
         ('plan data.zarr --storage_options {"secret": "hunter2"}', "--storage_options"),
         ('--storage-options {"secret":"hunter2"} plan data.zarr', "invalid choice"),
-        ("plan data.zarr s3://me:hunter2@bucket/extra", "unrecognized"),
+        ("info model.zarr s3://me:hunter2@bucket/extra", "unrecognized"),
     ],
 )
 def test_a_usage_error_is_one_line_without_secrets(run, words, cause):
