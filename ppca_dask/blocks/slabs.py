@@ -40,27 +40,6 @@ def column_squares(values: np.ndarray) -> np.ndarray:
     return squares
 
 
-def shifted_times(
-    raw: np.ndarray, origin: np.ndarray, vectors: np.ndarray, used: np.ndarray
-) -> np.ndarray | None:
-    """`(raw − origin) · v` for each v over the used columns, or None at the first gap there.
-
-    The shifted values never leave the cache. Their type is the origin's.
-    """
-    product, every = np.zeros((len(raw), len(vectors))), used.all()
-    with np.errstate(over="ignore", invalid="ignore"):
-        across = np.ascontiguousarray(vectors.T, origin.dtype)
-        for rows, columns, _ in slabs(raw, False):
-            slab = np.subtract(raw[rows, columns], origin[columns], dtype=origin.dtype)
-            if not every:
-                keep_only(slab, used[columns])
-            part = slab @ across[columns]
-            if not np.isfinite(part).all():
-                return None
-            product[rows] += part
-    return product.T
-
-
 def keep_observed(guesses: np.ndarray, values: np.ndarray) -> None:
     """Overwrite the guesses with the values that are not NaN, bit for bit and with no branch."""
     for rows, columns, _ in slabs(guesses, False):

@@ -19,21 +19,28 @@ _MOST_OVERLAP = 50  # beyond this, most of them need most of the graph, and batc
 
 
 def find_reductions(array: da.Array, memory: float) -> dict[str, float]:
-    """The small layers that come after a large layer and feed another, with their bytes.
+    """The small layers that are made from much data and feed a large layer, with their bytes.
 
     Together they take at most a quarter of the memory, and of the array's own bytes.
     """
     graph, budget = array.dask, ROOM * min(memory, array.nbytes)
     sizes = {name: size.nbytes for name, size in da.layer_sizes(graph).items()}
     large = {name for name, size in sizes.items() if not size <= budget}
-    after_large: set[str] = set()
-    waiting = list(large)
-    while waiting:
-        fresh = graph.dependents[waiting.pop()] - after_large
-        after_large |= fresh
-        waiting.extend(fresh)
-    small = sorted(after_large & (sizes.keys() - large))
-    chosen = {name: sizes[name] for name in small if graph.dependents[name] & large}
+
+    def follows_much(name: str) -> bool:
+        """A large layer, or many small sources, as a groupby of an opened store has."""
+        seen, waiting, read = {name}, [name], 0.0
+        while waiting and read <= budget:
+            inputs = graph.dependencies[layer := waiting.pop()]
+            if inputs & large:
+                return True
+            read += 0 if any(other in sizes for other in inputs) else sizes.get(layer, 0)
+            waiting.extend(inputs - seen)
+            seen |= inputs
+        return read > budget
+
+    feeding = (name for name in sorted(sizes.keys() - large) if graph.dependents[name] & large)
+    chosen = {name: sizes[name] for name in feeding if follows_much(name)}
     return chosen if sum(chosen.values()) <= budget else {}
 
 

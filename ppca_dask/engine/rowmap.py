@@ -56,7 +56,8 @@ class Work:
         tile = load.tile(arrays)
         if formula.fill is None:
             parts = [formula.finish(self._sums(slab)) for _, slab in self._slabs(tile)]
-            return [np.concatenate(parts).reshape(*_sample_shape(load, arrays), *formula.shape)]
+            joined = parts[0] if len(parts) == 1 else np.concatenate(parts)
+            return [joined.reshape(*_sample_shape(load, arrays), *formula.shape)]
         # The steps must leave the values as they were read.
         tile = tile.holding(read_only(tile.values))
         return self._fill_by_slabs(

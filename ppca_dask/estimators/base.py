@@ -3,9 +3,9 @@
 import inspect
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -82,7 +82,7 @@ class LatentEstimator(Methods):
         self.flip_strands = flip_strands
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+        return self._settings()
 
     def set_params(self, **parameters: Any) -> Self:
         vars(self).update(parameters)
@@ -205,8 +205,11 @@ class LatentEstimator(Methods):
             inputs=self._sources,
         )
 
+    def _settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _parameter_names(type(self).__init__)}
+
     def _request(self, samples: Samples, weights: np.ndarray) -> Request:
-        return make_request(self.get_params(deep=False), self._noise, samples, weights)
+        return make_request(self._settings(), self._noise, samples, weights)
 
     def _scaled(self, request: Request, stats: ColumnStats, layout: Layout) -> Request:
         if self.scale != "variable":
@@ -234,7 +237,7 @@ class LatentEstimator(Methods):
         self._keep(fit, weights, checks)
 
     def _keep(self, fit: Fit, weights: np.ndarray | None, checks: Checks) -> None:
-        self._fit, self._checks, self._parameters = fit, checks, self.get_params(deep=False)
+        self._fit, self._checks, self._parameters = fit, checks, self._settings()
         if not isinstance(self.weights, str | None):
             self._parameters["weights"] = weights
 
@@ -245,6 +248,11 @@ class LatentEstimator(Methods):
         self.__dict__.pop("feature_names_in_", None)
         if layout.names is not None:
             self.feature_names_in_ = np.asarray(layout.names, object)
+
+
+@cache
+def _parameter_names(init: Callable[..., None]) -> tuple[str, ...]:
+    return tuple(inspect.signature(init).parameters)[1:]
 
 
 def measured(samples: Samples) -> Samples:

@@ -101,10 +101,10 @@ class Methods(FittedAttributes):
                     stacklevel=3,
                 )
             outputs = entries.imputation(matched, wanted, checks.calibration)
-        deviations = False, wanted.reach is None
+        parts = (None, "std") if wanted.reach is None else ("low", "high")
         return tuple(
-            self._framed(samples.per_entry(arrays, deviation), x, like_input=True)
-            for arrays, deviation in zip(outputs, deviations, strict=False)
+            self._framed(samples.per_entry(arrays, part), x, like_input=True)
+            for arrays, part in zip(outputs, parts, strict=False)
         )
 
     def _scores(
@@ -131,8 +131,9 @@ class Methods(FittedAttributes):
     def match(self, X: Any) -> Counts:
         """How many of the model's features X has, and in what form. No value is read."""
         self._require_fit()
-        pairings = self._pair(Samples.like(X, self._input_layout))
-        return Counts.of(pairings, self._input_layout.width, self.genotypes_)
+        samples = Samples.like(X, self._input_layout)
+        counts = Counts.of(self._pair(samples), self._input_layout.width, self.genotypes_)
+        return replace(counts, unused=counts.unused + samples.outside)
 
     def transform(self, X: Any, unit_variance: bool = False) -> Any:
         """The posterior mean of each sample's z: (samples..., component).
@@ -181,11 +182,10 @@ class Methods(FittedAttributes):
         """
         samples, matched = self._open(X)
         new = self._newcomers(correct, samples, X)
-        factor = np.where(new[..., None], 1 / matched.model.shrinkage, 1) if new.any() else None
-        if unit_variance:
-            factor = reciprocal(np.sqrt(matched.model.eigenvalues)) * (
-                1 if factor is None else factor
-            )
+        factor = reciprocal(np.sqrt(matched.model.eigenvalues)) if unit_variance else None
+        if new.any():
+            correction = np.where(new[..., None], 1 / matched.model.shrinkage, 1)
+            factor = correction if factor is None else correction * factor
         scores, covariance = per_sample.projection(matched, factor, return_cov)
         units = "1" if unit_variance else self._analysed_units()
         scores = self._scores(scores, samples, X, "principal component", units)

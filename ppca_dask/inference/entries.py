@@ -18,6 +18,7 @@ from ppca_dask.maths.model import LatentModel
 from ppca_dask.maths.subspace import reciprocal
 
 _SLAB = 2**17
+_FEW = 1 / 4  # of a tile's entries: picking more out costs as much as predicting them all
 _WELL_SEEN = 16  # entries
 
 Calibrate = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -94,6 +95,12 @@ class Wanted:
     def outputs(self) -> int:
         return 1 + self.with_std
 
+    def as_observed(self, values: np.ndarray) -> list[np.ndarray]:
+        """The outputs, for values with no gaps."""
+        first = values.astype(float_type(values.dtype))
+        second = np.zeros_like if self.reach is None else np.copy
+        return [first, second(first)] if self.with_std else [first]
+
     def __call__(self, tile: Tile, mean: np.ndarray, deviation: Any, steps: Steps) -> list[Any]:
         """From a tile as it was read, and predictions after the steps, which are overwritten."""
         values = tile.dense()
@@ -167,7 +174,21 @@ def _filled(
     steps: Steps,
     room: float,
 ) -> list[np.ndarray]:
-    return wanted(tile, *imputer.predict(tile, posterior, room), steps)
+    """Where few rows or few columns have gaps, only those are predicted."""
+    tile = tile.holding(tile.dense())
+    gaps = np.isnan(tile.values)
+    rows, columns = np.flatnonzero(gaps.any(axis=1)), np.flatnonzero(gaps.any(axis=0))
+    if len(rows) * len(columns) > _FEW * gaps.size:
+        del gaps
+        return wanted(tile, *imputer.predict(tile, posterior, room), steps)
+    results, box = wanted.as_observed(tile.values), np.ix_(rows, columns)
+    if len(rows):
+        part = Tile(tile.values[box], tile.rows[rows], tile.columns[columns])
+        own = packed.Solution(*(x if x.shape[-1] == 1 else x[..., rows] for x in posterior))
+        found = wanted(part, *imputer.predict(part, own, room), steps)
+        for result, values in zip(results, found, strict=True):
+            result[box] = values
+    return results
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,20 @@
 """What a tile's observed entries say about each of its samples."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from ppca_dask.blocks.block import Block
-from ppca_dask.blocks.masks import FewGaps
+from ppca_dask.blocks.compressed import Shifted
 from ppca_dask.blocks.prepare import prepare
 from ppca_dask.blocks.rounding import FLOAT32, FLOAT64
-from ppca_dask.blocks.slabs import shifted_times
+from ppca_dask.blocks.slabs import keep_only, slabs
 from ppca_dask.engine.matrix import fits_float32
 from ppca_dask.engine.tile import Filter, Tile
 from ppca_dask.maths import packed
-from ppca_dask.maths.prediction import Clues
+from ppca_dask.maths.prediction import Clues, Predictor
 
 _FLOAT32_ENTRIES = 2**18  # smaller tiles cost too little for float32 to matter
 
@@ -63,19 +65,37 @@ class Weighing:
         values, table = tile.values, tile.pick(self.table)
         single = fits_float32(values.dtype) and np.prod(values.shape) > _FLOAT32_ENTRIES
         dtype = FLOAT32 if single and not (self.misfit or self.exact) else FLOAT64
-        plain = isinstance(values, np.ndarray) and not self.misfit
-        if plain and (found := _if_complete(values, table, dtype)):
+        if found := self._if_complete(values, table, dtype):
             return found
         dtype = FLOAT64 if self.bare else dtype
         block = prepare(values, tile.rows, tile.columns, dtype, origin=table[:, 0])
         mine = block.pick(self.table.T)
-        centre, precision, loadings = mine[0], mine[1], mine[2:]
-        slope = loadings * precision
-        used = (precision > 0)[None].astype(np.float64)
-        shift, count = block.mask.times(slope * (block.origin - centre), used)
+        centre, precision, loadings = mine[0], mine[1], mine[2:].astype(block.dtype, order="C")
         misfit = _misfit(block, centre, precision) if self.misfit else np.zeros(1)
-        precisions, rows = _precisions(block, loadings * np.sqrt(precision), room)
-        return Evidence(Clues(block.times(slope) + shift, precisions, rows), count[0] > 0, misfit)
+        used = (precision > 0)[None].astype(np.float32)
+        seen = block.live if used.all() else block.mask.times(used)[0][0] > 0
+        return Evidence(Predictor(centre, loadings, precision).clues(block), seen, misfit)
+
+    def _if_complete(self, values: Any, table: np.ndarray, dtype: np.dtype) -> Evidence | None:
+        """With no gaps, the samples share one precision, and need no mask or copy of the tile."""
+        centre, precision, loadings = table[:, 0], table[:, 1], table[:, 2:]
+        slope, sums = loadings * precision[:, None], None
+        with np.errstate(over="ignore", invalid="ignore"):
+            if isinstance(values, np.ndarray):
+                origin = centre.astype(dtype)
+                sums = _shifted_sums(values, origin, slope, precision, self.misfit)
+            elif (sparse.issparse(values) or isinstance(values, Shifted)) and not self.misfit:
+                shifted = values if isinstance(values, Shifted) else Shifted(values, np.zeros(1))
+                origin, linear = shifted.base, shifted.stored @ slope
+                sums = (linear.T, np.empty(0)) if np.isfinite(linear).all() else None
+        if sums is None:
+            return None
+        (linear, squares), misfit = sums, np.zeros(1)
+        linear += ((origin - centre) @ slope)[:, None]
+        if self.misfit:
+            misfit = np.stack(np.broadcast_arrays(squares, *_constants(precision).sum(axis=1)))
+        clues = Clues(linear, packed.pack(slope.T @ loadings)[:, None], np.empty(0, int))
+        return Evidence(clues, np.array([precision.any()]), misfit)
 
 
 @dataclass(frozen=True)
@@ -92,42 +112,40 @@ class RefuseGaps(Filter):
         return tile
 
 
-def _if_complete(values: np.ndarray, table: np.ndarray, dtype: np.dtype) -> Evidence | None:
-    """With no gaps, the samples share one precision, and need no mask or copy of the tile."""
-    centre, precision, loadings = table[:, 0], table[:, 1], table[:, 2:].T
-    slope, origin = loadings * precision, centre.astype(dtype)
-    if (linear := shifted_times(values, origin, slope, precision > 0)) is None:
-        return None
-    linear += (slope @ (origin - centre))[:, None]
-    clues = Clues(linear, packed.pack(slope @ loadings.T)[:, None], np.empty(0, int))
-    return Evidence(clues, np.array([precision.any()]), np.zeros(1))
+def _shifted_sums(
+    raw: np.ndarray, origin: np.ndarray, slope: np.ndarray, precision: np.ndarray, squared: bool
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Each row's `Σ y slope` and, if asked, `Σ y² precision`; or None at the first gap that counts.
+
+    `y = raw − origin` has the origin's type, and never leaves the cache.
+    """
+    linear, squares = np.zeros((slope.shape[1], len(raw))), np.zeros(len(raw) * squared)
+    slope, used = slope.astype(origin.dtype, order="C"), precision > 0
+    every = used.all()
+    for rows, columns, fold in slabs(raw, raw.flags.c_contiguous):
+        given, shift = raw[rows, columns], np.tile(origin[columns], fold)
+        slab = np.subtract(given.reshape(-1, len(shift)), shift, dtype=origin.dtype)
+        slab = slab.reshape(given.shape)
+        if not every:
+            keep_only(slab, used[columns])
+        if not np.isfinite(part := slab @ slope[columns]).all():
+            return None
+        linear[:, rows] += part.T
+        if squared:
+            squares[rows] += np.square(slab, out=slab) @ precision[columns]
+    return (linear, squares) if np.isfinite(squares).all() else None
 
 
-def _precisions(block: Block, scaled: np.ndarray, room: float) -> tuple[np.ndarray, np.ndarray]:
-    """`Σ v vᵀ` over each row's observed features, for the columns v of `scaled`, as in `Clues`."""
-    mask, rows = block.mask, np.arange(block.n_rows)
-    if isinstance(mask, FewGaps):
-        gappy = False if mask.gaps is None else mask.gaps.count_nonzero(axis=1) > 0
-        apart = np.flatnonzero(~block.live | gappy)
-        if mask.gaps is None or len(apart) <= block.n_rows / 2:
-            rows = apart
-            mask = mask if mask.gaps is None else FewGaps(block.live[rows], mask.gaps[rows])
-    sums = np.zeros((packed.size(len(scaled)), len(rows) + 1))
-    sums[:, -1] = packed.pack(scaled @ scaled.T)
-    if isinstance(mask, FewGaps) and mask.gaps is None:
-        return sums, rows
-    if len(scaled) * scaled.nbytes <= room:
-        sums[:, :-1] = mask.times(packed.outer(scaled))[0]
-        return sums, rows
-    for at, row in enumerate(scaled):
-        sums[packed.size(at) : packed.size(at + 1), :-1] = mask.times(scaled[: at + 1] * row)[0]
-    return sums, rows
+def _constants(precision: np.ndarray) -> np.ndarray:
+    """What an observed entry of each feature adds to the last two rows of the misfit."""
+    return np.stack([np.log(2 * np.pi / np.where(precision, precision, 2 * np.pi)), precision > 0])
 
 
 def _misfit(block: Block, centre: np.ndarray, precision: np.ndarray) -> np.ndarray:
     shift = block.origin - centre
-    logs = np.log(2 * np.pi / np.where(precision, precision, 2 * np.pi))
-    (masked,) = block.mask.times(np.stack([precision * shift**2, logs, precision > 0]))
+    (masked,) = block.mask.times(np.vstack([precision * shift**2, _constants(precision)]))
     sums = np.array(np.broadcast_to(masked, (3, block.n_rows)))
-    sums[0] += block.squares_times(precision) + block.times((2 * precision * shift)[None])[0]
+    sums[0] += block.squares_times(precision)
+    if shift.any():
+        sums[0] += block.times((2 * precision * shift)[None])[0]
     return sums

@@ -49,18 +49,16 @@ def projection(
     matched: Matched, factor: np.ndarray | None = None, with_covariance: bool = False
 ) -> tuple[Any, Any]:
     """The scores, times any factor for each component or each score; their covariance or None."""
-    q, weighing, covariance = matched.model.q, classical_weighing(matched), None
-    if with_covariance:
-        weighing = replace(weighing, misfit=True)
-        (both,) = matched.compute(weighing, _solution_and_covariance, shape=(q + 1, q))
-        scores, covariance = both[..., 0, :], both[..., 1:, :]
-    else:
+    q, weighing = matched.model.q, classical_weighing(matched)
+    if not with_covariance:
         (scores,) = matched.compute(weighing, classical_solution, shape=(q,))
+        return (scores if factor is None else scores * factor), None
+    weighing = replace(weighing, misfit=True)
+    (both,) = matched.compute(weighing, _solution_and_covariance, shape=(q + 1, q))
+    scores, covariance = both[..., 0, :], both[..., 1:, :]
     if factor is None:
         return scores, covariance
-    if with_covariance:
-        covariance = covariance * factor[..., None] * factor[..., None, :]
-    return scores * factor, covariance
+    return scores * factor, covariance * factor[..., None] * factor[..., None, :]
 
 
 def log_density(matched: Matched) -> Any:
@@ -96,7 +94,7 @@ def _whitened(whitening: np.ndarray, evidence: Evidence) -> np.ndarray:
 
 def _mean_and_covariance(evidence: Evidence) -> np.ndarray:
     mean, covariance, _ = evidence.solve(invert=True)
-    return _stacked(evidence, mean, covariance)
+    return _stacked(evidence, mean, covariance, np.ones(1))
 
 
 def _solution_and_covariance(evidence: Evidence) -> np.ndarray:
@@ -105,13 +103,19 @@ def _solution_and_covariance(evidence: Evidence) -> np.ndarray:
     squares, _, count = evidence.misfit
     residual = np.maximum(squares - np.einsum("qb,qb->b", scores, evidence.clues.linear), 0)
     freedom = np.where(count > len(scores), count - len(scores), np.nan)
-    return _stacked(evidence, scores, inverse * (residual / freedom))
+    return _stacked(evidence, scores, inverse, residual / freedom)
 
 
-def _stacked(evidence: Evidence, mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    both = np.empty((len(mean) + 1, *mean.shape))
-    both[0], both[1:] = mean, packed.unpack(covariance)
-    return evidence.unless_masked(both)
+def _stacked(
+    evidence: Evidence, mean: np.ndarray, covariance: np.ndarray, factor: np.ndarray
+) -> np.ndarray:
+    """For each sample: its mean, on top of its covariance times its factor."""
+    (q, n), masked = mean.shape, np.where(evidence.seen, 1, np.nan)
+    both = np.empty((n, q + 1, q))
+    both[:, 0] = (mean * masked).T
+    squares = covariance.T.take(packed.unpack(np.arange(len(covariance))), axis=1)
+    np.multiply(squares, (factor * masked)[:, None, None], out=both[:, 1:])
+    return both
 
 
 def _log_density(evidence: Evidence) -> np.ndarray:

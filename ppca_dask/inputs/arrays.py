@@ -105,6 +105,8 @@ def _without_codes(values: Any, attrs: Mapping[Any, Any]) -> Any:
 
 
 def _in_memory(x: Any) -> Any:
+    if type(x) is np.ndarray and x.dtype.kind in "biuf" and x.ndim > 1 and x.size:
+        return x  # Checking it further would take a fifth of a small method's time.
     from sklearn.utils import check_array
 
     if isinstance(x, list | tuple) and any(map(np.ma.isMaskedArray, x)):

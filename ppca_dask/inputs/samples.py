@@ -1,7 +1,8 @@
 """The user's data as a matrix, with what is needed to give results their labels back."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,19 @@ from ppca_dask.inputs.variables import (
 from ppca_dask.labels.attributes import of_computed, truthful
 from ppca_dask.labels.dimensions import sample_axes, sample_dimensions
 from ppca_dask.labels.frames import column_labels
-from ppca_dask.labels.layout import COMPONENT, SECOND_COMPONENT, Grid, Layout, coords_over
+from ppca_dask.labels.layout import (
+    COMPONENT,
+    SECOND_COMPONENT,
+    Grid,
+    Layout,
+    coords_over,
+    with_coords,
+)
 from ppca_dask.labels.region import within
 from ppca_dask.labels.roster import People
 
 _ONLY_SAMPLE = "__sample__"  # stands in for the sample dimension of a single field
+_PARTS = {"std": "predictive standard deviation", "low": "lower bound", "high": "upper bound"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +42,8 @@ class Samples:
     layout: Layout
     arrays: tuple[xr.DataArray, ...] = ()
     """The variables as they were given, if they were labelled."""
+    outside: int = 0
+    """How many of their features lay outside the model's region, and have been cut off."""
 
     @classmethod
     def to_fit(cls, x: Any, sample_dims: Any) -> "Samples":
@@ -44,6 +55,11 @@ class Samples:
             raise ValueError(
                 f"Expected samples × features, but the data has only the dimensions "
                 f"{arrays[0].dims}. Add a feature dimension with expand_dims."
+            )
+        if empty := [dim for array in arrays for dim, size in array.sizes.items() if not size]:
+            raise ValueError(
+                f"The data has no points along {empty[0]!r}, and so holds nothing to fit. Check "
+                "any selection that was made from it: a slice must run the way that the labels do."
             )
         return cls._labelled(x, arrays, sample_dimensions(arrays, sample_dims))
 
@@ -69,11 +85,13 @@ class Samples:
             found.append([dim for dim in array.dims if dim not in grid.dims])
         if any(set(dims) != set(found[0]) for dims in found):
             raise ValueError(f"The variables must share their sample dimensions, but have {found}.")
+        given = sum(prod(a.sizes[dim] for dim in a.dims if dim not in found[0]) for a in arrays)
         arrays = list(map(within, arrays, fitted.grids))
         dims = fitted.sample_dims if set(found[0]) == set(fitted.sample_dims) else tuple(found[0])
         if not dims:
             arrays, dims = [array.expand_dims(_ONLY_SAMPLE) for array in arrays], (_ONLY_SAMPLE,)
-        return cls._labelled(x, arrays, dims)
+        samples = cls._labelled(x, arrays, dims)
+        return replace(samples, outside=given - samples.layout.width)
 
     @classmethod
     def _unlabelled(cls, x: Any, sample_dims: Any) -> "Samples":
@@ -120,24 +138,24 @@ class Samples:
         if not self.arrays:
             return values
         dims = self.layout.sample_dims
-        result = xr.DataArray(values, coords_over(self.arrays[0], dims), (*dims, *trailing), name)
-        result = result.assign_coords({dim: np.arange(result.sizes[dim]) for dim in trailing})
+        numbers = dict(zip(trailing, map(np.arange, values.shape[len(dims) :]), strict=True))
+        result = xr.DataArray(values, numbers, (*dims, *trailing), name)
+        result = with_coords(result, coords_over(self.arrays[0], dims))
         if _ONLY_SAMPLE in dims:
             given = self.arrays[0].coords.items()
             own = {key: c.variable for key, c in given if not c.ndim and key not in trailing}
             result = result.assign_coords(own)
         return _finished(result)
 
-    def per_entry(self, values: Sequence[Any], deviation: bool = False) -> Any:
-        """Label arrays of the input's own shape: its values, or their standard deviations."""
+    def per_entry(self, values: Sequence[Any], part: str | None = None) -> Any:
+        """Label arrays of the input's own shape: its values, or one of the `_PARTS` of a fill."""
         if not self.arrays:
             return values[0]
         results = []
         for array, data in zip(self.arrays, values, strict=True):
-            result = xr.DataArray(
-                data, array.coords, array.dims, array.name, of_computed(array.attrs)
-            )
-            results.append(_finished(_as_deviation(result) if deviation else result))
+            result = xr.DataArray(data, None, array.dims, array.name, of_computed(array.attrs))
+            result = with_coords(result, array.coords)
+            results.append(_finished(_as_part(result, part) if part else result))
         return self.layout.together(results)
 
 
@@ -150,11 +168,12 @@ def _check_names(array: xr.DataArray) -> None:
             )
 
 
-def _as_deviation(array: xr.DataArray) -> xr.DataArray:
+def _as_part(array: xr.DataArray, part: str) -> xr.DataArray:
     subject = array.attrs.get("long_name", array.name or "the data")
-    units = {"units": array.attrs["units"]} if "units" in array.attrs else {}
-    array.attrs = {"long_name": f"predictive standard deviation of {subject}", **units}
-    return array if array.name is None else array.rename(f"{array.name}_std")
+    if part == "std":
+        array.attrs = {"units": array.attrs["units"]} if "units" in array.attrs else {}
+    array.attrs["long_name"] = f"{_PARTS[part]} of {subject}"
+    return array if array.name is None else array.rename(f"{array.name}_{part}")
 
 
 def _finished(array: xr.DataArray) -> xr.DataArray:

@@ -141,8 +141,8 @@ class Layout:
         labelled = []
         for array, grid in zip(arrays, self.grids, strict=True):
             attrs = dict(grid.attrs) if name is None else _derived(grid, name, in_units)
-            result = xr.DataArray(array, grid.coords, (*leading, *grid.dims), attrs=attrs)
-            labelled.append(truthful(result.assign_coords(coords)))
+            result = xr.DataArray(array, dims=(*leading, *grid.dims), attrs=attrs)
+            labelled.append(truthful(with_coords(result, grid.coords, coords)))
         if self.kind == "dataarray":
             return labelled[0].rename(name or self.grids[0].name)
         return self.together([x.rename(g.name) for g, x in zip(self.grids, labelled, strict=True)])
@@ -152,6 +152,13 @@ class Layout:
         if self.kind == "dataset":
             return xr.Dataset({g.name: x for g, x in zip(self.grids, arrays, strict=True)})
         return arrays if self.kind == "list" else arrays[0]
+
+
+def with_coords(array: xr.DataArray, *coords: Mapping[Any, Any]) -> xr.DataArray:
+    """Sharing them. DataArray's constructor would copy every label that is text, one at a time."""
+    for some in filter(len, coords):
+        array = array.assign_coords(some)
+    return array
 
 
 def coords_over(

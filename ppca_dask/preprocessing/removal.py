@@ -8,7 +8,7 @@ from scipy import sparse
 
 from ppca_dask.blocks.block import as_slice
 from ppca_dask.engine.tile import Change, Tile
-from ppca_dask.preprocessing.sums import Sums, column_slabs, rows_in_use
+from ppca_dask.preprocessing.sums import Sums, column_slabs, dense_if_full, rows_in_use
 
 _ROUNDING = 1e-13
 
@@ -59,10 +59,8 @@ class Removal(Change):
 
     def _fitted(self, tile: Tile) -> Iterator[tuple[slice, np.ndarray]]:
         used, design = rows_in_use(self.design[:, as_slice(tile.rows)])
-        design = sparse.csr_array(design.T, dtype=self.table.dtype)
+        design = dense_if_full(sparse.csr_array(design.T, dtype=self.table.dtype))
         for columns in column_slabs(tile):
             where = as_slice(tile.columns[columns])
-            yield (
-                columns,
-                design @ self.table[used if isinstance(where, slice) else used[:, None], where],
-            )
+            rows = used if isinstance(where, slice) else used[:, None]
+            yield columns, design @ self.table[rows, where]

@@ -73,28 +73,29 @@ class Tally:
         for wanted in wants:
             for design, dtype in zip((wanted.values, wanted.counts), wanted.dtypes, strict=True):
                 used, part = rows_in_use(design[:, as_slice(tile.rows)])
-                designs.append(part)
+                designs.append(dense_if_full(part))
                 tables.append((design.shape[0], used, np.empty((len(used), count), dtype)))
-        live, seen, (low, high) = (
-            np.zeros(len(tile.rows), bool),
-            np.empty(count, int),
-            np.empty((2, count)),
-        )
+        totals = [design.sum(axis=1)[:, None] for design in designs]
+        live, seen = np.zeros(len(tile.rows), bool), np.empty(count, int)
+        low, high = np.empty((2, count))
         values = tile.values.tocsc() if sparse.issparse(tile.values) else tile.values
         for columns in column_slabs(tile):
-            slab = values[:, columns]
-            slab = np.array(
-                slab.toarray() if hasattr(slab, "toarray") else slab, np.float64, order="C"
-            )
+            slab = tile.holding(values[:, columns]).dense()
+            slab = np.array(slab, np.float64, order="C")
             low[columns] = np.fmin.reduce(slab, initial=np.inf)
             high[columns] = np.fmax.reduce(slab, initial=-np.inf)
-            observed = ~np.isnan(slab)
-            keep_only(slab, observed)
-            live |= observed.any(axis=1)
-            mask = np.ones((len(slab), 1)) if observed.all() else observed.astype(np.float64)
-            seen[columns] = mask.sum(axis=0)
+            observed, held = ~np.isnan(slab), low[columns] <= high[columns]
+            # Where every column is full or empty, as sea and land are, the mask is not needed.
+            plain = np.count_nonzero(observed) == len(slab) * np.count_nonzero(held)
+            if not plain:
+                keep_only(slab, observed)
+                mask = observed.astype(np.float64)
+            live |= held.any() if plain else observed.any(axis=1)
+            seen[columns] = len(slab) * held if plain else mask.sum(axis=0)
             for at, (design, (_, _, table)) in enumerate(zip(designs, tables, strict=True)):
-                table[:, columns] = design @ (mask if at % 2 else slab)
+                with np.errstate(invalid="ignore"):  # Infinity is refused in the end.
+                    sums = (totals[at] if plain else design @ mask) if at % 2 else design @ slab
+                table[:, columns] = np.where(held, sums, 0)
         shape = wants[0].values.shape[1], width
         return cls(shape, tile.rows[live], tile.columns, seen, low, high, tables)
 
@@ -156,6 +157,11 @@ def rows_in_use(design: sparse.sparray) -> tuple[np.ndarray, sparse.csr_array]:
     design = sparse.csr_array(design)
     used = np.flatnonzero(np.diff(design.indptr))
     return used, design[used]
+
+
+def dense_if_full(design: sparse.csr_array) -> Any:
+    """BLAS is quicker, and with no zeros it spreads no NaN that a sparse product would not."""
+    return design.toarray() if design.nnz == design.shape[0] * design.shape[1] else design
 
 
 def column_slabs(tile: Tile) -> list[slice]:

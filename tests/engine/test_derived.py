@@ -54,6 +54,16 @@ def test_a_strided_selection_reads_only_its_chunks(opener):
     assert_allclose(model.explained_variance_, eigenvalues(x[::24], 2), 1e-10)
 
 
+def test_a_climatology_of_small_groups_is_computed_once():
+    store, x = CountingStore(), xr.concat([field(96)] * 100, "lon")
+    x.to_zarr(store, encoding={"sst": {"chunks": (1, 4, 500)}})
+    months = open_data(store).groupby("time.month")
+    model = PPCA(2, memory_limit=x.nbytes).fit(months - months.mean())
+    assert max(store.reads.values()) <= model.report_.passes
+    months = x[..., :5].groupby("time.month")
+    assert_allclose(model.explained_variance_, 100 * eigenvalues(months - months.mean(), 2), 1e-6)
+
+
 @pytest.fixture(scope="module")
 def opened():
     store, x = CountingStore(), field(12)

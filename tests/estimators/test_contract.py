@@ -153,7 +153,7 @@ def with_infinity(x):
         (X[:, 0], "Reshape your data"),
         (da.from_array(X[:, 0]), "Reshape your data"),
         (field(X)[:, 0, 0], "expand_dims"),
-        (field(X)[:0], "nothing to fit"),
+        (field(X)[:0], "no points along 'time'"),
         (X[:1], "at least 2 samples"),
         (X * np.nan, "Nothing is observed"),
         (X * 0, "no variance"),

@@ -54,6 +54,8 @@ def test_a_saved_model_finds_its_region(regional, roll, west, reverse, transpose
     x = x.chunk(lon=5, time=30) if lazy else x
     assert_allclose(model.project(x), model.project(region), atol=1e-10)
     assert model.reconstruct(x).sizes == region.sizes
+    counts = model.match(x)
+    assert (counts.matched, counts.unused) == (region[0].size, SST[0].size - region[0].size)
 
 
 def test_a_field_without_the_whole_region_is_refused(regional):

@@ -139,9 +139,9 @@ def test_intervals_are_lazy_and_labelled_and_leave_observed_values_alone():
     model = PPCA(3, preprocess=[Anomalies()]).fit(x)
     filled, std = model.impute(x, return_std=True)
     bounds = model.impute_interval(x.chunk(time=50, lon=3), level=0.9)
-    for bound, sign in zip(bounds, (-1, 1), strict=True):
+    for bound, sign, name in zip(bounds, (-1, 1), ("sst_low", "sst_high"), strict=True):
         assert bound.chunks
-        assert (bound.name, bound.attrs, bound.dtype) == (x.name, x.attrs, x.dtype)
+        assert (bound.name, bound.units, bound.dtype) == (name, x.units, x.dtype)
         xr.testing.assert_allclose(bound, filled + sign * 1.644854 * std, atol=1e-4)
         assert_array_equal(bound.where(x.notnull()), x)
     for level in (0, 1, 95, "0.9", None):

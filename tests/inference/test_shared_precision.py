@@ -40,3 +40,23 @@ def test_the_answers_are_the_dense_ones(form, width):
         ("transform", "covariance", "filled", "std", "density"), found, strict=True
     ):
         assert_allclose(result, answers[name], 1e-8, 1e-8, err_msg=name)
+
+
+@pytest.mark.parametrize("form", [np.asarray, lambda x: da.from_array(x, (70, 16))])
+def test_a_few_gaps_get_the_dense_intervals(form):
+    x = with_few_gaps()[:, :30]
+    x[120] = 1
+    model = PPCA(3).fit(draw(n=200, d=40)[:, :30])
+    answers = Dense.of(model).answers(x)
+    for bound, sign in zip(model.impute_interval(form(x)), (-1, 1), strict=True):
+        assert_allclose(bound, answers["filled"] + sign * 1.959964 * answers["std"], 1e-6, 1e-6)
+
+
+def test_many_components_with_most_or_few_entries_missing():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 90))
+    model, x = PPCA(45).fit(x), x[:12]
+    x[rng.random(x.shape) < np.linspace(0, 0.9, 12)[:, None]] = np.nan
+    answers = Dense.of(model).answers(x)
+    for name, result in zip(("transform", "covariance"), model.posterior(x), strict=True):
+        assert_allclose(result, answers[name], 1e-8, 1e-8)
