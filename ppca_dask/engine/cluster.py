@@ -16,7 +16,7 @@ from distributed import Client, Future, as_completed
 
 from ppca_dask.engine.dask_internals import reading_task
 from ppca_dask.engine.graphs import Graph, Shared, add_tree
-from ppca_dask.engine.job import EVENNESS, Job, Schedule, merge
+from ppca_dask.engine.job import EVENNESS, Job, Schedule, merge, nothing
 from ppca_dask.engine.loading import Load
 from ppca_dask.engine.progress import Progress
 from ppca_dask.engine.resources import running_workers, waiting_on_cluster
@@ -164,7 +164,7 @@ class ClusterExecutor:
         blocks: dict[int, Key] = {}
         for index, _ in job.regions:
             leaves.append(key := (f"{job.label}-{token}", index))
-            work = _Work(job.function, loads.get(index), job.in_flight)
+            work = _Work(job.function_at(index), loads.get(index), job.in_flight)
             if work.read is None:
                 graph[key] = Task(key, work.apply, parameters, TaskRef(self._cache[index].key))
                 continue
@@ -243,10 +243,6 @@ def _ticks(graph: Graph, leaves: list[Key], token: str) -> dict[Key, int]:
     ticks: dict[Key, int] = {}
     for start in range(0, len(leaves), step):
         key, counted = (f"progress-{token}", start), leaves[start : start + step]
-        graph[key] = Task(key, _nothing, TaskRef(counted[-1]))
+        graph[key] = Task(key, nothing, TaskRef(counted[-1]))
         ticks[key] = len(counted)
     return ticks
-
-
-def _nothing(_: Any) -> None:
-    return None

@@ -51,16 +51,26 @@ class Job:
     large_results: bool
     schedule: Schedule | None = None
     """If there is one, `prepare` makes blocks, which are cached as it allows."""
+    only: int | None = None
+    """If this region alone is wanted, the others are just loaded for the cache."""
+
+    def function_at(self, index: int) -> Callable[..., Any]:
+        return self.function if self.only in (None, index) else nothing
+
+
+def nothing(*_: Any) -> None:
+    return None
 
 
 def merge(*results: Any, in_place: bool = False) -> Any:
     """Combine results in order: tuples entry by entry, lists end to end, all else by adding.
 
-    The first may be None, for nothing yet.
+    None stands for no result.
     `in_place` may overwrite the first, which is safe only where no task is ever run again.
     """
-    if (first := results[0]) is None:
-        return merge(*results[1:], in_place=in_place)
+    results = tuple(result for result in results if result is not None)
+    if (first := next(iter(results), None)) is None:
+        return None
     if isinstance(first, tuple):
         return tuple(map(partial(merge, in_place=in_place), *results))
     if isinstance(first, list):

@@ -66,6 +66,6 @@ class LocalExecutor:
                 if self._cached_bytes + block.__sizeof__() <= schedule.cache_bytes:
                     self._cache[index] = block
                     self._cached_bytes += block.__sizeof__()
-        result = job.function(block, job.parameters)
+        result = job.function_at(index)(block, job.parameters)
         self._progress.advance()
         return result

@@ -12,7 +12,7 @@ import numpy as np
 from ppca_dask.blocks.block import Block
 from ppca_dask.blocks.masks import sparse_bytes
 from ppca_dask.engine.checksum import checksum
-from ppca_dask.engine.job import Job, Schedule
+from ppca_dask.engine.job import EVENNESS, Job, Schedule
 from ppca_dask.engine.loading import Loader
 from ppca_dask.engine.local import LocalExecutor
 from ppca_dask.engine.matrix import Field, TiledMatrix
@@ -102,17 +102,24 @@ class Stream:
 
     def reduce(self, label: str, function: Callable[[Block, Any], Any], parameters: Any) -> Any:
         """Merge `function(block, parameters)` over every strip."""
-        if not all(self._executor.holds(index) for index, _ in self._strips):
+        if not self._all_cached:
             self._count(self.schedule.cut.rereads)
         self.progress.start(label, len(self._strips))
         return self._run(self._job(label, function, parameters, self._strips), self.schedule.scarce)
 
     def peek(self, label: str, function: Callable[[Block, Any], Any], parameters: Any) -> Any:
-        """`function(block, parameters)` for the first strip alone."""
-        result = self._run(self._job(label, function, parameters, self._strips[:1]), False)
-        if len(self._strips) == 1 and self._executor.holds(0):
-            self._count(1)
+        """`function(block, parameters)` for the first strip. Idle cores cache the next ones."""
+        schedule, unread = self.schedule, not self._all_cached
+        room = int(EVENNESS * schedule.cache_bytes / schedule.block_bytes)
+        strips = self._strips[: max(1, min(schedule.in_flight, room) * self.resources.workers)]
+        result = self._run(replace(self._job(label, function, parameters, strips), only=0), False)
+        if unread and self._all_cached:
+            self._count(schedule.cut.rereads)
         return result
+
+    @property
+    def _all_cached(self) -> bool:
+        return all(self._executor.holds(index) for index, _ in self._strips)
 
     def scan(
         self,

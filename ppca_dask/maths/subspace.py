@@ -66,12 +66,24 @@ class Subspace:
             return np.inf
         if len(self.basis) == self.basis.shape[1]:
             return 0.0
-        values = self.values[:q]
-        rounding = 16 * np.finfo(self.basis.dtype).eps * values[0] + 1e-300
-        errors = _norms(residuals[:q]) / (values + rounding / max(tol, 1e-16))
+        errors = self._errors(residuals[:q], tol)
         if refined:
-            errors *= np.clip(self.values[len(residuals) - 1] / (values + rounding), _BEST_GAIN, 1)
+            beyond = self.values[len(residuals) - 1] / (self.values[:q] + self._rounding)
+            errors *= np.clip(beyond, _BEST_GAIN, 1)
         return float(errors.max())
+
+    def settled(self, residuals: np.ndarray, tol: float) -> int:
+        """How many of the leading pairs are so far within `tol` that they need no more work."""
+        return int(np.argmin(self._errors(residuals, tol / 10) <= tol / 10))
+
+    @property
+    def _rounding(self) -> float:
+        return 16 * np.finfo(self.basis.dtype).eps * self.values[0] + 1e-300
+
+    def _errors(self, residuals: np.ndarray, tol: float) -> np.ndarray:
+        return _norms(residuals) / (
+            self.values[: len(residuals)] + self._rounding / max(tol, 1e-16)
+        )
 
     def directions(self, residuals: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
         """Up to `count` new orthonormal vectors: the residuals, topped up at random."""
@@ -97,14 +109,16 @@ class Subspace:
             self._combine(mix, self.riders),
         )
 
-    def extended(self, vectors: np.ndarray, image: np.ndarray, riders: np.ndarray) -> "Subspace":
-        """With more vectors, orthonormal to those held."""
+    def extended(
+        self, vectors: np.ndarray, image: np.ndarray, riders: np.ndarray, settled: int = 0
+    ) -> "Subspace":
+        """With more vectors, orthonormal to those held, for the pairs after the `settled` ones."""
         size, count = len(self.basis), len(vectors)
         basis = np.concatenate([self.basis, vectors])
         projected = np.pad(self.projected, (0, count))
         projected[size:] = image @ basis.T
         projected[:size, size:] = projected[size:, :size].T
-        earlier = np.pad(self._ritz[1][:count], ((0, 0), (0, count)))
+        earlier = np.pad(self._ritz[1][settled:][:count], ((0, 0), (0, count)))
         image, riders = np.concatenate([self.image, image]), np.concatenate([self.riders, riders])
         return Subspace(basis, image, projected, earlier, riders)
 

@@ -15,6 +15,7 @@ _THIN_FLOPS = 2.6e11  # the same, for a product with a few dozen vectors
 _SPARSE_FLOPS = 4.8e10  # the same, for a sparse product
 _TOUCH = 1.5e-9  # seconds to make, convert or add one number of a large array
 _TYPICAL_EM_PASSES = 10
+_BASIS = 512  # vectors; more would cost more between passes than the few passes that they save
 
 
 @dataclass(frozen=True)
@@ -150,7 +151,7 @@ def subspace(size: Size, side: int, spare: int, most_blocks: int, passes: int) -
     # BLAS multiplies eight vectors at a time.
     block = min(-(-(q + spare) // 8) * 8, m)
     vectors = block * m * size.item
-    blocks = int(min(most_blocks, max(3, size.memory / 16 // vectors)))
+    blocks = int(min(most_blocks, max(3, min(size.memory / 16 // vectors, _BASIS // block))))
     dual = side != ROWS
     return Cost(
         side=side,

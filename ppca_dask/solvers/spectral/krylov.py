@@ -68,10 +68,11 @@ def solve(assignment: Assignment) -> Spectrum | Census | Status:
             break
         if _passes_left(errors, tol) > plan.patience:
             return Status.TOO_SLOW
+        settled = space.settled(vectors[:q], tol) // 8 * 8
         space = space.restarted(block, plan.cost.capacity)
         rng = np.random.default_rng([request.seed, 2, len(errors)])
-        vectors = space.directions(vectors, block, rng)
-        space = space.extended(vectors, *operator.apply(vectors))
+        vectors = space.directions(vectors[settled:], block - settled, rng)
+        space = space.extended(vectors, *operator.apply(vectors), settled)
         state = replace(state, space=space, objective=objective, errors=errors)
     report = Report(plan.solver, 0, bool(errors[-1] <= tol), float(errors[-1]), objective.tolist())
     if refilling and report.converged:
@@ -83,7 +84,7 @@ def solve(assignment: Assignment) -> Spectrum | Census | Status:
 
 
 def _wide_cost(size: Size, side: int) -> Cost:
-    return costs.subspace(size, side, spare=max(16, size.q // 2), most_blocks=12, passes=3)
+    return costs.subspace(size, side, spare=max(16, size.q // 2), most_blocks=8, passes=3)
 
 
 def _narrow_cost(size: Size, side: int) -> Cost:
