@@ -8,29 +8,34 @@ validation:
   anchors: warn
 nav:
   - Home: index.md
-  - The model: model.md
-  - Solvers and memory: solvers.md
-  - Missing data: missing-data.md
-  - Fitting with gaps: em.md
-  - Filling fields: filling.md
-  - Preprocessing: preprocessing.md
-  - Climate: climate.md
-  - Significance: significance.md
-  - NetCDF files: netcdf.md
-  - Zarr stores: stores.md
-  - Writing: writing.md
-  - Tables: tables.md
-  - Genomics: genomics.md
-  - Projecting new samples: projection.md
-  - Single cells: single-cell.md
-  - Plots: plots.md
-  - Clusters: clusters.md
-  - Sizing: sizing.md
-  - Deployment: deployment.md
-  - Command line: command-line.md
-  - API: api.md
-  - Saved models: saved-models.md
-  - Moving from other tools: migrating.md
-  - Limits and safety: limits.md
-  - Benchmarks: benchmarks.md
-  - Architecture: architecture.md
+  - Guides:
+      - Climate: climate.md
+      - Missing data: missing-data.md
+      - Filling fields: filling.md
+      - Genomics: genomics.md
+      - Projecting new samples: projection.md
+      - Single cells: single-cell.md
+      - Tables: tables.md
+      - Moving from other tools: migrating.md
+  - Reference:
+      - Command line: command-line.md
+      - API: api.md
+      - The model: model.md
+      - Preprocessing: preprocessing.md
+      - Significance: significance.md
+      - Plots: plots.md
+      - Limits: limits.md
+  - Files:
+      - NetCDF and GRIB: netcdf.md
+      - Zarr stores: stores.md
+      - Writing: writing.md
+      - Saved models: saved-models.md
+  - Large data:
+      - Solvers and memory: solvers.md
+      - Clusters: clusters.md
+      - Deployment: deployment.md
+      - Sizing: sizing.md
+      - Benchmarks: benchmarks.md
+  - Internals:
+      - Fitting with gaps: em.md
+      - Architecture: architecture.md

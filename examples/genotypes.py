@@ -1,7 +1,7 @@
 """Population structure from genotypes with missing calls, and new samples on the same axes.
 
 python genotypes.py                # on a cohort that the example makes
-python genotypes.py cohort.vcz     # on your VCF Zarr store
+python genotypes.py cohort.bed     # on your .bed, .pgen or VCF Zarr
 """
 
 import sys

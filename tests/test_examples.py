@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
 
@@ -56,3 +57,11 @@ def test_single_cells_separates_the_cell_types(run):
 
 def test_choose_components_finds_the_true_number(run):
     assert run("choose_components.py")["best"] == 4
+
+
+def test_the_picture_shows_what_was_simulated(run):
+    found = run("three_jobs.py")
+    assert abs(xr.corr(found["index"], found["oscillation"])) > 0.98
+    truth = found["truth"]
+    assert (found["filled"] - truth).where(found["cloudy"].isnull()).std() < 0.2 * truth.std()
+    assert Path("three_jobs.png").exists()

@@ -12,6 +12,7 @@ import xarray as xr
 from ppca_dask.cli.console import progress_bar, say
 from ppca_dask.cli.inputs import Data, Model
 from ppca_dask.cli.outputs import file_attrs, file_rules, store_rules
+from ppca_dask.estimators.plain import PPCA
 from ppca_dask.outputs.netcdf import is_netcdf
 from ppca_dask.outputs.plink import write_plink
 from ppca_dask.outputs.stores import check_store, write_store
@@ -81,7 +82,7 @@ def write_scores(model: Model, data: Data, path: str, args: Namespace) -> None:
 
 def _scores(model: Model, data: Data, args: Namespace) -> xr.Dataset:
     # Only classical scores can be corrected for shrinkage, which genotypes need.
-    score = scorer(model, args, model.genotypes_ and model._prefix == "PC")
+    score = scorer(model, args, model.genotypes_ and isinstance(model, PPCA) and not model.rotation)
     found = score(data, return_cov=True) if args.covariance else [score(data)]
     return xr.Dataset(
         dict(zip(("scores", "covariance"), found, strict=False)), attrs=file_attrs(data)

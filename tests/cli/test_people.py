@@ -82,3 +82,17 @@ def test_plink_takes_the_scores_as_covariates(run, panel):
     flags = "--covar pca.eigenvec --write-covar cols=fid --out back --memory 640 --threads 1"
     subprocess.run(["plink2", "--bfile", panel.with_suffix(""), *flags.split()], check=True)
     pd.testing.assert_frame_equal(pd.read_table("back.cov"), table)
+
+
+@pytest.mark.parametrize(
+    ("flags", "method", "name"),
+    [
+        ("", "project", "PC1"),
+        ("--rotation varimax", "transform", "RC1"),
+        ("--model fa", "transform", "F1"),
+    ],
+)
+def test_scores_are_classical_unless_the_model_has_other_axes(run, panel, flags, method, name):
+    run("fit", panel, "-k 2 --scale binomial -o m.nc --scores s.csv", flags)
+    expected = getattr(load("m.nc"), method)(open_data(panel))
+    assert_allclose(pd.read_csv("s.csv")[name], expected[:, 0], atol=1e-5)
