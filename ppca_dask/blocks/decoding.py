@@ -1,6 +1,7 @@
 """Sums and products over packed calls, which are decoded a piece at a time, in cache.
 
-Thin matrices hold one vector per row. `meanings` gives a number for each of the four codes.
+Thin matrices hold one vector per row. `meanings` gives a number for each of the four codes, or
+is an array that gives each variant the dosage which its missing calls stand for.
 """
 
 import itertools
@@ -9,15 +10,15 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from ppca_dask.storage.calls import Calls, byte_table
+from ppca_dask.storage.calls import DOSAGES, Calls, byte_table
 
 COUNTED, SQUARED, OBSERVED = (2, 0, 1, 0), (4, 0, 1, 0), (1, 0, 1, 1)
 
-Meanings = tuple[int, ...]
+Meanings = tuple[float, ...] | np.ndarray
 
 _WIDEST, _TALLEST = 256, 1280
 # OpenBLAS multiplies matrices of up to a million terms where they lie, and copies larger ones.
-_ROW_BATCH, _COLUMN_BATCH = 64, 16
+_ROW_BATCH, _COLUMN_BATCH, _IN_PLACE = 32, 8, 10**6
 _LOW_BITS = np.uint64(0x5555555555555555)
 
 
@@ -27,8 +28,7 @@ def times(calls: Calls, meanings: Meanings, vectors: np.ndarray) -> np.ndarray:
     across = _aligned(vectors.T.shape, vectors.dtype)
     across[:] = vectors.T
     for rows, columns, piece in pieces(calls, meanings, vectors.dtype):
-        batches = _batched(piece.T, _ROW_BATCH) @ across[columns]
-        product[rows] += batches.reshape(-1, len(vectors))
+        product[rows] += _product(piece.T, across[columns], _ROW_BATCH)
     return product[: calls.n_rows].T
 
 
@@ -38,27 +38,35 @@ def t_times(calls: Calls, meanings: Meanings, vectors: np.ndarray) -> np.ndarray
     across = _aligned((4 * calls.bits.shape[1], len(vectors)), vectors.dtype)
     across[: calls.n_rows], across[calls.n_rows :] = vectors.T, 0
     for rows, columns, piece in pieces(calls, meanings, vectors.dtype):
-        batches = _batched(piece, _COLUMN_BATCH) @ across[rows]
-        product[columns] += batches.reshape(-1, len(vectors))
+        product[columns] += _product(piece, across[rows], _COLUMN_BATCH)
     return product.T
 
 
-def _batched(matrix: np.ndarray, height: int) -> np.ndarray:
-    return matrix if len(matrix) % height else matrix.reshape(-1, height, matrix.shape[1])
+def _product(piece: np.ndarray, thin: np.ndarray, height: int) -> np.ndarray:
+    if len(piece) % height or height * thin.size > _IN_PLACE:
+        return piece @ thin
+    return (piece.reshape(-1, height, len(thin)) @ thin).reshape(len(piece), -1)
 
 
 def pieces(
     calls: Calls, meanings: Meanings, dtype: np.dtype
 ) -> Iterator[tuple[slice, slice, np.ndarray]]:
     """Rows, columns, and their (variants, samples) with any padding, in the memory of the last."""
-    table, room = byte_table(meanings, dtype), _aligned((_WIDEST * _TALLEST // 4, 4), dtype)
+    fills = meanings.astype(dtype)[:, None] if isinstance(meanings, np.ndarray) else None
+    table = byte_table(meanings if isinstance(meanings, tuple) else DOSAGES, dtype)
+    room, spare = _aligned((2, _WIDEST * _TALLEST), dtype)
     padded = 4 * calls.bits.shape[1]
     step = _WIDEST * max(1, _TALLEST // padded)
     for left, top in itertools.product(range(0, len(calls.bits), step), range(0, padded, _TALLEST)):
         bits = calls.bits[left : left + step, top // 4 : (top + _TALLEST) // 4]
         # The default mode would go through a copy.
-        piece = table.take(bits, 0, room[: bits.size].reshape(*bits.shape, 4), "wrap")
-        yield slice(top, top + _TALLEST), slice(left, left + step), piece.reshape(len(bits), -1)
+        piece = table.take(bits, 0, room[: 4 * bits.size].reshape(*bits.shape, 4), "wrap")
+        piece, columns = piece.reshape(len(bits), -1), slice(left, left + step)
+        if fills is not None:
+            # Both pass over NaN, so together they replace just that, and with no branch.
+            lower = np.fmin(piece, fills[columns], out=spare[: piece.size].reshape(piece.shape))
+            np.fmax(lower, piece, out=piece)
+        yield slice(top, top + _TALLEST), columns, piece
 
 
 def _aligned(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:

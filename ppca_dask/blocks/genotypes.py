@@ -29,21 +29,31 @@ class GenotypeBlock(Block):
 
     def times(self, vectors: np.ndarray) -> np.ndarray:
         vectors = vectors.astype(self.dtype, copy=False)
-        product = decoding.times(self.calls, COUNTED, vectors)
-        means, mask = vectors * self.origin.astype(self.dtype), self.mask
-        if isinstance(mask, FewGaps) and mask.gaps is not None and mask.live is None:
-            # The usual case, without the mask's temporaries in float64.
-            product += (mask.gaps @ means.T).T
-            product -= means.sum(axis=1, keepdims=True, dtype=np.float64).astype(self.dtype)
-        else:
-            product -= mask.times(means)[0]
-        return self._weighted(product)
+        product = decoding.times(self.calls, self._meanings, vectors)
+        means = vectors * self.origin.astype(self.dtype)
+        if (gaps := self._listed_gaps) is not None:
+            product += (gaps @ means.T).T
+        product -= means.sum(axis=1, keepdims=True, dtype=np.float64).astype(self.dtype)
+        return self._weighted(product if self.mask.live is None else product * self.mask.live)
 
     def t_times(self, vectors: np.ndarray) -> np.ndarray:
         vectors = self._weighted(vectors.astype(self.dtype, copy=False))
-        product = decoding.t_times(self.calls, COUNTED, vectors)
-        product -= self.mask.t_times(vectors) * self.origin.astype(self.dtype)
+        vectors = vectors if self.mask.live is None else vectors * self.mask.live
+        product = decoding.t_times(self.calls, self._meanings, vectors)
+        sums = vectors.sum(axis=1, keepdims=True, dtype=np.float64).astype(self.dtype)
+        if (gaps := self._listed_gaps) is not None:
+            sums = sums - (gaps.T @ vectors.T).T
+        product -= sums * self.origin.astype(self.dtype)
         return product
+
+    @property
+    def _listed_gaps(self) -> Any:
+        return self.mask.gaps if isinstance(self.mask, FewGaps) else None
+
+    @property
+    def _meanings(self) -> decoding.Meanings:
+        """A gap must stand for the origin. One that is listed is put right after the product."""
+        return COUNTED if isinstance(self.mask, FewGaps) else self.origin
 
     def _weighted(self, per_row: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
         if self.weights is None:

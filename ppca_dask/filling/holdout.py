@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ppca_dask.blocks.block import Block
+from ppca_dask.blocks.block import Block, as_slice
 from ppca_dask.engine.stream import Stream
 from ppca_dask.engine.tile import Tile
 
@@ -20,11 +20,13 @@ _FEWEST_ROWS, _MOST_ROWS = 16, 2048
 _ENOUGH_ROWS = 512  # errors go together within a sample, so a coverage needs many samples
 _THINNED, _THINNED_BYTES = 2**23, 128  # entries
 _OFTEN_SEEN = 4096  # times: a feature's loadings are then hardly worse than from all the samples
+_SLAB = 2**16
 _SHORTEST_RUN = 8
 _RUNS, _LONGEST_RUN = 16, 64
 _STRETCH, _MOST_HIDDEN = 0.6, 1 / 3  # of the features, and of a run's entries
 _GOLDEN = (5**0.5 - 1) / 2  # steps that spread the stretches evenly
 _PATTERNS = 8  # of scattered entries: samples that share one share their posterior's precision
+_FEATURES = 512  # that are enough for those patterns to cover
 
 Piece = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Row numbers, column numbers, and what stands there."""
@@ -50,8 +52,10 @@ class HoldOut:
         return [rows[top : top + height] for rows in groups for top in range(0, len(rows), height)]
 
     def seen_rows(self) -> Iterator[np.ndarray]:
-        """Each sample as a fit may see it."""
-        return map(np.where, self.hidden, repeat(np.nan), self.values)
+        """The samples as a fit may see them, a few at a time."""
+        count = min(1 + self.values.size // _SLAB, len(self.rows))
+        hidden, values = (np.array_split(part, count) for part in (self.hidden, self.values))
+        return map(np.where, hidden, repeat(np.nan), values)
 
     def amid(self, rows: np.ndarray, values: np.ndarray) -> "HoldOut":
         """With more samples, in which nothing is hidden."""
@@ -79,7 +83,8 @@ class Hider:
             return None
         first, last = block.columns[[0, -1]] // 8
         flags = np.unpackbits(self.bits[theirs, first : last + 1], axis=1)
-        rows, columns = np.nonzero(flags[:, block.columns - 8 * first])
+        flags = flags.view(bool)[:, as_slice(block.columns - 8 * first)]
+        rows, columns = np.divmod(np.flatnonzero(flags), flags.shape[1])
         shape = block.n_rows, len(block.columns)
         return sparse.csr_array((np.ones(len(rows), bool), (mine[rows], columns)), shape)
 
@@ -171,7 +176,7 @@ def scattered_gaps(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     order = rng.permutation(gaps.shape[1])
     group = np.empty_like(order)
     group[order] = np.cumsum(~gaps.all(axis=0)[order]) % patterns
-    turn = rng.permutation(len(values)) % patterns
+    turn = rng.permutation(len(values)) % min(patterns, -(-_FEATURES * patterns // len(order)))
     return _sparing((group == turn[:, None]) & ~gaps, gaps)
 
 

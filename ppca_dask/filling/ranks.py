@@ -72,19 +72,19 @@ def of_each_left_out(values: np.ndarray) -> Errors:
     seen = np.flatnonzero(~gaps.all(axis=0))
     scored = seen[:: ceil(len(values) * len(seen) / _SCORED)]
     known, gappy = ~gaps[:, scored], np.flatnonzero(gaps[:, seen].any(axis=1))
+    columns = np.broadcast_to(scored, known.shape)[known]
 
     def errors(model: LatentModel) -> tuple[np.ndarray, np.ndarray]:
         loadings, centred = model.loadings, values - np.nan_to_num(model.mean)
         weighed = loadings * (reciprocal(model.noise) * model.fitted)
-        gain = np.linalg.inv(np.eye(model.q) + weighed @ loadings.T) @ weighed
+        doubt = np.linalg.inv(np.eye(model.q) + weighed @ loadings.T)
         np.copyto(centred, 0, where=gaps)
         for _ in range(4 if len(gappy) else 0):  # A few gaps are soon filled by iterating.
             rows = centred[gappy]
-            centred[gappy] = np.where(gaps[gappy], rows @ gain.T @ loadings, rows)
-        residuals = centred[:, scored] - centred @ gain.T @ loadings[:, scored]
-        leverage = np.einsum("qd,qd->d", gain[:, scored], loadings[:, scored])
-        found = residuals / np.maximum(1 - leverage, _ROUNDING)
-        return found[known], np.broadcast_to(scored, known.shape)[known]
+            centred[gappy] = np.where(gaps[gappy], rows @ weighed.T @ doubt @ loadings, rows)
+        residuals = centred[:, scored] - centred @ weighed.T @ doubt @ loadings[:, scored]
+        leverage = np.einsum("qd,qd->d", doubt @ weighed[:, scored], loadings[:, scored])
+        return (residuals / np.maximum(1 - leverage, _ROUNDING))[known], columns
 
     return errors
 
@@ -101,13 +101,12 @@ def _first_as_good(losses: dict[int, np.ndarray], floor: float) -> int:
 
 def _worth_trying(tried: list[int], best: int, size: int, may_grow: bool) -> list[int]:
     """Stride on while the best is near the end, then halve the spaces on either side of it."""
-    last = tried[-1]
+    last, at = tried[-1], tried.index(best)
     if last < size and last < _STRIDE * best + 3:
         return [min(ceil(_STRIDE * last), size)]
-    if may_grow and last == size and best > size - 2:
-        return [ceil(_STRIDE * last)]
-    at = tried.index(best)
-    return sorted({(best + other) // 2 for other in tried[max(at - 1, 0) : at + 2]} - set(tried))
+    between = {(best + other) // 2 for other in tried[max(at - 1, 0) : at + 2]} - set(tried)
+    # A larger model is the dearest thing to try, and so the last.
+    return sorted(between) or [ceil(_STRIDE * last)] * (may_grow and best > size - 2)
 
 
 def _truncated(model: LatentModel, q: int, isotropic: bool) -> LatentModel:

@@ -58,6 +58,8 @@ class Rehearsal:
     stray: strays.Stray | None = None
     _sample: tuple[np.ndarray, np.ndarray] | None = None
     """The rows that hold-outs are made of, and their values."""
+    _final: bool = False
+    """Whether the model that was checked is kept as the gap model."""
 
     def settle_rank(self, stream: Stream, request: Request) -> Request:
         """Resolve "cv" for data with next to no gaps, which needs no gap model to do it.
@@ -115,6 +117,7 @@ class Rehearsal:
         if request.prior and choice.start:  # Else the gap model is not what fills.
             means = _means_without(hold_out, fitter)
             self._score(Trial(hold_out, choice.start, means), fitter.stream)
+            self._final = fitter.saw_enough
         return choice
 
     def checks(self, stream: Stream, fit: fitting.Fit) -> Checks:
@@ -123,7 +126,10 @@ class Rehearsal:
             return Checks(self.gap_fraction)
         memory, validation = stream.resources.client_memory, scores.validation
         return_memory()
-        checks = Checks(self.gap_fraction, validation, scores.carried_over(fit.gap_model, memory))
+        calibration = scores.calibration
+        if fit.gap_model and not self._final:
+            calibration = scores.carried_over(fit.gap_model, memory)
+        checks = Checks(self.gap_fraction, validation, calibration)
         trial, around = self.trial, self._around
         sizing = trial and Sizing.of(stream.matrix, trial.model, memory)
         if not (trial and around and sizing and validation and self._sample):

@@ -8,6 +8,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from ppca_dask.blocks.block import as_slice
 from ppca_dask.engine.tile import Steps, Tile
 from ppca_dask.filling.calibration import Calibration
 from ppca_dask.filling.holdout import HoldOut
@@ -110,11 +111,10 @@ class Trial:
         parts, (scale, spread) = [], common_scale(self.model)
         for truth, mean, deviation in predict(self.hold_out, self.model, memory, True):
             # A constant feature's fill is exact, and has no interval to check.
-            at = np.nonzero(~np.isnan(truth.values + mean) & (truth.pick(spread) > 0))
-            error, baseline = (
-                (mean - truth.values)[at],
-                np.zeros_like(mean) + truth.pick(self.means),
-            )
+            known = ~np.isnan(truth.values) & (truth.pick(spread) > 0) & ~np.isnan(mean)
+            at = np.unravel_index(np.flatnonzero(known), known.shape)
+            error, baseline = mean[at] - truth.values[at], np.empty_like(mean)
+            baseline[:] = truth.pick(self.means)
             true, fill, plain = (
                 steps.undo(truth.holding(values))[0][at]
                 for values in (truth.values, mean, baseline)
@@ -140,10 +140,10 @@ class Scores:
     calibration: Calibration | None
     typical_deviation: float
 
-    def carried_over(self, final: LatentModel | None, memory: float) -> Calibration | None:
+    def carried_over(self, final: LatentModel, memory: float) -> Calibration | None:
         """For another model, whose deviations at the same entries may be smaller."""
-        if not (final and self.calibration):
-            return self.calibration
+        if not self.calibration:
+            return None
         slabs = predict(self.hold_out, final, memory, True)
         deviations = np.concatenate([std[~np.isnan(truth.values)] for truth, _, std in slabs])
         return self.calibration.for_surer(self.typical_deviation / _typical(deviations))
@@ -183,7 +183,7 @@ def predict(
 def _evidence(
     hold_out: HoldOut, model: LatentModel, at: np.ndarray, room: float, columns: np.ndarray
 ) -> Evidence:
-    mine = np.ix_(at, columns)
+    mine = at, as_slice(columns)
     seen = np.where(hold_out.hidden[mine], np.nan, hold_out.values[mine])
     weigh = latent_weighing(Arranged(model, Match(columns)))
     return weigh(Tile(seen, hold_out.rows[at], np.arange(len(columns))), room)

@@ -127,7 +127,7 @@ def test_beside_plink(data_dir, tmp_path):
 def test_hapmap_separates_the_continents(data_dir):
     dosage = open_data(data_dir / "hapmap3.vcz")
     model = PPCA(**BINOMIAL).fit(dosage)
-    assert (model.report_.solver, model.report_.converged) == ("em", True)
+    assert (model.report_.solver, model.report_.converged) == ("krylov", True)
     scores = model.transform(dosage).to_pandas()
     population = pd.read_table(data_dir / "hapmap3_populations.tsv", index_col=0)["population"]
     groups = {"Africa": "YRI LWK MKK ASW", "Europe": "CEU TSI", "East Asia": "CHB CHD JPT"}

@@ -59,8 +59,11 @@ def test_calls_that_are_too_many_as_numbers_stay_in_the_cache(tmp_path):
     assert_allclose(model.explained_variance_, expected, rtol=1e-4)
 
 
-@pytest.mark.parametrize("case", ["scattered", "poor samples", "poor variants", "weights", "dense"])
-def test_one_last_pass_finds_the_maximum_and_its_likelihood(tmp_path, monkeypatch, case):
+@pytest.mark.parametrize(
+    "case", ["scattered", "poor samples", "poor variants", "weights", "dense", "many", "uneven"]
+)
+@pytest.mark.parametrize("solver", ["krylov", "gram"])
+def test_the_last_pass_finds_the_maximum_and_its_likelihood(tmp_path, monkeypatch, case, solver):
     monkeypatch.setattr(refill, "_LARGE", 0)
     x, rng = dosages(300, 3000, 0.005, groups=4), np.random.default_rng(1)
     x[:, -40:] = 0 * x[:, -40:] + np.arange(40) % 3  # Constants, and singletons.
@@ -69,16 +72,21 @@ def test_one_last_pass_finds_the_maximum_and_its_likelihood(tmp_path, monkeypatc
         x[:6][rng.random((6, 3000)) < 0.2] = np.nan
     if case == "poor variants":
         x[:200:4, :60] = np.nan  # Most of one population.
+    if case == "many":
+        x[rng.random(x.shape) < 0.05] = np.nan
+    if case == "uneven":
+        x[rng.random(x.shape) < 0.04 * np.outer(*map(rng.standard_exponential, x.shape))] = np.nan
     weights = rng.integers(4, size=300) if case == "weights" else np.ones(300)
     data = open_data(write_bed(tmp_path / "a", x))
     if case == "dense":
         data = data.copy(data=x).chunk(variants=500)
     results, real = [], refill.refill
     monkeypatch.setattr(refill, "refill", lambda *a: results.append(real(*a)) or results[-1])
-    monkeypatch.setattr("ppca_dask.solvers.planning.planner._EXACTNESS", 0)
+    monkeypatch.setattr("ppca_dask.solvers.planning.planner._EXACTNESS", 100 * (solver == "gram"))
     given = weights if case == "weights" else None
     found = PPCA(3, scale="binomial", memory_limit="40MB").fit(data, sample_weight=given)
     assert results[0] is not None
+    assert found.report_.solver == solver
 
     best = PPCA(3, scale="binomial", prior=None, tol=1e-6).fit(in_memory(data), None, given)
     assert_allclose(found.explained_variance_, best.explained_variance_, rtol=1e-3)
@@ -88,7 +96,24 @@ def test_one_last_pass_finds_the_maximum_and_its_likelihood(tmp_path, monkeypatc
     assert_allclose(found.report_.objective[-1], likelihood, rtol=1e-6)
 
 
-@pytest.mark.parametrize("missing", [0.008, 0.025])
+@pytest.mark.parametrize("case", ["a population lacks variants", "samples lack nearly all"])
+def test_gaps_that_leave_something_unknown_do_not_distort_the_fit(tmp_path, monkeypatch, case):
+    monkeypatch.setattr(refill, "_LARGE", 0)
+    monkeypatch.setattr("ppca_dask.solvers.planning.planner._EXACTNESS", 0)
+    whole, rng = dosages(400, 3000, 0, groups=4).astype(float), np.random.default_rng(1)
+    x = np.where(rng.random(whole.shape) < 0.02, np.nan, whole)
+    if case == "samples lack nearly all":
+        x[:40][rng.random((40, 3000)) < 0.995] = np.nan
+    else:
+        x[::4, ::25] = np.nan
+    model = PPCA(3, scale="binomial").fit(open_data(write_bed(tmp_path / "a", x)))
+    p = whole.mean(axis=0) / 2
+    scaled = (whole - 2 * p)[:, p > 0] / np.sqrt(2 * p * (1 - p))[p > 0]
+    expected = np.linalg.eigvalsh(scaled @ scaled.T)[:-4:-1] / 400
+    assert_allclose(model.explained_variance_, expected, rtol=0.04)
+
+
+@pytest.mark.parametrize("missing", [0.008, 0.025, 0.05])
 def test_many_people_keep_to_the_limit(tmp_path, missing):
     write_bed(tmp_path / "a", dosages(12_000, 1200, missing, groups=6))
     data = open_data(tmp_path / "a.bed")

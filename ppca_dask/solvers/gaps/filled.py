@@ -7,8 +7,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ppca_dask.blocks.block import Block, add_outer
+from ppca_dask.blocks.block import Block
 from ppca_dask.blocks.residual import Formed, Implied, residual
+from ppca_dask.blocks.slabs import keep_only
 from ppca_dask.engine.matrix import ROWS
 from ppca_dask.engine.resources import return_memory
 from ppca_dask.engine.stream import Stream
@@ -47,9 +48,11 @@ def filled_spectrum(
 
     vectors = random_vectors(rng, count, census.n_features, np.dtype(np.float32)).astype(dtype)
     if samples is not None:
-        for row in samples:
-            centred = (np.nan_to_num(row - census.stats.mean) * factor)[fitted].astype(dtype)
-            add_outer(vectors, _AMONG * rng.normal(size=count), centred)
+        for rows in samples:
+            centred = ((rows - census.stats.mean) * factor).astype(dtype)
+            keep_only(centred, ~np.isnan(centred))
+            mix = _AMONG * rng.normal(size=(len(rows), count))
+            vectors += np.dot(mix.T.astype(dtype), narrow(centred, fitted))
         vectors = orthonormal(vectors)
     space = Subspace.spanning(vectors, image(vectors), vectors[:, :0])
     for _ in range(_PASSES - 1):

@@ -97,8 +97,7 @@ class GapFitter:
             if request.tol is not None and not hold_out:
                 tol = request.tol and max(request.tol, _TIGHTEST)
         start = start if hold_out else self.as_start(start)
-        enough = not hold_out and _NEARLY_ALL <= self._seen < 1 and self._large
-        if start and start.q == k and enough:
+        if start and start.q == k and not hold_out and self.saw_enough:
             return start
         last = not hold_out and request.prior and request.noise.isotropic
         left = (request.max_iter - self.spent) // (1 if last else 2)
@@ -131,6 +130,11 @@ class GapFitter:
             )
             yield few
             self.spent = few.spent
+
+    @property
+    def saw_enough(self) -> bool:
+        """Whether the last gap model, fitted without a hold-out, can stand for a fit to all."""
+        return _NEARLY_ALL <= self._seen < 1 and self._large and self.request.tol is None
 
     def as_start(self, last: LatentModel | None) -> LatentModel | None:
         """The last gap model, if a fit to all the entries should begin at it."""

@@ -50,11 +50,13 @@ def fit_with_gaps(
     choice = replace(choice, start=fitter.as_start(choice.start))
     fitter.rank = choice.rank or fitter.rank
 
-    if rough:
+    if rough and spectrum:
         found, gap_model = rough
         model, known = found.model(), found.report.objective
         model = replace(model, log_likelihood=known[-1]) if known else _measured(fitter, model)
-        return Fit(model, replace(found.report, objective=[model.log_likelihood]), None, gap_model)
+        ran = spectrum.report.solver
+        report = replace(found.report, solver=ran, objective=[model.log_likelihood])
+        return Fit(model, report, None, gap_model)
     if not request.prior or fitter.few_gaps:
         return _most_likely(fitter, spectrum if fitter.few_gaps else None)
     gap_model = fitter.fit(fitter.components(fitter.rank), choice.start)

@@ -15,6 +15,7 @@ from ppca_dask.solvers.planning import costs
 from ppca_dask.solvers.planning.budget import make_room
 from ppca_dask.solvers.planning.costs import Cost, Size
 from ppca_dask.solvers.request import Report, Request, Spectrum
+from ppca_dask.solvers.spectral import refill
 from ppca_dask.solvers.spectral.solver import Assignment, Solver
 from ppca_dask.solvers.spectral.tally import (
     Pieces,
@@ -33,20 +34,24 @@ def cost(size: Size, side: int) -> Cost:
 
 
 def solve(assignment: Assignment) -> Spectrum | Census:
-    census, scores = _scores(assignment.stream, assignment.request)
-    if scores is None:
+    stream, request = assignment.stream, assignment.request
+    census, values, scores = _scores(stream, request, assignment.plan.q)
+    refilling = len(values) and refill.suits(stream, request, census, len(values))
+    if refilling and (found := refill.refill(values, scores, stream, census, request.scaling)):
+        return replace(found, census=census, report=Report("gram"), refilled=found)
+    if not request.wants_spectrum(census):
         return census
-    return Spectrum(census, *components_from(scores, assignment.stream, census), Report("gram"))
+    return Spectrum(census, *components_from(scores, stream, census), Report("gram"))
 
 
 SOLVER = Solver((COLUMNS,), cost, solve)
 
 
-def _scores(stream: Stream, request: Request) -> tuple[Census, np.ndarray | None]:
+def _scores(stream: Stream, request: Request, q: int) -> tuple[Census, np.ndarray, np.ndarray]:
     gram, merged = stream.reduce("gram", _gram, request.fitting_scale)
     census, live = take_census(merged, stream, request), merged[0]
-    if not request.wants_spectrum(census):
-        return census, None
+    if not (request.wants_spectrum(census) or refill.suits(stream, request, census, q)):
+        return census, np.empty(0), np.empty(0)
     gram = (gram if live.all() else gram[np.ix_(live, live)]).astype(np.float64, copy=False)
     # Each column was shifted by only roughly its mean. Centring both ways removes the rest.
     ones = np.sqrt(row_weights(stream, live)[live] / census.weight)
@@ -54,7 +59,8 @@ def _scores(stream: Stream, request: Request) -> tuple[Census, np.ndarray | None
     add_outer(gram, gram @ ones, -ones)
     q = rank.choose(request.rank, gram, census)
     make_room(stream, q)
-    return census, widen(leading_eigenpairs(gram, q)[1], live)
+    values, scores = leading_eigenpairs(gram, q)
+    return census, values / census.weight, widen(scores, live)
 
 
 def components_from(

@@ -46,15 +46,15 @@ def solve(assignment: Assignment) -> Spectrum | Census | Status:
     if isinstance(state, Census):
         return state
     census, block = state.census, plan.cost.block
-    if not request.wants_spectrum(census):
-        return census
-    operator = OPERATORS[stream.side](stream, census)
     n, d = census.n_samples, census.n_features
     q = min(plan.q, n - 1, d)
     if not rank.needs_spectrum(request.rank):
         q = rank.count(request.rank, n, d, census.weight)
     tol, max_iter = _effort(request, census)
-    refilling = stream.side == COLUMNS and refill.suits(request, census, q)
+    refilling = refill.suits(stream, request, census, q)
+    if not (refilling or request.wants_spectrum(census)):
+        return census
+    operator = OPERATORS[stream.side](stream, census)
     while True:
         assignment.checkpoint.save(state)
         space, vectors = state.space, state.space.residuals(block)
@@ -80,6 +80,8 @@ def solve(assignment: Assignment) -> Spectrum | Census | Status:
         values *= census.total_variance
         if found := refill.refill(values, scores, stream, census, request.scaling):
             return replace(found, census=census, report=report, refilled=found)
+    if not request.wants_spectrum(census):
+        return census
     return Spectrum(census, *operator.eigenpairs(space, q), report)
 
 

@@ -12,8 +12,9 @@ import numpy as np
 
 from ppca_dask.blocks.block import Block
 from ppca_dask.blocks.rounding import resolves_likelihood
+from ppca_dask.engine.matrix import COLUMNS
 from ppca_dask.engine.stream import Stream
-from ppca_dask.maths import packed
+from ppca_dask.maths import packed, rank
 from ppca_dask.maths.model import isotropic_fit
 from ppca_dask.maths.moments import ColumnStats, RowStats
 from ppca_dask.maths.posterior import Gaussian
@@ -28,7 +29,9 @@ from ppca_dask.solvers.spectral.tally import join
 _LARGE = 2**23  # entries: on fewer, the passes that this saves cannot be felt
 _WIDE = 100  # features for each component, which leave a sample's z next to no doubt
 _NEAR, _FAR = 0.02, 0.1  # moves of the scores; an eigenvalue's error is about the square
-_MOST_PASSES = 3
+_MOST_PASSES = 4
+_MOST_CALLS = 0.15
+_DOUBT = 5e-3  # of a component's variance, that samples with few calls may leave unknown
 _SCATTERED = 0.01  # by which the gaps' share of any component may exceed their share of the samples
 
 
@@ -45,10 +48,24 @@ class _Job:
     scaling: Scaling
 
 
-def suits(request: Request, census: Census, q: int) -> bool:
+def most_gaps(stream: Stream, request: Request) -> float:
+    """The share of the entries up to which a fit needs neither a gap model nor a hold-out.
+
+    Other data gains more from those: its gaps are worth filling, with intervals that hold.
+    """
+    calls = stream.matrix.packed or request.scaling.scale == "binomial"
+    return _MOST_CALLS if calls else 0
+
+
+def suits(stream: Stream, request: Request, census: Census, q: int) -> bool:
     plain = request.prior and request.noise.isotropic and request.tol is None
     large = census.rows.entries > _LARGE and census.n_features >= _WIDE * q
-    return bool(census.n_gaps and plain and large and not census.passive.any())
+    if not (stream.side == COLUMNS and census.n_gaps and plain and large) or census.passive.any():
+        return False
+    counted = not rank.needs_spectrum(request.rank)
+    return request.wants_spectrum(census) or (
+        counted and census.gap_fraction <= most_gaps(stream, request)
+    )
 
 
 def tolerance(values: np.ndarray, q: int, census: Census) -> float:
@@ -65,10 +82,16 @@ def refill(
     values: np.ndarray, scores: np.ndarray, stream: Stream, census: Census, scaling: Scaling
 ) -> Spectrum | None:
     """The expected covariance's spectrum, from the mean-filled one's; None if that is far off."""
+    values = values / (1 - census.gap_fraction) ** 2
     noise, weights = isotropic_fit(values, census)[0], stream.matrix.weights
     if values[-1] <= noise or not make_way(stream, costs.posteriors, len(values)):
         return None
     weights = np.ones(scores.shape[1]) if weights is None else weights[weights > 0]
+    weights = weights * scores.any(axis=0)
+    ones = np.sqrt(weights / census.weight)[None]
+    if census.gap_fraction > _NEAR / 2:
+        # Setting its gaps to the mean has shrunk each sample's scores by its own share of them.
+        scores = orthonormal(scores * reciprocal(stream.reduce("census", _seen, None)), ones)
     for _ in range(_MOST_PASSES):
         rows = np.vstack([scores, np.sqrt(weights)], dtype=stream.schedule.dtype)
         moments = np.asfortranarray(packed.outer(rows))  # As sparse products take it.
@@ -93,16 +116,21 @@ def refill(
         del clues, posteriors
         means /= np.linalg.norm(means, axis=1, keepdims=True)
         moved = float(np.linalg.norm(means - turn @ scores, axis=1).max())
+        # Each z is taken as known, as it nearly is unless the sample has very few entries.
+        doubt = (turn @ totals.doubt @ turn.T).diagonal() * noise / totals.count
+        if moved > _FAR or np.any(doubt - noise / values / (1 - census.gap_fraction) > _DOUBT):
+            break
         if moved <= _NEAR:
             predictor = Predictor(filled.stats.mean, vectors, filled.factor**2 / noise)
             likelihood = float(totals.evidence + predictor.constant(census.stats))
             report = Report("em", residual=moved, objective=[likelihood])
             return Spectrum(filled, values, vectors, vectors[:, :0], report)
-        if moved > _FAR:
-            break
-        ones = np.sqrt(weights / census.weight) * means.any(axis=0)
-        scores = orthonormal(means, ones[None])
+        scores = orthonormal(means, ones)
     return None
+
+
+def _seen(block: Block, _: None) -> np.ndarray:
+    return block.mask.times(np.ones((1, len(block.columns)), block.dtype))[0] + 0.0 * block.live
 
 
 def _refill(block: Block, job: _Job) -> tuple[Any, ...]:
@@ -113,7 +141,7 @@ def _refill(block: Block, job: _Job) -> tuple[Any, ...]:
     loadings = block.t_times(job.scores) - observed[-q - 1 : -1] * block.offset
     loadings *= block.squares > 0  # Rounding must not make a constant vary.
     lost = np.broadcast_to(job.total.astype(dtype) - observed, (len(observed), len(gaps)))
-    fill = _fill(loadings, lost, gaps, np.append(1 / (1 - job.noise / job.values), n))
+    fill = _fill(loadings, lost, gaps, job)
     gained = packed.times(lost, fill)
     loadings += gained[:q]
 
@@ -127,12 +155,20 @@ def _refill(block: Block, job: _Job) -> tuple[Any, ...]:
     return [(block.columns, np.vstack([*vars(stats).values(), loadings]))], clues
 
 
-def _fill(sums: np.ndarray, lost: np.ndarray, gaps: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """Each column's regression on u over its observed entries: `(diag(whole) − lost) f = sums`."""
-    q, sums = len(sums), np.vstack([sums, 0 * gaps])
+def _fill(sums: np.ndarray, lost: np.ndarray, gaps: np.ndarray, job: _Job) -> np.ndarray:
+    """Each column's regression on u over its observed entries: `(diag(whole) − lost) f = sums`.
+
+    Where the gaps take most of a component, as when a whole population lacks a variant, the rest
+    says little. So there is a prior, twice as wide as the loadings' spread, in proportion to what
+    is lost.
+    """
+    q, sums, shares = len(sums), np.vstack([sums, 0 * gaps]), job.noise / job.values
+    whole = np.append(1 / (1 - shares), job.rows.weight)
     fill = (sums / (whole[:, None] - gaps)).astype(lost.dtype)
-    shares = lost[packed.pack(np.eye(q + 1, dtype=bool))][:q]
-    if len(uneven := np.flatnonzero(shares.max(axis=0) > gaps + _SCATTERED)):
-        matrices = packed.pack(np.diag(whole))[:, None] - lost[:, uneven]
+    taken = lost[packed.pack(np.eye(q + 1, dtype=bool))][:q]
+    if len(uneven := np.flatnonzero(taken.max(axis=0) > gaps + _SCATTERED)):
+        ridge = np.append(shares * np.count_nonzero(job.factor) / job.rows.size / 4, 0).clip(max=1)
+        kept = 1 - packed.outer(np.sqrt(ridge)[:, None])
+        matrices = packed.pack(np.diag(whole))[:, None] - lost[:, uneven] * kept
         fill[:, uneven] = packed.solve(matrices, sums[:, uneven]).vectors
     return fill
