@@ -50,7 +50,9 @@ def counts(scale):
     shape, random = (round(40_000 * scale), 5000), np.random.default_rng(0)
     values = sparse.random_array(shape, density=0.05, format="csr", dtype="f4", rng=random)
     kinds = random.lognormal(0, 1, (15, shape[1])).astype("f4")
-    values.data *= kinds[np.repeat(np.arange(shape[0]) % 15, np.diff(values.indptr)), values.indices]
+    values.data *= kinds[
+        np.repeat(np.arange(shape[0]) % 15, np.diff(values.indptr)), values.indices
+    ]
     return values
 
 
@@ -209,7 +211,9 @@ CASES = {
     "netcdf-packed": _netcdf("packed", encoding=DEFLATED | PACKED),
     "netcdf-many": _netcdf("many", encoding=DEFLATED | PACKED, steps=10),
     "netcdf-3": _netcdf("classic", swap_bytes, encoding={}, format="NETCDF3_64BIT"),
-    "zarr-2": Case("2.zarr", partial(write_zarr, zarr_format=2), partial(decompress, codec="Blosc")),
+    "zarr-2": Case(
+        "2.zarr", partial(write_zarr, zarr_format=2), partial(decompress, codec="Blosc")
+    ),
     "zarr-3": Case("3.zarr", write_zarr, decompress),
     "zarr-sharded": Case(
         "sharded.zarr",

@@ -1,11 +1,9 @@
 """Replace a store so that, wherever the write stops, one whole copy is left for `load` to find."""
 
 import json
-from collections.abc import Callable, Collection, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 from uuid import uuid4
 
 import xarray as xr
@@ -13,6 +11,7 @@ import xarray as xr
 from ppca_dask.outputs.store_writing import put, write_chunks
 from ppca_dask.storage.atomic import atomic_folder
 from ppca_dask.storage.locations import Location
+from ppca_dask.storage.requests import at_once
 from ppca_dask.storage.targets import (
     ARRAYS_ATTRIBUTE,
     KIND_ATTRIBUTE,
@@ -23,8 +22,6 @@ from ppca_dask.storage.targets import (
     keys_below,
     whole_copy,
 )
-
-_REQUESTS_AT_ONCE = 32
 
 
 def publish_locally(dataset: xr.Dataset, target: Location, check: Callable[[], None]) -> None:
@@ -57,7 +54,7 @@ def publish_remotely(dataset: xr.Dataset, target: Location, check: Callable[[], 
         metadata, chunks = _write(dataset, spare, check)
         put(target, UNFINISHED_KEY, json.dumps({"attributes": mark}).encode())
         _remove(target, {*earlier} - {*spares})
-        _each(lambda key: target.fs.cp_file(spare / key, target / key), chunks)
+        at_once(lambda key: target.fs.cp_file(spare / key, target / key), chunks)
         _put_metadata(target, metadata)
         _remove(target, [*spares, *(f"{name}/{key}" for key in (*metadata, *chunks))])
     target.fs.rm_file(target / UNFINISHED_KEY)
@@ -88,7 +85,7 @@ def _write(
 
 
 def _put_metadata(place: Location, metadata: Mapping[str, bytes]) -> None:
-    _each(lambda key: put(place, key, metadata[key]), metadata.keys() - {ROOT_KEY})
+    at_once(lambda key: put(place, key, metadata[key]), metadata.keys() - {ROOT_KEY})
     put(place, ROOT_KEY, metadata[ROOT_KEY])
 
 
@@ -96,15 +93,10 @@ def _remove(place: Location, keys: Collection[str]) -> None:
     """Metadata goes first, from the root down, so that nothing opens once it has lost a part."""
     chunks = {key for key in keys if not key.endswith(ROOT_KEY)}
     roots = {key for key in keys if _is_root(key)}
+    # One key to a call, because fsspec takes the keys of a list for patterns.
     for batch in roots, {*keys} - roots - chunks, chunks:
-        _each(lambda key: place.fs.rm_file(place / key), batch)
+        at_once(lambda key: place.fs.rm_file(place / key), batch)
 
 
 def _is_root(key: str) -> bool:
     return (key.partition("/")[2] if key.startswith(SPARE_PREFIX) else key) == ROOT_KEY
-
-
-def _each(request: Callable[[str], Any], keys: Iterable[str]) -> None:
-    # One key to a call, because fsspec takes the keys of a list for patterns.
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        list(pool.map(request, keys))

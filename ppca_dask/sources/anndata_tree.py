@@ -1,7 +1,9 @@
 """How AnnData lays out its matrices and tables in groups and arrays, in Zarr and HDF5 alike."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,10 +38,14 @@ class Tree(ABC):
     def attrs(self, node: Any) -> Any:
         return node.attrs
 
+    def each(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        """As `map`, for work that may wait for a server."""
+        return list(map(function, items))
+
     def cells(self, group: Any, wanted: Wanted, name: str) -> Cells:
         """X, or the wanted matrices: a layer by its name, and any by its path, such as raw/X."""
         root = self.children(group, ("X", "layers", "raw", "obsm", "obs", "var"))
-        nodes = self._matrices(root, wanted or ())
+        nodes = self._matrices(root, wanted)
         # A path to a matrix's own folder comes as it is stored.
         stored = {
             path: getattr(node, "name", path).removeprefix(group.name).lstrip("/")
@@ -54,26 +60,27 @@ class Tree(ABC):
                     tables[key] = self._table(node, length, f"{key} of {name}")
         return Cells(matrices, tables)
 
-    def _matrices(self, root: dict[str, Any], wanted: Iterable[str]) -> dict[str, Any]:
-        """Every matrix, by its path."""
-        found = {"X": root["X"]} if "X" in root else {}
-        for folder in ("layers", "raw", "obsm"):
+    def _matrices(self, root: dict[str, Any], wanted: Wanted) -> dict[str, Any]:
+        """Every matrix by its path, unless X is all that is wanted."""
+        found = {"X": root["X"]} if self._holds(root.get("X")) else {}
+        for folder in () if found and not wanted else ("layers", "raw", "obsm"):
             if not _is_group(group := root.get(folder)):
                 continue
             if folder == "raw":
                 items = self.children(group, ["X"])
             elif (keys := self.attrs(group).get("dict:keys")) is None:
-                asked = {k.removeprefix(f"{folder}/").removeprefix(f"{folder}.") for k in wanted}
+                asked = [re.sub(f"^{folder}[/.]", "", key) for key in wanted or ()]
                 items = self.children(group, asked, others=True)
             else:
                 numbered = {f"item_{i}": key for i, key in enumerate(keys)}
                 items = {numbered[at]: node for at, node in self.children(group, numbered).items()}
-            found |= {f"{folder}/{key}": node for key, node in items.items()}
-        return {
-            path: node
-            for path, node in found.items()
-            if isinstance(node, ValueError) or self.attrs(node).get("encoding-type") != "null"
-        }
+            found |= {f"{folder}/{key}": node for key, node in items.items() if self._holds(node)}
+        return found
+
+    def _holds(self, node: Any) -> bool:
+        if node is None or isinstance(node, ValueError):
+            return node is not None
+        return bool(self.attrs(node).get("encoding-type") != "null")
 
     def matrix(self, node: Any, what: str) -> Reader:
         if isinstance(node, ValueError):
@@ -86,9 +93,10 @@ class Tree(ABC):
                 f"{what} is not a dense, CSR or CSC matrix (its encoding is {encoding!r}). "
                 "Store it as one."
             )
-        data, indices = (self.reader(self._part(node, key), True) for key in ("data", "indices"))
-        indptr, (n, d) = self.reader(self._part(node, "indptr")), map(int, shape)
-        return SparseReader(data, indices, indptr, (n, d), _COMPRESSED_AXIS[encoding], what)
+        *entries, indptr = self.each(partial(self._part, node), ("data", "indices", "indptr"))
+        data, indices = (self.reader(array, of_entries=True) for array in entries)
+        (n, d), axis = map(int, shape), _COMPRESSED_AXIS[encoding]
+        return SparseReader(data, indices, self.reader(indptr), (n, d), axis, what)
 
     def _part(self, group: Any, key: str) -> Any:
         """A child that the encoding calls for. It is found by name, which needs no listing."""
@@ -118,15 +126,16 @@ class Tree(ABC):
                 )
             return values
 
-        columns = {key: column(stored) for stored, key in keys.items()}
-        return Table(np.arange(length) if index is None else column(index), columns)
+        columns = self.each(column, keys if index is None else [*keys, index])
+        names = np.arange(length) if index is None else columns.pop()
+        return Table(names, dict(zip(keys.values(), columns, strict=True)))
 
     def _values(self, node: Any) -> np.ndarray:
         if not _is_group(node):
             return self.labels(node)
         categorical = self.attrs(node).get("encoding-type") == "categorical"
         keys = ("codes", "categories") if categorical else ("values", "mask")
-        parts = (self._values(self._part(node, key)) for key in keys)
+        parts = self.each(lambda key: self._values(self._part(node, key)), keys)
         return self.decoded(node, *parts) if categorical else with_gaps(*parts)
 
     def decoded(self, node: Any, codes: np.ndarray, categories: np.ndarray) -> np.ndarray:

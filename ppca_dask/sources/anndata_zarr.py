@@ -10,6 +10,7 @@ import zarr
 from ppca_dask.sources.anndata_tree import Tree
 from ppca_dask.sources.cf.variables import Wanted
 from ppca_dask.storage.reader import Reader
+from ppca_dask.storage.requests import at_once
 from ppca_dask.storage.zarr.fetch import describe
 from ppca_dask.storage.zarr.nodes import Children, members, named_members
 from ppca_dask.storage.zarr.reader import ZarrReader
@@ -26,6 +27,8 @@ def open_anndata(group: zarr.Group, wanted: Wanted, name: str) -> xr.Dataset:
 
 
 class ZarrTree(Tree):
+    each = staticmethod(at_once)
+
     def children(self, group: Any, names: Iterable[str], others: bool = False) -> Children:
         listed = members(group) if others else {}
         return listed | named_members(group, set(names) - set(listed))

@@ -1,17 +1,18 @@
 """Open GRIB files, one or several, through cfgrib."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
-from tempfile import TemporaryDirectory
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
+from traceback import clear_frames
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from ppca_dask.sources.cf.files import open_files
 from ppca_dask.sources.cf.variables import Catalogue, StoredVariable, Wanted
-from ppca_dask.storage.chunk_grid import READ_CHUNK_BYTES, grow_chunk, regular_chunks
+from ppca_dask.storage.chunk_grid import READ_CHUNK_BYTES, box_shape, grow_chunk, regular_chunks
 from ppca_dask.storage.locations import Location
 from ppca_dask.storage.reader import Box, Reader
 
@@ -33,69 +34,128 @@ def _on_time(dataset: xr.Dataset) -> xr.Dataset:
 def _catalogue(file: Location) -> Iterator[Catalogue]:
     """Each variable has its coordinates in a group of its own, since their levels may differ."""
     cubes = _cubes(file)
-    arrays = [array for cube in cubes for array in cube.values()]
-    uses = Counter(array.name for array in arrays)
+    uses = Counter(name for name, _ in cubes)
     variables: dict[str, StoredVariable] = {}
-    for array in arrays:
-        path = f"{array.attrs['GRIB_typeOfLevel']}/" * (uses[array.name] > 1) + str(array.name)
+    for name, cube in cubes:
+        data = cube.variables.pop(name)
+        path = f"{data.attributes['GRIB_typeOfLevel']}/" * (uses[name] > 1) + name
         while path in variables:
             path = path.replace("/", "_/")
-        labels = {f"{path}.grid/{key}": c.variable for key, c in array.coords.items()}
-        variables |= {key: _stored(variable, file, {}) for key, variable in labels.items()}
+        labels = {f"{path}.grid/{key}": value for key, value in cube.variables.items()}
+        for key, value in labels.items():
+            variables[key] = _stored(value, partial(_Labels, value.data), {})
         listed = {"coordinates": " ".join(f"/{key}" for key in labels)}
-        variables[path] = _stored(array.variable, file, listed)
-    yield Catalogue(file.name, variables, {"institution": cubes[0].attrs.get("institution", "")})
+        variables[path] = _stored(data, partial(_GribReader, data.data, file), listed)
+    institution = cubes[0][1].attributes.get("institution", "")
+    yield Catalogue(file.name, variables, {"institution": institution})
 
 
-def _cubes(file: Location) -> list[xr.Dataset]:
+def _cubes(file: Location) -> list[tuple[str, Any]]:
+    """cfgrib's dataset of each variable, after the variable's name."""
     if not file.is_local:
         raise ValueError(f"{file.name} is GRIB, which is read from local files. Download it.")
     try:
-        from cfgrib.xarray_store import open_variable_datasets
-        from eccodes import GribInternalError
+        from cfgrib import dataset, messages
     except ImportError as error:
         raise ImportError(
             f"{file.name} is GRIB, which needs cfgrib: run `pip install 'ppca-dask[grib]'`."
         ) from error
-    # cfgrib scans a file once for each variable, unless it may keep an index.
-    with TemporaryDirectory(prefix="ppca-dask-") as folder:
-        options = {"indexpath": f"{folder}/{{short_hash}}.idx", "errors": "raise"}
+
+    def split(index: Any) -> Iterator[tuple[str, Any]]:
         try:
-            return open_variable_datasets(
-                file.path, options, decode_times=False, decode_timedelta=False, cache=False
-            )
-        except (GribInternalError, EOFError, KeyError, ValueError) as error:
-            raise ValueError(
-                f"{file.name} is not a readable GRIB file ({error}). Check that it is not "
-                "truncated, and that each variable in it has one grid."
-            ) from error
+            cube = dataset.open_from_index(index, errors="raise")
+        except dataset.DatasetBuildError as error:
+            for keys in error.args[2]:
+                yield from split(index.subindex(keys))
+            return
+        name = next(k for k, v in cube.variables.items() if "GRIB_paramId" in v.attributes)
+        grids = (index.subindex(md5GridSection=md5).first() for md5 in index["md5GridSection"])
+        if index["md5GridSection"][1:] and len({_places(grid) for grid in grids}) > 1:
+            raise ValueError(f"{name!r} is on several grids")
+        yield name, cube
+
+    problem = f"{file.name} is not a readable GRIB file ({{}}). Check that it is not truncated, "
+    with _failing(ValueError, problem + "and that each variable in it has one grid."):
+        index = dataset.open_fileindex(messages.FileStream(file.path, "raise"), indexpath="")
+        return [
+            cube for id in sorted(index["paramId"]) for cube in split(index.subindex(paramId=id))
+        ]
 
 
-def _stored(variable: xr.Variable, file: Location, listed: dict[str, str]) -> StoredVariable:
-    attrs = {k: v for k, v in variable.attrs.items() if (k, str(v)) != ("standard_name", "unknown")}
-    dims, reader = tuple(map(str, variable.dims)), partial(_GribReader, variable, file.name)
-    return StoredVariable(dims, variable.shape, variable.dtype, attrs | listed, reader)
+def _places(message: Any) -> bytes:
+    return np.round([message["latitudes"], message["longitudes"]], 3).tobytes()
+
+
+@contextmanager
+def _failing(kind: type[Exception], message: str) -> Iterator[None]:
+    from eccodes import GribInternalError
+
+    try:
+        yield
+    except (GribInternalError, EOFError, KeyError, OSError, ValueError) as error:
+        # ecCodes keeps the file open for as long as any frame refers to it.
+        clear_frames(error.__traceback__)
+        raise kind(message.replace("{}", str(error))) from None
+
+
+def _stored(variable: Any, reader: Callable[[], Reader], listed: dict[str, str]) -> StoredVariable:
+    attrs = {k: v for k, v in variable.attributes.items() if k != "standard_name" or v != "unknown"}
+    data = variable.data
+    return StoredVariable(variable.dimensions, data.shape, data.dtype, attrs | listed, reader)
+
+
+class _Labels(Reader):
+    def __init__(self, values: np.ndarray) -> None:
+        self._values, self.shape, self.dtype = values, values.shape, values.dtype
+        self.chunks = regular_chunks(self.shape, self.shape)
+
+    def read(self, box: Box) -> np.ndarray:
+        return np.array(self._values[box])
 
 
 class _GribReader(Reader):
-    """A message is decoded whole, so no chunk cuts one."""
+    """A message is decoded whole, so no chunk cuts one. Where there is none, there is a gap."""
 
-    def __init__(self, variable: xr.Variable, name: str) -> None:
-        self._variable, self._name = variable, name
-        self.shape, self.dtype = variable.shape, variable.dtype
-        grid = self.shape[-1 if "values" in variable.dims else -2 :]
-        message = (1,) * (self.ndim - len(grid)) + grid
+    def __init__(self, stored: Any, file: Location) -> None:
+        self._file, self._offsets, self._missing = file, stored.field_id_index, stored.missing_value
+        self.shape, self.dtype = stored.shape, np.dtype(stored.dtype)
+        self._grid = self.shape[-stored.geo_ndim :]
+        message = (1,) * (self.ndim - len(self._grid)) + self._grid
         self.chunks = regular_chunks(
             self.shape, grow_chunk(message, self.shape, self.dtype.itemsize, READ_CHUNK_BYTES)
         )
 
     def read(self, box: Box) -> np.ndarray:
-        from eccodes import GribInternalError
+        out, axes = np.full(box_shape(box), np.nan, self.dtype), self.ndim - len(self._grid)
+        for at in np.ndindex(out.shape[:axes]):
+            place = tuple(part.start + i for part, i in zip(box, at, strict=False))
+            for number, offset in enumerate(self._offsets.get(place, ())):
+                values = self._decoded(offset)[box[axes:]]
+                if number and not np.array_equal(out[at], values, equal_nan=True):
+                    raise ValueError(
+                        f"{self._file.name} has several messages of one variable, time and level, "
+                        "with different values. Keep one kind, with `grib_copy -w KEY=VALUE`."
+                    )
+                out[at] = values
+        return out
 
-        try:
-            return np.array(self._variable[box].values)
-        except (GribInternalError, EOFError, OSError) as error:
-            raise OSError(
-                f"Cannot read {self._name} ({error}). Check that the file is whole, and that every "
-                "worker can see it."
-            ) from None
+    def _decoded(self, offset: Any) -> np.ndarray:
+        from cfgrib import dataset, messages, xarray_plugin
+
+        problem = f"Cannot read {self._file.name} ({{}}). Check that the file is whole, and that "
+        with _failing(OSError, problem + "every worker can see it."):
+            # Finding a message may switch a setting that all threads share.
+            with xarray_plugin.ECCODES_LOCK:
+                message = messages.FileStream(self._file.path)[offset]
+            with nullcontext() if _has_threads() else xarray_plugin.ECCODES_LOCK:
+                stored = dataset.get_values_in_order(message, self._grid)
+            values = np.asarray(stored, self.dtype).reshape(self._grid)
+        np.putmask(values, values == self._missing, np.nan)
+        return values
+
+
+@cache
+def _has_threads() -> bool:
+    from eccodes import CODES_FEATURES_ENABLED, codes_get_features
+
+    return "_THREADS" in codes_get_features(CODES_FEATURES_ENABLED)

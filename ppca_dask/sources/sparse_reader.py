@@ -55,7 +55,7 @@ class SparseReader(Reader):
             step = max(1, self.chunks[self._axis][0])
             starts = range(lines.start, lines.stop, step) or [lines.start]
             runs = (slice(start, min(start + step, lines.stop)) for start in starts)
-            block = sparse.vstack([self._lines(run)[:, across] for run in runs], "csr")
+            block = sparse.vstack([_between(self._lines(run), across) for run in runs], "csr")
         return block.T if self._axis else block
 
     def _lines(self, lines: slice) -> sparse.csr_array:
@@ -82,6 +82,14 @@ class SparseReader(Reader):
             f"The {part} of the sparse matrix {self._name} are out of range or out of order. "
             "It is corrupt: restore or rewrite it."
         )
+
+
+def _between(lines: sparse.csr_array, columns: slice) -> sparse.csr_array:
+    """`lines[:, columns]`, several times as fast when few are taken."""
+    kept = np.flatnonzero((lines.indices >= columns.start) & (lines.indices < columns.stop))
+    pointers = np.searchsorted(kept, lines.indptr).astype(lines.indptr.dtype)
+    parts = lines.data[kept], lines.indices[kept] - columns.start, pointers
+    return sparse.csr_array(parts, shape=(lines.shape[0], columns.stop - columns.start))
 
 
 class InMemory(Reader):

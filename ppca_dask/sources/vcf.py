@@ -11,20 +11,21 @@ from ppca_dask.engine.stored import lazy
 from ppca_dask.sources.cf.variables import Wanted, choose
 from ppca_dask.sources.dosages import DosageReader, ImputedReader
 from ppca_dask.storage.reader import Reader
-from ppca_dask.storage.zarr.nodes import find_node
+from ppca_dask.storage.requests import at_once
+from ppca_dask.storage.zarr.nodes import named_members
 from ppca_dask.storage.zarr.reader import ZarrReader
 
 GENOTYPES = "call_genotype"
 _DOSAGE, _IMPUTED = "dosage", "call_DS"
+_SITES = ("variant_contig", "variant_position", "variant_id")
+_LABELS = (*_SITES, "variant_allele", "contig_id", "sample_id")
 # An absent chunk would read as all reference, which no real cohort is for this long.
 _MOST_REFERENCE_SITES, _MOST_REFERENCE_ALLELES = 200, 200_000
 
 
 def is_vcf(group: zarr.Group) -> bool:
     # sgkit's own stores carry no version attribute.
-    return "vcf_zarr_version" in group.attrs or any(
-        find_node(group.store_path / key) is not None for key in (GENOTYPES, _IMPUTED)
-    )
+    return "vcf_zarr_version" in group.attrs or bool(named_members(group, (GENOTYPES, _IMPUTED)))
 
 
 def open_vcf(group: zarr.Group, wanted: Wanted, name: str) -> xr.Dataset:
@@ -32,8 +33,8 @@ def open_vcf(group: zarr.Group, wanted: Wanted, name: str) -> xr.Dataset:
 
     `dosage` counts the genotypes, or is `call_DS` in a store that has none.
     """
-    nodes = {key: find_node(group.store_path / key) for key in (GENOTYPES, _IMPUTED)}
-    held = {key: node for key, node in nodes.items() if isinstance(node, zarr.Array)}
+    arrays = _arrays(group)
+    held = {key: arrays[key] for key in (GENOTYPES, _IMPUTED) if key in arrays}
     if not held:
         raise ValueError(
             f"{name} is VCF Zarr without genotypes: it has no {GENOTYPES} or {_IMPUTED}. Convert "
@@ -48,13 +49,21 @@ def open_vcf(group: zarr.Group, wanted: Wanted, name: str) -> xr.Dataset:
         reader = _dosages(held[key], key, name)
         variable = xr.Variable(("samples", "variants"), lazy(reader), attrs)
         data[_DOSAGE if asked == GENOTYPES else asked] = variable
-    samples, variants = reader.shape
+    labels = _labels(arrays, *reader.shape)
     coords: dict[str, Any] = {
-        key: ("variants", labels) for key, labels in _variant_labels(group, variants, name).items()
+        key: ("variants", values) for key, values in _variant_labels(labels, group, name).items()
     }
-    if (sample_ids := _labels(group, "sample_id", samples)) is not None:
-        coords = {"samples": sample_ids, "sample_id": ("samples", sample_ids), **coords}
+    if (ids := labels.get("sample_id")) is not None:
+        coords = {"samples": ids, "sample_id": ("samples", ids), **coords}
     return xr.Dataset(data, coords)
+
+
+def _arrays(group: zarr.Group) -> dict[str, zarr.Array]:
+    nodes = named_members(group, (GENOTYPES, _IMPUTED, *_LABELS))
+    for node in nodes.values():
+        if isinstance(node, ValueError):
+            raise node
+    return {key: node for key, node in nodes.items() if isinstance(node, zarr.Array)}
 
 
 def _dosages(array: zarr.Array, key: str, name: str) -> Reader:
@@ -74,29 +83,38 @@ def _dosages(array: zarr.Array, key: str, name: str) -> Reader:
     return DosageReader(stored) if key == GENOTYPES else ImputedReader(stored)
 
 
-def _variant_labels(group: zarr.Group, count: int, name: str) -> dict[str, np.ndarray]:
-    labels = {
-        key: values
-        for key in ("variant_contig", "variant_position", "variant_id")
-        if (values := _labels(group, key, count)) is not None
-    }
+def _labels(arrays: dict[str, zarr.Array], samples: int, variants: int) -> dict[str, np.ndarray]:
+    readers = {key: ZarrReader(arrays[key]) for key in _LABELS if key in arrays}
+    for key, reader in readers.items():
+        count = samples if key == "sample_id" else variants
+        if key != "contig_id" and reader.shape[:1] != (count,):
+            raise ValueError(
+                f"{reader.name} has the shape {reader.shape}, but the data calls for {count:,} "
+                "labels. Convert the VCF again."
+            )
+    return dict(zip(readers, at_once(ZarrReader.labels, readers.values()), strict=True))
+
+
+def _variant_labels(
+    stored: dict[str, np.ndarray], group: zarr.Group, name: str
+) -> dict[str, np.ndarray]:
+    labels = {key: stored[key] for key in _SITES if key in stored}
     if "variant_contig" in labels:
-        labels["variant_contig"] = _contig_names(group, labels["variant_contig"], name)
+        # Older stores keep the names in an attribute.
+        names = stored.get("contig_id", group.attrs.get("contigs") or None)
+        labels["variant_contig"] = _contig_names(names, labels["variant_contig"], name)
     if "variant_position" in labels:
         # Stores take the narrowest type that fits, so it differs from cohort to cohort.
         labels["variant_position"] = labels["variant_position"].astype(np.int64)
-    if (alleles := _labels(group, "variant_allele", count)) is not None:
+    if (alleles := stored.get("variant_allele")) is not None:
         labels["variant_ref"] = alleles[:, 0].copy()
         labels["variant_alt"] = _join(alleles[:, 1:])
     return labels
 
 
-def _contig_names(group: zarr.Group, indices: np.ndarray, name: str) -> np.ndarray:
-    names = _labels(group, "contig_id")
-    if names is None:
-        # Older stores keep the names in an attribute.
-        listed: Any = group.attrs.get("contigs") or range(int(indices.max(initial=0)) + 1)
-        names = np.array([str(contig) for contig in listed], dtype=object)
+def _contig_names(listed: Any, indices: np.ndarray, name: str) -> np.ndarray:
+    listed = range(int(indices.max(initial=0)) + 1) if listed is None else listed
+    names = np.array([str(contig) for contig in listed], dtype=object)
     if indices.size and not 0 <= indices.min() <= indices.max() < len(names):
         raise ValueError(
             f"variant_contig of {name} runs from {indices.min()} to {indices.max()}, but there "
@@ -112,16 +130,3 @@ def _join(alleles: np.ndarray) -> np.ndarray:
         rows = np.flatnonzero(column != "")
         joined[rows] = np.where(joined[rows] == "", column[rows], joined[rows] + "," + column[rows])
     return joined
-
-
-def _labels(group: zarr.Group, key: str, count: int | None = None) -> np.ndarray | None:
-    array = find_node(group.store_path / key)
-    if not isinstance(array, zarr.Array):
-        return None
-    reader = ZarrReader(array)
-    if count is not None and array.shape[:1] != (count,):
-        raise ValueError(
-            f"{reader.name} has the shape {array.shape}, but the data calls for {count:,} "
-            "labels. Convert the VCF again."
-        )
-    return reader.labels()

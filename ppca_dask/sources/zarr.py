@@ -15,6 +15,7 @@ from ppca_dask.sources.cf.variables import LABELLING, Catalogue, StoredVariable,
 from ppca_dask.sources.formats import GROUP_FORMATS, Opened, function
 from ppca_dask.storage.locations import StorageOptions
 from ppca_dask.storage.reader import Reader
+from ppca_dask.storage.requests import at_once
 from ppca_dask.storage.zarr.fetch import anchor, describe
 from ppca_dask.storage.zarr.nodes import (
     Children,
@@ -106,7 +107,7 @@ def _open_group(group: zarr.Group, wanted: Wanted, name: str, given: Children) -
     # Arrays without dimension names share their features only if they could be the same ones.
     apart = len({arrays[key].shape[1:] for key in wanted or () if key in arrays}) > 1
     variables = {key: _variable(array, f"{key}_" if apart else "") for key, array in arrays.items()}
-    return Catalogue(name, variables, group.attrs.asdict()).open(wanted)
+    return Catalogue(name, variables, group.attrs.asdict(), at_once).open(wanted)
 
 
 def _children(group: zarr.Group, wanted: Wanted) -> Children:

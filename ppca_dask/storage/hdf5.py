@@ -1,8 +1,10 @@
 """Read HDF5 datasets with h5py, from files that are open only while they are read."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from math import prod
+from operator import mul
+from typing import Any
 
 import h5py
 import numpy as np
@@ -19,7 +21,6 @@ from ppca_dask.storage.limits import check_stored, require_real
 from ppca_dask.storage.locations import Location, hiding_credentials
 from ppca_dask.storage.reader import Box, Reader
 
-_READ_AHEAD = 2**20
 _DEFLATE, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 
 
@@ -30,7 +31,7 @@ def opened(place: Location) -> Iterator[h5py.File]:
         try:
             # Given a path, HDF5 would lock the file. Dask raises a task's error while other tasks
             # still read, and they must not stop the user from writing it again.
-            stream = stack.enter_context(place.fs.open(place.path, block_size=_READ_AHEAD))
+            stream = stack.enter_context(place.open())
             # Without a cache, chunks go straight to their place in the result.
             yield stack.enter_context(h5py.File(stream, "r", rdcc_nbytes=0))
         except (OSError, KeyError, RuntimeError, isal_zlib.error) as error:  # type: ignore[misc]
@@ -51,47 +52,61 @@ class Hdf5Reader(Reader):
         chunk = grow_chunk(dataset.chunks or (1,) * self.ndim, self.shape, self.dtype.itemsize)
         check_stored(self.shape, chunk, self.dtype.itemsize, what)
         self.chunks = regular_chunks(self.shape, chunk)
-        self._inflates = _only_deflated(dataset)
 
     def read(self, box: Box) -> np.ndarray:
-        values = np.empty(box_shape(box), self.dtype)
         with opened(self._place) as file:
             if (dataset := file[self._path]).shape != self.shape:
                 raise OSError("it has changed since it was opened")
-            if values.size and self._inflates:
-                _inflate(dataset, box, values)
-            elif values.size:
-                dataset.read_direct(values, box)
-        return values
+            return read_box(dataset, box)
 
 
-def _only_deflated(dataset: h5py.Dataset) -> bool:
-    """Whether it is gzip, perhaps shuffled, and every chunk has been written."""
+def read_box(dataset: h5py.Dataset, box: Box, aside: Callable[[], Any] = nullcontext) -> np.ndarray:
+    """In native byte order. The work that needs no HDF5 is done in the context `aside`."""
+    out = np.empty(box_shape(box), dataset.dtype.newbyteorder("="))
     settings = dataset.id.get_create_plist()
     filters = [settings.get_filter(at)[0] for at in range(settings.get_nfilters())]
+    if not out.size:
+        return out
     if filters not in ([_DEFLATE], [_SHUFFLE, _DEFLATE]):
-        return False
-    grid = regular_chunks(dataset.shape, dataset.chunks)
-    return dataset.id.get_num_chunks() == prod(map(len, grid))
-
-
-def _inflate(dataset: h5py.Dataset, box: Box, out: np.ndarray) -> None:
-    """HDF5 would do this under its lock, on one thread, and with a zlib half as fast."""
-    shape, dtype, shuffled = dataset.chunks, dataset.dtype, dataset.shuffle
+        dataset.read_direct(out, box)
+        return out
+    # HDF5 would inflate under its lock, on one thread, and with a zlib half as fast.
+    shape, dtype = dataset.chunks, dataset.dtype
+    size = prod(shape) * dtype.itemsize
+    # h5py would allocate any size at all for a chunk of a dataset that was never written.
+    room = np.empty(size + size // 100 + 100, np.uint8)
     for index in chunks_in(box, shape):
         place, inside = overlap(box, index, shape)
-        corner = tuple(at * size for at, size in zip(index, shape, strict=True))
-        skipped, stored = dataset.id.read_direct_chunk(corner)
-        if skipped:  # HDF5 may pass over a filter for one chunk.
-            within = (
-                slice(at + s.start, at + s.stop) for at, s in zip(corner, inside, strict=True)
-            )
-            out[place] = dataset[tuple(within)]
+        corner = tuple(map(mul, index, shape))
+        try:
+            skipped, stored = dataset.id.read_direct_chunk(corner, out=room)
+        except (OSError, RuntimeError, ValueError):
+            skipped = True
+        if skipped:  # The chunk is absent, or HDF5 passed over a filter for it.
+            pairs = zip(corner, inside, strict=True)
+            out[place] = dataset[tuple(slice(at + s.start, at + s.stop) for at, s in pairs)]
             continue
-        size, inflater = prod(shape) * dtype.itemsize, isal_zlib.decompressobj()
-        chunk = np.frombuffer(inflater.decompress(stored, size + 1), np.uint8)
-        if len(chunk) != size or not inflater.eof:
-            raise OSError(f"the chunk of {dataset.name} at {corner} is damaged")
-        if shuffled:
-            chunk = np.stack(list(chunk.reshape(dtype.itemsize, -1)), axis=1)
-        out[place] = chunk.view(dtype).reshape(shape)[inside]
+        with aside():
+            if _SHUFFLE in filters:
+                _unshuffle(_inflated(stored, size).reshape(-1, *shape), inside, dtype, out[place])
+            else:
+                out[place] = _inflated(stored, size).view(dtype).reshape(shape)[inside]
+    return out
+
+
+def _inflated(stored: Any, size: int) -> np.ndarray:
+    inflater = isal_zlib.decompressobj()
+    chunk = inflater.decompress(stored, size + 1)
+    if len(chunk) != size or not inflater.eof:
+        raise OSError("one of its chunks is damaged")
+    return np.frombuffer(chunk, np.uint8)
+
+
+def _unshuffle(planes: np.ndarray, inside: Box, dtype: np.dtype[Any], out: np.ndarray) -> None:
+    """Each plane holds one byte of every value. Shifts are faster than a transpose."""
+    highest, *others = planes if dtype.str[0] == ">" else planes[::-1]
+    words = out.view(f"u{dtype.itemsize}")
+    words[...] = highest[inside]
+    for plane in others:
+        words <<= 8
+        words |= plane[inside]

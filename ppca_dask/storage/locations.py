@@ -17,6 +17,9 @@ from ppca_dask.storage.redaction import redact
 PathLike = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
 
+# Each read of a remote file begins with its header, after which s3fs would fetch 50 MiB.
+_READ_AHEAD = 5 * 2**20
+
 
 @dataclass(frozen=True, repr=False)
 class Location:
@@ -29,6 +32,12 @@ class Location:
     @property
     def is_local(self) -> bool:
         return isinstance(self.fs, LocalFileSystem)
+
+    def open(self) -> Any:
+        """A binary stream that can seek."""
+        if self.is_local:
+            return open(self.path, "rb")
+        return self.fs.open(self.path, block_size=_READ_AHEAD)
 
     def __truediv__(self, key: str) -> str:
         return f"{self.path}/{key}"

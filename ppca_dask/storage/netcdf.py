@@ -15,9 +15,6 @@ from ppca_dask.storage.locations import Location, hiding_credentials
 from ppca_dask.storage.reader import Box, Chunks, Reader
 from ppca_dask.storage.xarray_internals import NETCDF_LOCK
 
-# Each read of a remote file begins with its header, after which s3fs would fetch 50 MiB.
-_READ_AHEAD = 5 * 2**20
-
 
 class NetcdfFile:
     """A file that is opened anew for each use: an open one is locked, and costs megabytes."""
@@ -42,7 +39,7 @@ class NetcdfFile:
             yield self._held
             return
         with ExitStack() as stack:
-            stream = stack.enter_context(self._stream())
+            stream = stack.enter_context(self.place.open())
             if (magic := stream.read(4)) in netcdf3.MAGIC:
                 self._check_classic(stream, magic)
             # The C libraries are not thread-safe, and xarray may be using them too.
@@ -61,7 +58,7 @@ class NetcdfFile:
             if root[path].dtype is str:
                 # HDF5 shares one file between all who have it open, and crashes once one of
                 # them has read text and closed it. A mapped file is ours alone.
-                stream = stack.enter_context(self._stream())
+                stream = stack.enter_context(self.place.open())
                 mapped = stack.enter_context(mmap(stream.fileno(), 0, access=ACCESS_READ))
                 root = stack.enter_context(_local("mapped", mapped))
             variable = root[path]
@@ -69,10 +66,18 @@ class NetcdfFile:
             variable.set_auto_chartostring(False)
             return variable[box]
 
-    def _stream(self) -> Any:
-        if self.place.is_local:
-            return open(self.place.path, "rb")
-        return self.place.fs.open(self.place.path, block_size=_READ_AHEAD)
+    def inflated(self, path: str, shape: tuple[int, ...], box: Box) -> np.ndarray | None:
+        """Compressed values, which many threads can inflate; None if the library must read them."""
+        if self._held is not None:
+            return None
+        from ppca_dask.storage import hdf5
+
+        # h5py and NetCDF may share one HDF5.
+        with NETCDF_LOCK, hdf5.opened(self.place) as file:
+            # A variable may be stored shorter than its unlimited dimension.
+            if getattr(dataset := file.get(path), "shape", None) != shape:
+                return None
+            return hdf5.read_box(dataset, box, _unlocked)
 
     def _root(self, stream: Any) -> Any:
         if self.place.is_local:
@@ -105,6 +110,15 @@ class NetcdfFile:
         )
 
 
+@contextmanager
+def _unlocked() -> Iterator[None]:
+    NETCDF_LOCK.release()
+    try:
+        yield
+    finally:
+        NETCDF_LOCK.acquire()
+
+
 def _local(path: str, memory: mmap | None = None) -> Any:
     import netCDF4  # Only here, since it loads HDF5.
 
@@ -119,6 +133,8 @@ class NetcdfReader(Reader):
         with file.opened() as root:
             variable = root[path]
             self.shape, self.dtype, unit = variable.shape, dtype_of(variable), variable.chunking()
+            is_field = self.ndim > 1 and self.dtype.kind in "iuf"
+            self._deflated = is_field and (variable.filters() or {}).get("zlib")
         # A contiguous variable is cut along its first dimension, unless one step is too large.
         self._unit = unit if isinstance(unit, list | tuple) else (1,) * self.ndim
 
@@ -133,6 +149,9 @@ class NetcdfReader(Reader):
         return f"variable {self._path!r} of {self._file.place.name}"
 
     def read(self, box: Box) -> np.ndarray:
+        values = self._file.inflated(self._path, self.shape, box) if self._deflated else None
+        if values is not None:
+            return values
         try:
             with hiding_credentials(self._file.place.name, None):
                 values = np.require(self._file.values(self._path, box), self.dtype, "W")

@@ -13,6 +13,7 @@ from ppca_dask.storage.hdf5 import opened
 from ppca_dask.storage.locations import locate
 from tests.preprocessing.cells import annotated
 from tests.sources.filesets import dosages, write_bed
+from tests.sources.test_grib import write as write_grib
 from tests.sources.test_plink import plink2
 
 X = dosages(40, 30, missing=0)
@@ -33,6 +34,7 @@ WRITERS = {
     "nc": lambda path: FIELD.to_netcdf(path, encoding={"sst": {"zlib": True}}),
     "cdf": lambda path: FIELD.to_netcdf(path, format="NETCDF3_CLASSIC"),
     "h5ad": lambda path: annotated(X).write_h5ad(path, compression="gzip"),
+    "grib": lambda path: write_grib(path, range(6)),
     "parquet": lambda path: FIELD.to_pandas().add_prefix("x").to_parquet(path),
     "bed": lambda path: write_bed(path.with_suffix(""), X),
     "pgen": pgen,

@@ -70,3 +70,27 @@ def test_a_truncated_file_is_an_error(tmp_path):
     path.write_bytes(path.read_bytes()[:-30])
     with pytest.raises(ValueError, match=r"a\.grib is not a readable GRIB file"):
         open_data(path)
+
+
+def test_a_message_may_be_repeated_but_not_contradicted(tmp_path):
+    path = write(tmp_path / "a.grib", [0, 1, 2, 1])
+    assert_array_equal(open_data(path), FIELDS[:3])
+    with pytest.raises(ValueError, match="several messages of one variable"):
+        open_data(write(path, [2], offset=1)).compute()
+
+
+def test_a_grid_that_moves_is_refused(tmp_path):
+    path = write(tmp_path / "a.grib", [0])
+    assert_array_equal(open_data(write(path, [1], shortName="2t", shapeOfTheEarth=0)), FIELDS[:2])
+    east = {"longitudeOfFirstGridPointInDegrees": 10, "longitudeOfLastGridPointInDegrees": 40}
+    with pytest.raises(ValueError, match="'t2m' is on several grids"):
+        open_data(write(path, [2], shortName="2t", **east))
+
+
+def test_a_level_that_one_time_lacks_is_a_gap(tmp_path):
+    path = write(tmp_path / "a.grib", range(3), sample="pl", shortName="t", level=850)
+    found = open_data(write(path, [1], sample="pl", offset=1, shortName="t", level=500))
+    expected = np.stack([FIELDS[:3], FIELDS[:3] + 1], axis=1)
+    expected[[0, 2], 1] = np.nan
+    assert_array_equal(found, expected)
+    assert_array_equal(found[1:, 1:, 1:, :2], expected[1:, 1:, 1:, :2])

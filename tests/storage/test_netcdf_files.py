@@ -89,3 +89,22 @@ def test_a_file_that_has_shrunk_since_it_was_opened(tmp_path):
     field[:1].to_netcdf(tmp_path / "a.nc")
     with pytest.raises(OSError, match="changed since it was opened"):
         sst.compute()
+
+
+@pytest.mark.parametrize("dtype", ["i1", "<i2", ">i2", "<f4", ">f4", "<f8"])
+@pytest.mark.parametrize("filters", [{}, {"shuffle": False}, {"fletcher32": True}])
+def test_compressed_variables_however_little_of_them_was_written(tmp_path, dtype, filters):
+    written = {"all": np.s_[:], "holes": np.s_[4:], "short": np.s_[:3], "none": np.s_[:0]}
+    options = {"zlib": True, "chunksizes": (2, 3), "fill_value": 99, **filters}
+    options["endian"] = "big" if dtype[0] == ">" else "little"
+    with netCDF4.Dataset(path := tmp_path / "a.nc", "w") as file:
+        for dim, size in ("time", None), ("day", 7), ("cell", 5):
+            file.createDimension(dim, size)
+        for name, rows in written.items():
+            dims = "day" if name == "none" else "time", "cell"
+            file.createVariable(name, np.dtype(dtype), dims, **options)[rows] = -VALUES[rows]
+    for name, rows in written.items():
+        expected = np.full(VALUES.shape, np.nan)
+        expected[rows] = -VALUES[rows]
+        assert_array_equal(open_data(path, name), expected)
+        assert_array_equal(open_data(path, name)[1:6, 2:4], expected[1:6, 2:4])

@@ -63,6 +63,8 @@ class Catalogue:
     name: str
     variables: Mapping[str, StoredVariable]
     attrs: Mapping[str, Any]
+    each: Callable[..., Any] = map
+    """How coordinates are read: in turn, unless that would be to wait for a server."""
 
     def candidates(self) -> list[str]:
         """The variables that could be the data: not labels, bounds, ancillaries, text or masks."""
@@ -94,7 +96,8 @@ class Catalogue:
         coordinate, fields = cache(partial(self._coordinate, {} if seen is None else seen)), {}
         for name in names:
             variable, reader = self.variables[name], self._reader(name)
-            coords = {basename(key): coordinate(key) for key in self._labels(name)}
+            keys = self._labels(name)
+            coords = dict(zip(map(basename, keys), self.each(coordinate, keys), strict=True))
             field = Field(self.name, variable.dims, reader, descriptive(variable.attrs), coords)
             fields[name] = merge_versions(field)
         return fields

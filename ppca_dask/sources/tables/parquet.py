@@ -17,6 +17,7 @@ from ppca_dask.storage.locations import Location, hiding_credentials
 from ppca_dask.storage.reader import Box, Reader
 
 _UNNAMED_INDEX = "__index_level_0__"
+_VALUES_AT_ONCE = 2**17
 
 
 def require_pyarrow() -> Any:
@@ -88,9 +89,17 @@ class _ParquetReader(Reader):
 
     def read(self, box: Box) -> np.ndarray:
         out = np.empty(box_shape(box), self.dtype, order="F")
+        names, step = self._columns[box[1]], max(1, _VALUES_AT_ONCE // max(self.chunks[0]))
         with _opened(self._place) as file:
             for group, rows, inside in cuts(self._edges, box[0]):
-                for at, name in enumerate(self._columns[box[1]]):
-                    column = file.read_row_group(group, [name], use_threads=False).column(name)
-                    out[rows, at] = column[inside].cast("float64", safe=False).to_numpy()
+                for left in range(0, len(names), step):
+                    some = names[left : left + step]
+                    table = file.read_row_group(group, some, use_threads=False)[inside]
+                    for at, name in enumerate(some, left):
+                        out[rows, at] = _numbers(table.column(name))
         return out
+
+
+def _numbers(column: Any) -> np.ndarray:
+    is_float = require_pyarrow().types.is_floating(column.type)
+    return (column if is_float else column.cast("float64", safe=False)).to_numpy()

@@ -1,9 +1,11 @@
-"""Fetch the stored bytes of an array, always through its store's own `get`."""
+"""Fetch the stored bytes of an array, always through its store."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import starmap
+from typing import Any
 
 import numpy as np
 import zarr.errors
@@ -18,6 +20,7 @@ from ppca_dask.storage.zarr.remote import RemoteStore, is_refusal
 Request = tuple[str, ByteRequest | None]
 """A key below the array, and the part of its value that is wanted."""
 
+_IF_UNREACHED = "Check that the store can be reached from every worker."
 _IF_FORBIDDEN = (
     "Check the credentials. If you may read the whole store, and the server answers so for chunks "
     'that were never written, add "forbidden_is_absent": True to storage_options.'
@@ -31,22 +34,33 @@ class Fetcher:
     location: StorePath
     allows_absent: bool = True
 
-    def get(self, requests: Sequence[Request]) -> list[np.ndarray | None]:
+    def get(self, requests: Sequence[Request]) -> Iterable[np.ndarray | None]:
         """Fetch concurrently, in one trip to zarr's event loop. An absent key gives None."""
+        if type(self.location.store) is LocalStore:  # The trip takes longer than a small file does.
+            return starmap(self._get_here, requests)
 
         async def get_all() -> list[np.ndarray | None]:
-            return await asyncio.gather(*(self._get(*request) for request in requests))
+            return await asyncio.gather(*starmap(self._get, requests))
 
         return sync(get_all())
 
+    def _get_here(self, key: str, byte_range: ByteRequest | None) -> np.ndarray | None:
+        store: Any = self.location.store
+        with self.blaming(key, _IF_UNREACHED):
+            value = store.get_sync(self._path(key), byte_range=byte_range)
+        return self._present(key, value)
+
     async def _get(self, key: str, byte_range: ByteRequest | None) -> np.ndarray | None:
-        store, path = self.location.store, self.location.path
-        with self.blaming(key, "Check that the store can be reached from every worker."):
-            value = await store.get(
-                f"{path}/{key}" if path else key,
-                prototype=default_buffer_prototype(),
-                byte_range=byte_range,
+        with self.blaming(key, _IF_UNREACHED):
+            value = await self.location.store.get(
+                self._path(key), prototype=default_buffer_prototype(), byte_range=byte_range
             )
+        return self._present(key, value)
+
+    def _path(self, key: str) -> str:
+        return f"{self.location.path}/{key}".lstrip("/")
+
+    def _present(self, key: str, value: Any) -> np.ndarray | None:
         if value is None and not self.allows_absent:
             # zarr 3.1 has no error of its own for this.
             raise getattr(zarr.errors, "ChunkNotFoundError", FileNotFoundError)(

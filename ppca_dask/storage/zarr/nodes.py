@@ -11,7 +11,6 @@ from zipfile import is_zipfile
 
 import zarr
 from zarr.abc.store import Store
-from zarr.errors import NodeTypeValidationError
 from zarr.storage import FsspecStore, LocalStore, StorePath
 
 from ppca_dask.storage.locations import PathLike, StorageOptions, is_url, is_web, local_path
@@ -23,6 +22,7 @@ Node = zarr.Array | zarr.Group
 Children = dict[str, Node | ValueError]
 """Nodes by name. One with unreadable metadata is given as its error."""
 
+_METADATA = {3: ("zarr.json",), 2: (".zarray", ".zgroup", ".zattrs")}
 _ARCHIVES = ("reference", "zip", "tar")  # Their root may be a group, unlike what holds buckets.
 
 
@@ -124,13 +124,12 @@ async def _find_node(location: StorePath, zarr_format: Any) -> Node | None:
         folder, _, name = location.path.rpartition("/")
         if name not in [child async for child in location.store.list_dir(folder)]:
             return None
+    # zarr would ask for an array and then for a group, which is two trips to a server.
+    keys = _METADATA.get(zarr_format) or (*_METADATA[3], *_METADATA[2])
     try:
-        try:
-            return zarr.Array(await zarr.AsyncArray.open(location, zarr_format=zarr_format))
-        except (FileNotFoundError, NodeTypeValidationError):
-            # Consolidated metadata goes stale when a store is appended to.
-            group = await zarr.AsyncGroup.open(location, zarr_format, use_consolidated=False)
-            return zarr.Group(group)
+        replies = await asyncio.gather(*((location / key).get() for key in keys))
+        pairs = zip(keys, replies, strict=True)
+        return _node(location, {key: raw for key, raw in pairs if raw is not None})
     except FileNotFoundError:
         return None
     except (ValueError, TypeError, KeyError, AttributeError, ArithmeticError) as error:
@@ -138,6 +137,19 @@ async def _find_node(location: StorePath, zarr_format: Any) -> Node | None:
             f"The Zarr metadata of {describe(location)} is damaged or unsupported "
             f"({type(error).__name__}: {error}). Restore or rewrite the store."
         ) from None
+
+
+def _node(location: StorePath, documents: dict[str, Any]) -> Node | None:
+    if (key := next((key for key in documents if key != ".zattrs"), None)) is None:
+        return None
+    metadata = json.loads(documents[key].to_bytes())
+    if key != "zarr.json":
+        attrs = documents.get(".zattrs")
+        metadata["attributes"] = {} if attrs is None else json.loads(attrs.to_bytes())
+    if key == ".zarray" or metadata.get("node_type") == "array":
+        return zarr.Array.from_dict(location, metadata)
+    metadata.pop("consolidated_metadata", None)  # It goes stale when a store is appended to.
+    return zarr.Group(zarr.AsyncGroup.from_dict(location, metadata))
 
 
 def _is_name(name: str) -> bool:

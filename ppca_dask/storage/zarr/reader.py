@@ -185,7 +185,8 @@ class ZarrReader(Reader):
     def _check_visible(self) -> None:
         """Tell a chunk that was never written from a store that this process cannot see."""
         key = "zarr.json" if self._array.metadata.zarr_format == 3 else ".zarray"
-        if self._fetcher.get([(key, None)])[0] is None:
+        (metadata,) = self._fetcher.get([(key, None)])
+        if metadata is None:
             raise FileNotFoundError(
                 f"The array {self.name} is not visible from this process: it has been moved or "
                 "deleted, or this worker does not share the file system. Put the store where "
