@@ -6,6 +6,7 @@
 ``python -m benchmarks.anomalies``        A cycle and a trend, beside xarray and xeofs
 ``python -m benchmarks.files``            Many NetCDF files, and the command line's start
 ``python -m benchmarks.bootstrap``        The bootstrap, beside xeofs's
+``python -m benchmarks.formats``          Every format, read and written, beside its floor
 ``python -m benchmarks.gaps``             Fits with gaps, and the choice of rank
 ``python -m benchmarks.filling``          Filled fields, beside DINEOF
 ``python -m benchmarks.genotypes``        Whole processes, beside PCAone and PLINK

@@ -5,7 +5,6 @@ the log-likelihood's distance from the optimum, in nats per row. The exit status
 our fits fails or is wrong. A missed goal for speed only shows in the table.
 """
 
-import shutil
 import statistics
 import sys
 from collections.abc import Callable
@@ -37,14 +36,16 @@ CLIMATE_PEERS = {
     "xeofs on Dask": contenders.xeofs_on_dask,
     "eofs": contenders.eofs,
 }
-PLINK = {"PLINK 2": contenders.plink2}
+COSLAT = {"weights": "coslat"}
 WORKLOADS = {
-    "tall": Workload("tall.zarr", 2, MATRIX_PEERS),
-    "middling": Workload("middling.zarr", 2.5, MATRIX_PEERS),
-    "square": Workload("square.zarr", 2.5, MATRIX_PEERS),
-    "climate": Workload("climate.zarr", 5, CLIMATE_PEERS, {"weights": "coslat"}),
-    "genotypes": Workload("genotypes.vcz", 3, PLINK, {"scale": "binomial"}),
-    "genotypes-missing": Workload("genotypes-missing.vcz", 2, PLINK, {"scale": "binomial"}),
+    "tall": Workload("tall.zarr", 3.5, MATRIX_PEERS),
+    "middling": Workload("middling.zarr", 4, MATRIX_PEERS),
+    "square": Workload("square.zarr", 4, MATRIX_PEERS),
+    "climate": Workload("climate.zarr", 15, CLIMATE_PEERS, COSLAT),
+    "steps": Workload("steps.zarr", 2, CLIMATE_PEERS, COSLAT),
+    "float64": Workload("float64.zarr", 2, MATRIX_PEERS),
+    "hundred": Workload("hundred.zarr", 2, MATRIX_PEERS),
+    "flat": Workload("flat.zarr", 2, MATRIX_PEERS),
     "gappy": Workload("gappy.npy", 100, {"ppca-rs": contenders.ppca_rs}),
 }
 
@@ -106,9 +107,10 @@ def floors(cases):
 def race(name, args):
     workload = WORKLOADS[name]
     data = dataset(workload.data, args)
-    [floor_seconds] = floors([(data.path, data.shape, "float32")])
-    calls = {US: (contenders.ours, data.path, workload.settings)}
-    peer_arguments, peer_cap = (), args.cap
+    q, dtype = len(data.eigenvalues), "float64" if name == "float64" else "float32"
+    [floor_seconds] = floors([(data.path, data.shape, dtype, q)])
+    calls = {US: (contenders.ours, data.path, workload.settings, q)}
+    peer_arguments, peer_cap = (q,), args.cap
     if data.log_likelihood is not None:
         calls[US] = (contenders.ours_with_gaps, data.path)
         # This peer watches the cap itself, so that it can say how far it got.
@@ -141,19 +143,12 @@ def race_in_memory(args):
         answers["scikit-learn"] = fresh(
             contenders.scikit_learn_warm, paths, python=args.peer_python
         )
-    least = floors([(data.path, data.shape, dtype) for data, dtype in cases])
+    least = floors([(data.path, data.shape, dtype, harness.COMPONENTS) for data, dtype in cases])
     workloads = []
     for i, (data, dtype) in enumerate(cases):
         runs = {name: [a["results"][i] if "results" in a else a] for name, a in answers.items()}
         workloads.append(compare(f"NumPy {dtype}", runs, data, least[i], 1, WARM_ALLOWANCE))
     return workloads
-
-
-def warn_of_slow_plink():
-    """Debian's PLINK loads the system's BLAS, and beating the reference BLAS would be no feat."""
-    for blas in Path("/usr/lib").glob("*/libblas.so.3"):
-        if shutil.which("plink2") == "/usr/bin/plink2" and blas.resolve().parent.name == "blas":
-            log("Warning: PLINK would use the slow reference BLAS. Install libopenblas0-pthread.")
 
 
 def main():
@@ -170,8 +165,6 @@ def main():
     parser.add_argument("--chart", type=Path, help="default: docs/benchmarks.svg, for a full run")
     args = harness.start(parser)
     names = args.names or [*WORKLOADS, "numpy"]
-    if args.only != "ours" and any(name.startswith("genotypes") for name in names):
-        warn_of_slow_plink()
 
     from_stores = [race(name, args) for name in names if name != "numpy"]
     in_memory = race_in_memory(args) if "numpy" in names else []

@@ -4,14 +4,9 @@ Every function runs in a fresh process, and returns its time and peak memory, wi
 in our terms: eigenvalues with divisor n.
 """
 
-import resource
-import subprocess
-import tempfile
-from pathlib import Path
-
 import numpy as np
 
-from .harness import COMPONENTS, CORES, best_time, clock
+from .harness import COMPONENTS, best_time, clock
 
 
 def _biased(eigenvalues, n):
@@ -29,74 +24,61 @@ def describe(model):
     }
 
 
-def ours(path, settings):
+def ours(path, settings, q=COMPONENTS):
     from ppca_dask import PPCA, open_data
 
     with clock() as result:
-        model = PPCA(COMPONENTS, **settings).fit(open_data(path))
+        model = PPCA(q, **settings).fit(open_data(path))
     return result | describe(model)
 
 
-def scikit_learn(path):
+def scikit_learn(path, q):
     import zarr
     from sklearn.decomposition import PCA
 
     with clock() as result:
-        model = PCA(COMPONENTS, random_state=0).fit(zarr.open_array(path, mode="r")[:])
+        model = PCA(q, random_state=0).fit(zarr.open_array(path, mode="r")[:])
     return result | {"eigenvalues": _biased(model.explained_variance_, model.n_samples_)}
 
 
-def dask_ml(path):
+def dask_ml(path, q):
     import dask.array as da
     from dask_ml.decomposition import PCA
 
     with clock() as result:
-        model = PCA(COMPONENTS, random_state=0).fit(da.from_zarr(path))
+        model = PCA(q, random_state=0).fit(da.from_zarr(path))
     return result | {"eigenvalues": _biased(model.explained_variance_, model.n_samples_)}
 
 
-def _xeofs(path, chunks):
+def _xeofs(path, q, chunks):
     import xarray as xr
     from xeofs.single import EOF
 
     with clock() as result:
         field = xr.open_zarr(path, chunks=chunks, consolidated=False).sst
         field = field.load() if chunks is None else field
-        model = EOF(COMPONENTS, use_coslat=True, random_state=0).fit(field, "time")
+        model = EOF(q, use_coslat=True, random_state=0).fit(field, "time")
         values = model.explained_variance().values
     return result | {"eigenvalues": _biased(values, len(field))}
 
 
-def xeofs_in_memory(path):
-    return _xeofs(path, chunks=None)
+def xeofs_in_memory(path, q):
+    return _xeofs(path, q, chunks=None)
 
 
-def xeofs_on_dask(path):
-    return _xeofs(path, chunks={})
+def xeofs_on_dask(path, q):
+    return _xeofs(path, q, chunks={})
 
 
-def eofs(path):
+def eofs(path, q):
     import xarray as xr
     from eofs.standard import Eof
 
     with clock() as result:
         field = xr.open_zarr(path, chunks=None, consolidated=False).sst
         weights = np.sqrt(np.cos(np.radians(field.lat.values))).astype(field.dtype)
-        values = Eof(field.values, weights[:, None]).eigenvalues(COMPONENTS)
+        values = Eof(field.values, weights[:, None]).eigenvalues(q)
     return result | {"eigenvalues": _biased(values, len(field))}
-
-
-def plink2(path):
-    prefix = Path(path).with_suffix("")
-    with tempfile.TemporaryDirectory() as scratch:
-        command = f"plink2 --pca {COMPONENTS} --threads {CORES} --silent".split()
-        with clock() as result:
-            subprocess.run([*command, "--bfile", prefix, "--out", f"{scratch}/out"], check=True)
-        values = np.loadtxt(f"{scratch}/out.eigenval")
-    n, d = (prefix.with_suffix(suffix).read_text().count("\n") for suffix in (".fam", ".bim"))
-    # PLINK has exited, so its VmHWM is gone. This is the larger of it and our own few megabytes.
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6
-    return result | {"eigenvalues": values * d / n, "peak_mb": peak}
 
 
 def _log_likelihood(x, mean, loadings, noise):

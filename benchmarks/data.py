@@ -8,19 +8,19 @@ from pathlib import Path
 import numpy as np
 
 from . import reference
-from .harness import fresh, log
+from .harness import COMPONENTS, fresh, log
 
 RANK = 30
 
 
-def spiked(n, d, seed=0):
-    """Return float32 samples: RANK components with variance d / k^1.5, unit noise, an offset."""
+def spiked(n, d, seed=0, rank=RANK):
+    """Return float32 samples: `rank` components with variance d / k^1.5, unit noise, an offset."""
     rng = np.random.default_rng(seed)
-    loadings = rng.standard_normal((RANK, d)) * np.arange(1, RANK + 1)[:, None] ** -0.75
+    loadings = rng.standard_normal((rank, d)) * np.arange(1, rank + 1)[:, None] ** -0.75
     loadings, offset = loadings.astype(np.float32), rng.normal(100, 1, d).astype(np.float32)
     x = rng.standard_normal((n, d), dtype=np.float32)
     for rows in np.array_split(x, 1 + x.size // 2**23):
-        rows += rng.standard_normal((len(rows), RANK), dtype=np.float32) @ loadings + offset
+        rows += rng.standard_normal((len(rows), rank), dtype=np.float32) @ loadings + offset
     return x
 
 
@@ -52,13 +52,13 @@ def _scaled(size, scale):
     return max(round(size * scale), min(size, 200))
 
 
-def _matrix(path, scale, shape, grid, gaps=0.0, copies=1):
+def _matrix(path, scale, shape, grid, gaps=0.0, copies=1, q=COMPONENTS, rank=RANK, dtype="f4"):
     """Write a store of `grid` chunks. With gaps, the answer is that of the complete data."""
     n, d = shape
     n, d = (_scaled(n, scale), d) if n >= d else (n, _scaled(d, scale))
-    x = spiked(n, d)
+    x = spiked(n, d, rank=rank).astype(dtype, copy=False)
     # Stacking copies leaves the covariance as it is, and spares holding the whole store.
-    answer = {"shape": (copies * n, d), "eigenvalues": reference.eigenvalues(x)}
+    answer = {"shape": (copies * n, d), "eigenvalues": reference.eigenvalues(x, q)}
     chunks = (-(-n // grid[0]), -(-d // grid[1]))
     write_matrix(path, knock_out(x, gaps) if gaps else x, chunks, copies)
     return answer
@@ -74,12 +74,12 @@ def _array(path, scale, shape, gaps=0.0):
     return {"shape": x.shape, **answer}
 
 
-def _climate(path, scale, days=None):
+def _climate(path, scale, days=None, steps=2000, chunk=125):
     """Write a field. One of many `days` has a cycle and a trend, and no answer of its own."""
     import scipy.ndimage
     import xarray as xr
 
-    n, lat, lon = _scaled(days or 2000, scale), np.arange(-89.5, 90), np.arange(0.5, 360)
+    n, lat, lon = _scaled(days or steps, scale), np.arange(-89.5, 90), np.arange(0.5, 360)
     relief = np.random.default_rng(2).standard_normal((180, 360))
     relief = scipy.ndimage.gaussian_filter(relief, 12, mode="wrap")
     sea = relief < np.quantile(relief, 0.7)
@@ -93,7 +93,7 @@ def _climate(path, scale, days=None):
         "lon": ("lon", lon, {"units": "degrees_east"}),
     }
     xr.Dataset({"sst": (tuple(coords), field)}, coords).to_zarr(
-        path, mode="w", encoding={"sst": {"chunks": (125, *sea.shape)}}, consolidated=False
+        path, mode="w", encoding={"sst": {"chunks": (chunk, *sea.shape)}}, consolidated=False
     )
     if days:
         return {"shape": (n, int(sea.sum())), "eigenvalues": []}
@@ -193,6 +193,10 @@ RECIPES = {
     "middling.zarr": partial(_matrix, shape=(200_000, 2000), grid=(50, 1)),
     "square.zarr": partial(_matrix, shape=(20_000, 20_000), grid=(50, 1)),
     "climate.zarr": _climate,
+    "float64.zarr": partial(_matrix, shape=(45_000, 1700), grid=(20, 1), dtype="f8"),
+    "hundred.zarr": partial(_matrix, shape=(35_000, 3100), grid=(14, 1), q=100, rank=200),
+    "flat.zarr": partial(_matrix, shape=(30_000, 3700), grid=(14, 1), rank=0),
+    "steps.zarr": partial(_climate, steps=1300, chunk=1),
     "daily.zarr": partial(_climate, days=7750),
     "genotypes.vcz": _genotypes,
     "genotypes-missing.vcz": partial(_genotypes, gaps=0.005),

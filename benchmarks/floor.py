@@ -31,7 +31,7 @@ def decoding(path):
         return best_time(lambda: list(pool.map(decode, files)), runs=2)[0]
 
 
-def products(shape, dtype="float32"):
+def products(shape, dtype="float32", q=COMPONENTS):
     """Return the time for the cheaper of XᵀX and two Krylov passes Xᵀ(XV), with V 2q wide.
 
     Each is timed on one tile per core, and scaled up to the whole matrix.
@@ -41,7 +41,7 @@ def products(shape, dtype="float32"):
     short, long = sorted(shape)
     rows = min(max(1024, 2**20 // short), long)
     tile = np.random.default_rng(0).standard_normal((rows, short), dtype)
-    v = tile[: 2 * COMPONENTS].T.copy()
+    v = tile[: 2 * q].T.copy()
     ways = [(2, lambda _: (tile @ v).T @ tile)]
     if short <= 4000:
         ways.append((1, lambda _: tile.T @ tile))
@@ -55,10 +55,10 @@ def products(shape, dtype="float32"):
 
 
 def floors(cases):
-    """Return the floor of each (path, shape, dtype)."""
+    """Return the floor of each (path, shape, dtype, q)."""
     return {
         "seconds": [
-            (0 if path.endswith(".npy") else decoding(path)) + products(shape, dtype)
-            for path, shape, dtype in cases
+            (0 if path.endswith(".npy") else decoding(path)) + products(shape, dtype, q)
+            for path, shape, dtype, q in cases
         ]
     }

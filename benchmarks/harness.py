@@ -1,10 +1,12 @@
 """What every benchmark shares: its options, fresh processes, the clock and the tables."""
 
 import argparse
+import compileall
 import contextlib
 import importlib
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -40,13 +42,19 @@ def options(description, names=None):
 
 
 def start(parser):
-    """Parse the command line, make the data folder, and pin all that follows to CORES cores."""
+    """Parse the command line, make the data folder, and pin all that follows to CORES cores.
+
+    New processes run as on a user's machine: compiled, and with the kernels that BLAS chooses.
+    """
     args = parser.parse_args()
     args.data = args.data.resolve()
     if args.scale != 1:
         args.data /= f"scale-{args.scale:g}"
     args.data.mkdir(parents=True, exist_ok=True)
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+    compileall.compile_dir(ROOT / "ppca_dask", quiet=2)
     return args
 
 
@@ -116,6 +124,26 @@ def fresh(function, *args, cap=None, python=sys.executable, imports=None):
         notes.write_text(json.dumps(preload + new))
         return fresh(function, *args, cap=cap, python=python, imports=imports)
     return result
+
+
+def whole_process(command, folder=ROOT):
+    """Return a command's ``seconds``, ``processor_seconds`` and ``peak_mb``."""
+    # From a small process, since a child's peak starts at its parent's.
+    run = fresh(_run_command, command, folder)
+    if "failure" in run:
+        raise SystemExit(f"{command[0]} failed: {run['failure']}")
+    return run
+
+
+def _run_command(command, folder):
+    began = time.perf_counter()
+    subprocess.run(list(map(str, command)), cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    seconds, usage = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
+    return {
+        "seconds": seconds,
+        "processor_seconds": usage.ru_utime + usage.ru_stime,
+        "peak_mb": usage.ru_maxrss * 1024 / 1e6,
+    }
 
 
 def _serve(call):

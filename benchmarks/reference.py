@@ -7,7 +7,7 @@ import scipy.sparse.linalg
 from .harness import COMPONENTS
 
 
-def principal_axes(x):
+def principal_axes(x, q=COMPONENTS):
     """Return the top eigenvalues (divisor n) and the loadings, (d, q), of centred float64 `x`."""
     n, d = x.shape
     tall = x if n >= d else x.T
@@ -16,13 +16,13 @@ def principal_axes(x):
         product = tall.T @ tall
     else:
         product = scipy.sparse.linalg.LinearOperator((size, size), lambda v: tall.T @ (tall @ v))
-    values, vectors = scipy.sparse.linalg.eigsh(product, COMPONENTS, tol=1e-12)
+    values, vectors = scipy.sparse.linalg.eigsh(product, q, tol=1e-12)
     values, vectors = values[::-1] / n, vectors[:, ::-1]
     return values, vectors * np.sqrt(values) if n >= d else x.T @ vectors / np.sqrt(n)
 
 
-def eigenvalues(x):
-    return principal_axes(x - x.mean(axis=0, dtype=np.float64))[0]
+def eigenvalues(x, q=COMPONENTS):
+    return principal_axes(x - x.mean(axis=0, dtype=np.float64), q)[0]
 
 
 def eigenvalue_error(found, expected):

@@ -1,15 +1,14 @@
 """Read the store behind another library's Dask array, faster and more safely than Dask does."""
 
+import sys
 from typing import Any
 
 import numpy as np
-import zarr
 
 from ppca_dask.engine import dask_internals as da
 from ppca_dask.engine.stored import is_annotated, reader_of
 from ppca_dask.storage.reader import Box, Chunks, Reader, read_only
 from ppca_dask.storage.xarray_internals import with_stored_array
-from ppca_dask.storage.zarr.reader import ZarrReader
 
 
 class _Sliced(Reader):
@@ -32,8 +31,8 @@ class _Sliced(Reader):
 class _ZarrStandIn:
     """Takes a Zarr array's place inside xarray's wrappers."""
 
-    def __init__(self, array: zarr.Array) -> None:
-        self._reader = ZarrReader(array)
+    def __init__(self, array: Any, reader: Reader) -> None:
+        self._reader = reader
         self.shape, self.oindex, self.vindex = array.shape, array.oindex, array.vindex
 
     def __getitem__(self, key: Any) -> np.ndarray:
@@ -54,11 +53,14 @@ def with_our_reader(source: Any) -> Any:
 
     That is faster, and raises where Zarr would read an unreachable store as fill values.
     """
+    if (zarr := sys.modules.get("zarr")) is None:
+        return source
+    from ppca_dask.storage.zarr.reader import ZarrReader
+
+    def stand_in(array: Any) -> Any:
+        numeric = isinstance(array, zarr.Array) and array.dtype.kind in "biuf"
+        return _ZarrStandIn(array, ZarrReader(array)) if numeric else array
+
     if isinstance(source, zarr.Array):
         return ZarrReader(source)
-    return with_stored_array(source, _stand_in)
-
-
-def _stand_in(array: Any) -> Any:
-    numeric = isinstance(array, zarr.Array) and array.dtype.kind in "biuf"
-    return _ZarrStandIn(array) if numeric else array
+    return with_stored_array(source, stand_in)

@@ -6,6 +6,7 @@ reading each of them once for every piece.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, pairwise, product
 from math import ceil, prod
 from typing import Any, NamedTuple
@@ -42,11 +43,11 @@ class _Grid:
     edges: tuple[Edges, ...]
     pieces: tuple[int, ...]
 
-    @property
+    @cached_property
     def lines(self) -> int:
         return prod(ceil(_longest(e) / n) for e, n in zip(self.edges, self.pieces, strict=True))
 
-    @property
+    @cached_property
     def count(self) -> int:
         return prod(len(edges) - 1 for edges in self.edges) * prod(self.pieces)
 

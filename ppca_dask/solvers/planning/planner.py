@@ -137,9 +137,10 @@ class Planner:
         if (chunk := max(f.chunk_bytes for f in self.matrix.fields)) > self.resources.memory / 4:
             ways.append(f"store the data in chunks smaller than its {format_size(chunk)}")
         n, d = self.matrix.shape
+        who = f'solver="{best.solver}"' if len(allowed) < len(others) else "The fit"
         raise InsufficientMemory(
-            f'solver="{best.solver}" needs {least} for {self.q} components of {n:,} samples × '
-            f"{d:,} features, but the memory limit is {format_size(self.resources.memory)}. "
+            f"{who} needs {least} for {self.q} components of {n:,} samples × {d:,} features, "
+            f"but the memory limit is {format_size(self.resources.memory)}. "
             f"To fit it, {', or '.join([*ways, *remedies])}."
         )
 
