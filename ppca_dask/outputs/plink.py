@@ -50,7 +50,7 @@ def write_plink(
         The samples to project. Their names are written exactly, for PLINK to match, after
         their families' if they have the coordinate ``family_id``.
     prefix : str or path
-        The two files' path, without the suffix.
+        The two files' path, with ``.eigenvec`` or without a suffix.
     overwrite : bool
         Whether to replace files that exist.
     **options
@@ -58,9 +58,10 @@ def write_plink(
     """
     n, variances = model.n_samples_, np.asarray(model.explained_variance_)
     norms = np.sqrt(n * variances)
+    prefix = os.fspath(prefix).removesuffix(".eigenvec")
     with (
-        atomic_file(f"{os.fspath(prefix)}.eigenval", overwrite=overwrite) as eigenval,
-        atomic_file(f"{os.fspath(prefix)}.eigenvec", overwrite=overwrite) as eigenvec,
+        atomic_file(f"{prefix}.eigenval", overwrite=overwrite) as eigenval,
+        atomic_file(f"{prefix}.eigenvec", overwrite=overwrite) as eigenvec,
         eigenvec.open("w", encoding="utf-8", newline="") as file,
     ):
         scores = labelled(model.project(x, **options))

@@ -12,11 +12,12 @@ from ppca_dask.labels.plain import plain_labels
 from ppca_dask.sources.cf.cells import CELLS, corners_of, with_cells
 from ppca_dask.sources.cf.times import decode_times, is_time
 from ppca_dask.sources.cf.unpacking import PACKING_ATTRIBUTES
+from ppca_dask.sources.cf.variables import EXTERNAL
 from ppca_dask.storage.locations import StorageOptions
 from ppca_dask.storage.redaction import redact
 
-# Readers would apply these to values that are already unpacked.
-_PACKING = {*PACKING_ATTRIBUTES, "coordinates"}
+# Readers would apply packing to values that are already unpacked. The rest is listed anew.
+_SPENT = {*PACKING_ATTRIBUTES, "coordinates", EXTERNAL}
 _UNDECODABLE_UNITS = "undecodable_units"
 
 
@@ -43,8 +44,11 @@ def storable(dataset: xr.Dataset, storage_options: StorageOptions) -> xr.Dataset
     for variable in (variables[name] for name in dataset.data_vars):
         if own := sorted(name for name, dims in listed.items() if dims <= set(variable.dims)):
             variable.attrs["coordinates"] = " ".join(own)
+    attrs = _json_attributes(dataset.attrs, storage_options)
+    if external := all_named_by(dataset, "cell_measures") - set(variables):
+        attrs[EXTERNAL] = " ".join(sorted(external))
     coords = {name: variables.pop(name) for name in dataset.coords}
-    return xr.Dataset(variables, coords, _json_attributes(dataset.attrs, storage_options))
+    return xr.Dataset(variables, coords, attrs)
 
 
 def openable(dataset: xr.Dataset) -> xr.Dataset:
@@ -73,7 +77,7 @@ def restored(variables: Mapping[str, xr.Variable], attrs: Mapping[str, Any]) -> 
 def _storable_variable(variable: xr.Variable, storage_options: StorageOptions) -> xr.Variable:
     # xarray moves these to the encoding, if it is asked to decode all coordinates.
     moved = {k: v for k, v in variable.encoding.items() if k in ("grid_mapping", "cell_measures")}
-    attrs = {name: v for name, v in (moved | variable.attrs).items() if name not in _PACKING}
+    attrs = {name: v for name, v in (moved | variable.attrs).items() if name not in _SPENT}
     attrs = _json_attributes(attrs, storage_options)
     if isinstance(variable.dtype, np.dtype) and variable.dtype.kind in "biufc":
         return xr.Variable(variable.dims, variable.data, attrs)

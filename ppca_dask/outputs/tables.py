@@ -15,10 +15,11 @@ import pandas as pd
 import xarray as xr
 
 from ppca_dask.inputs.scores import labelled
-from ppca_dask.labels.layout import SECOND_COMPONENT
+from ppca_dask.labels.layout import COMPONENT, SECOND_COMPONENT
 from ppca_dask.outputs.blockwise import batches
+from ppca_dask.outputs.combining import side_by_side, together
 from ppca_dask.sources.tables.parquet import require_pyarrow
-from ppca_dask.sources.tables.table import FEATURE
+from ppca_dask.sources.tables.table import COLUMNS, DATA, FEATURE
 from ppca_dask.storage.atomic import atomic_file
 from ppca_dask.storage.locations import PathLike, suffix_of
 from ppca_dask.storage.redaction import redact
@@ -61,7 +62,7 @@ def check_table(path: PathLike, *, overwrite: bool, inputs: Sequence[Any] = ()) 
 def write_table(
     scores: Any, path: PathLike, *, covariance: Any = None, overwrite: bool = False
 ) -> None:
-    """Write scores as a table, with a row for each sample.
+    """Write scores, or filled data, as a table with a row for each sample.
 
     The columns are the sample dimensions, the samples' other coordinates, and ``PC1``, ``PC2``, …
     A coordinate that has the name of one of those becomes ``input_PC1``, and so on.
@@ -70,9 +71,11 @@ def write_table(
 
     Parameters
     ----------
-    scores : DataArray, DataFrame or array
+    scores : DataArray, Dataset, DataFrame or array, or a pair of them
         The result of ``transform`` or ``project``. Lazy scores are streamed. The scores of a
         DataFrame are named by its index, and the rows of any other array are numbered.
+        Or what ``impute`` gives for labelled data. It may be the pair that ``return_cov`` or
+        ``return_std`` asks for.
     path : str or path
         A local file whose name ends in ``.csv``, ``.tsv`` or ``.parquet``.
     covariance : DataArray or array, optional
@@ -80,9 +83,29 @@ def write_table(
     overwrite : bool
         Whether to replace a file that exists.
     """
+    if isinstance(scores, tuple) and len(scores) == 2 and covariance is None:
+        scores, covariance = scores
+    if isinstance(scores, xr.DataArray | xr.Dataset) and COMPONENT not in {
+        *scores.coords,
+        *scores.dims,
+    }:
+        filled = _arrays(scores)
+        if covariance is None:
+            both = together([array.to_dataset() for array in filled])
+        else:
+            both = side_by_side(filled, _arrays(covariance))
+        write_filled_table(both, filled[0].encoding.get(COLUMNS, ()), path, overwrite=overwrite)
+        return
+    if isinstance(scores, xr.DataArray) and COMPONENT not in scores.dims:
+        scores = scores.expand_dims(COMPONENT)
     scores = _without_copies(labelled(scores))
     result = xr.Dataset({"scores": scores.variable}, scores.coords)
     if covariance is not None:
+        if np.ndim(covariance) != scores.ndim + 1:
+            raise ValueError(
+                f"The covariance of these scores has {scores.ndim + 1} dimensions, but received "
+                f"{np.ndim(covariance)}. Write a filled DataFrame with its own to_csv."
+            )
         result["covariance"] = (
             (*scores.dims, SECOND_COMPONENT),
             covariance.data if isinstance(covariance, xr.DataArray) else covariance,
@@ -90,18 +113,24 @@ def write_table(
     _write((_score_rows(batch) for batch in batches(result, scores.dims[:-1])), path, overwrite)
 
 
+def _arrays(data: xr.DataArray | xr.Dataset) -> list[xr.DataArray]:
+    return [*data.values()] if isinstance(data, xr.Dataset) else [data.rename(data.name or DATA)]
+
+
 def write_filled_table(
     filled: xr.Dataset, order: Sequence[str], path: PathLike, *, overwrite: bool
 ) -> None:
     """Write each variable beside its deviation. The input's own columns keep their `order`."""
     dims = max((array.dims for array in filled.values()), key=len)
-    wide = len(dims) == 2 and dims[1] == FEATURE and len(filled) == 2
+    first = str(next(iter(filled)))
+    wide = dims[1:] == (FEATURE,) and set(filled) <= {first, f"{first}_std"}
     rows = dims[:1] if wide else dims
 
     def frame(batch: xr.Dataset) -> pd.DataFrame:
         labels = _labels(batch, rows)
         if wide:
-            names = [f"{name}{end}" for end in ("", "_std") for name in batch[FEATURE].values]
+            ends = ("", "_std")[: len(batch)]
+            names = [f"{name}{end}" for end in ends for name in batch[FEATURE].values]
             values = np.hstack([array.values for array in batch.values()])
         else:
             sizes = {dim: batch.sizes[dim] for dim in rows}

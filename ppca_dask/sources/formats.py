@@ -39,9 +39,10 @@ FILE_FORMATS = (
     FileFormat(
         "NetCDF",
         rb"CDF[\x01\x02\x05]|\x0e\x03\x13\x01|" + _HDF5,
-        "nc4?|cdf|netcdf|he?5|hdf5?",
+        "nc4?|cdf|netcdf|he5|hdf",
         opener="netcdf:open_netcdf",
     ),
+    FileFormat("HDF5", _HDF5, "h(df)?5", opener="h5ad:open_hdf5"),
     FileFormat("an AnnData HDF5 file", _HDF5, "h5ad", opener="h5ad:open_h5ad"),
     FileFormat(
         "GRIB",

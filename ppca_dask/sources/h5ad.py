@@ -1,7 +1,8 @@
-"""Open .h5ad files. Several are joined by their cells."""
+"""Open .h5ad files, and Cell Ranger's .h5 files. Several are joined by their cells."""
 
 import warnings
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import reduce
 from pathlib import PurePosixPath
 from typing import Any
@@ -13,14 +14,34 @@ import xarray as xr
 
 from ppca_dask.sources.anndata import Cells, Table, genes_of
 from ppca_dask.sources.anndata_tree import Tree
-from ppca_dask.sources.cf.variables import Wanted
+from ppca_dask.sources.cf.variables import Wanted, choose
+from ppca_dask.sources.formats import Opened, function
+from ppca_dask.sources.sparse_reader import SparseReader
 from ppca_dask.sources.stacked_reader import StackedReader
 from ppca_dask.storage.hdf5 import Hdf5Reader, opened
 from ppca_dask.storage.limits import check_labels
 from ppca_dask.storage.locations import Location, locate
-from ppca_dask.storage.reader import Reader
+from ppca_dask.storage.reader import Reader, Selection
 
 _SINGLE = ("encoding-type", "_index", "df:index")
+# Where Cell Ranger keeps the labels of genes, since version 3 and before, and scanpy's names.
+_FEATURES = {
+    "features/name": "name",
+    "features/id": "gene_ids",
+    "features/feature_type": "feature_types",
+    "features/genome": "genome",
+    "gene_names": "name",
+    "genes": "gene_ids",
+}
+
+
+def open_hdf5(files: Sequence[Location], wanted: Wanted, name: str) -> Opened:
+    """Only its groups tell a file of cells from one of fields."""
+    opener = function("netcdf:open_netcdf")
+    with suppress(OSError), opened(files[0]) as file:
+        if _count_groups(file) or _Hdf5Tree(files[0]).attrs(file).get("encoding-type") == "anndata":
+            opener = open_h5ad
+    return opener(files, wanted, name)
 
 
 def open_h5ad(files: Sequence[Location], wanted: Wanted, name: str) -> xr.Dataset:
@@ -32,16 +53,24 @@ def open_h5ad(files: Sequence[Location], wanted: Wanted, name: str) -> xr.Datase
                     f"{place.name} is in the layout of anndata 0.6. Pass anndata.read_h5ad(path) "
                     "instead, or write that to a new file."
                 )
-            parts.append(_Hdf5Tree(place).cells(file, wanted, place.name))
+            tree = _Hdf5Tree(place)
+            read = tree.counts if _count_groups(file) else tree.cells
+            parts.append(read(file, wanted, place.name))
     return (parts[0] if len(parts) == 1 else _joined(parts, files)).dataset()
+
+
+def _count_groups(file: h5py.File) -> list[str]:
+    """Cell Ranger has one called "matrix", and before version 3 had one for each genome."""
+    groups = (key for key in file if isinstance(file.get(key), h5py.Group))
+    return [key for key in groups if {"barcodes", "indptr"} <= set(file[key])]
 
 
 def backing(node: Any) -> Reader:
     """The matrix at a group or dataset of a file that its owner has open."""
-    place = locate(node.file.filename)
+    tree = _Hdf5Tree(locate(node.file.filename))
     if node.file.mode != "r":
         node.file.flush()
-    return _Hdf5Tree(place).matrix(node, f"{node.name.lstrip('/')} of {place.name}")
+    return tree.matrix(node, tree.describe(node))
 
 
 class _Hdf5Tree(Tree):
@@ -71,6 +100,24 @@ class _Hdf5Tree(Tree):
 
     def describe(self, node: Any) -> str:
         return f"{node.name.lstrip('/')} of {self._place.name}"
+
+    def counts(self, file: h5py.File, wanted: Wanted, name: str) -> Cells:
+        """Cell Ranger's matrix as X. Antibodies, guides and peaks beside genes are left out."""
+        groups = _count_groups(file)
+        key, *_ = choose(None if wanted == ["X"] else wanted, groups, name, groups)
+        group = file[key]
+        paths = {column: path for path, column in _FEATURES.items() if path in group}
+        genes = {column: self.labels(group[path]) for column, path in paths.items()}
+        names, cells = genes.pop("name"), self.labels(group["barcodes"])
+        data, indices, indptr = (self.reader(group[key]) for key in ("data", "indices", "indptr"))
+        # Its columns are cells, so it is the CSR matrix of cells × genes.
+        matrix: Reader = SparseReader(data, indices, indptr, (len(cells), len(names)), 0, name)
+        matrix.dtype = np.dtype(np.float32)
+        kept = np.flatnonzero(genes.get("feature_types") == "Gene Expression")
+        if 0 < len(kept) < len(names):
+            matrix, names = Selection(matrix, [range(len(cells)), kept]), names[kept]
+            genes = {column: values[kept] for column, values in genes.items()}
+        return Cells({"X": matrix}, {"obs": Table(cells, {}), "var": Table(names, genes)})
 
 
 def _joined(parts: list[Cells], files: Sequence[Location]) -> Cells:

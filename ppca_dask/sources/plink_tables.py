@@ -1,5 +1,6 @@
 """The samples of a .fam or .psam file, and the variants of a .bim or .pvar file."""
 
+import csv
 import io
 import re
 
@@ -50,7 +51,7 @@ def read_variants(file: Location) -> pd.DataFrame:
 
 def _table(file: Location, wanted: dict[str, str], usual: dict[int, list[str]]) -> pd.DataFrame:
     """The wanted columns, as text."""
-    text = _unpacked(file) if file.name.lower().endswith(".zst") else read_text(file)
+    text = read_text(file)
     text = text[_COMMENTS.match(text).end() :]  # type: ignore[union-attr]
     first = text[: (text.find("\n") + 1) or None].strip()
     headed = bool(_HEADER.search(first))
@@ -60,6 +61,8 @@ def _table(file: Location, wanted: dict[str, str], usual: dict[int, list[str]]) 
     names = [name.strip('"# ') for name in re.split(separator, first.upper())]
     # What follows a header's own columns, such as INFO, may be long and may hold anything.
     used = [at for at, name in enumerate(names) if name in wanted] if headed else None
+    # To PLINK a quote is a character like any other. Those that a spreadsheet adds come in pairs.
+    stray = '"' in text and any(line.count('"') % 2 for line in text.split("\n"))
     try:
         table = pd.read_csv(
             io.BytesIO(text.encode()),
@@ -70,6 +73,7 @@ def _table(file: Location, wanted: dict[str, str], usual: dict[int, list[str]]) 
             dtype=object,
             na_filter=False,
             skipinitialspace=True,
+            quoting=csv.QUOTE_NONE if stray else csv.QUOTE_MINIMAL,
         )
     except ValueError as error:
         raise ValueError(
@@ -89,12 +93,3 @@ def _table(file: Location, wanted: dict[str, str], usual: dict[int, list[str]]) 
         raise ValueError(f"A line of {file.name} lacks a field: {row!r}. Check its neighbours too.")
     table = table.rename(columns=dict(enumerate(names))).reset_index(drop=True)
     return table[[name for name in table if name in wanted]]
-
-
-def _unpacked(file: Location) -> str:
-    from numcodecs import Zstd
-
-    try:
-        return bytes(Zstd().decode(file.fs.cat_file(file.path))).decode()
-    except RuntimeError as error:
-        raise ValueError(f"Cannot unpack {file.name}: {error}. It may be cut short.") from None

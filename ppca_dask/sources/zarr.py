@@ -53,8 +53,8 @@ def open_store(source: Any, wanted: Wanted, name: str, options: StorageOptions) 
         node = find_node(source.store_path if is_group else store_at(source, options))
     if node is None:
         raise FileNotFoundError(
-            f"There is no Zarr array or group at {name}. Check the path; for a folder of NetCDF "
-            "files, give a pattern such as folder/*.nc."
+            f"There is no Zarr array or group at {name}. Check the path; for a folder of files, "
+            "give a pattern such as folder/*.nc."
         )
     holder, key = _holder(node)
     name = name.removesuffix(f"/{key}")

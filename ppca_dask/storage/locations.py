@@ -126,7 +126,7 @@ def hiding_credentials(name: str, storage_options: StorageOptions) -> Iterator[N
         kind: type[Exception] = OSError
         if plain and not isinstance(error, UnicodeError):
             kind = type(error)
-        if isinstance(error, ImportError):
+        if isinstance(error, ImportError) and name not in message:
             message = (
                 f"Cannot reach {name}: {message}. For S3, run `pip install 'ppca-dask[s3]'`; "
                 "other protocols need their own fsspec package."

@@ -83,7 +83,12 @@ class NetcdfFile:
         if self.place.is_local:
             return _local(self.place.path)
         # The NetCDF library reads local files only.
-        from h5netcdf import legacyapi
+        try:
+            from h5netcdf import legacyapi
+        except ImportError:
+            raise ImportError(
+                f"Reading {self.place.name} needs h5netcdf: run `pip install 'ppca-dask[s3]'`."
+            ) from None
 
         return legacyapi.Dataset(stream, "r", phony_dims="sort")
 

@@ -34,7 +34,10 @@ SPARE_ATTRIBUTE = "ppca_dask_spare"
 _OWN_KEY = re.compile(r"([^/]+)/(zarr\.json|c(/\d+)*)")
 _LONGEST_NAME = 230  # a file system allows 255, and the name that is written first is longer
 _PLINK_SUFFIXES = (".bed", ".bim", ".fam", ".pgen", ".pvar", ".psam")
-_FILE_SUFFIXES = (".h5", ".h5ad", ".csv", ".tsv", ".parquet", ".grib", ".zip")
+_FILE_SUFFIX = re.compile(
+    r"\.(h5(ad)?|hdf5?|cdf|netcdf|gri?b[12]?|tiff?|[ct]sv|txt|parquet|pq|feather|xlsx?|json|np[yz]"
+    r"|pkl|pickle|joblib|mat|rds|bed|pgen|vcf|eigenvec|png|jpe?g|pdf|svg|zip|tar|gz)"
+)
 
 
 def check_output(
@@ -68,7 +71,7 @@ def check_output(
             )
         if (whole := whole_copy(target)) or names_in(target):
             _check_replaceable(target, whole, kind, overwrite)
-    if (suffix := suffix_of(path)) in _FILE_SUFFIXES:
+    if _FILE_SUFFIX.fullmatch(suffix := suffix_of(path)):
         raise ValueError(
             f"{target.name} would be a Zarr store, not a {suffix} file. End its name in .zarr."
         )

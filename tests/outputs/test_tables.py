@@ -171,3 +171,26 @@ def test_plink_files_match_plink2(tmp_path):
     pd.testing.assert_frame_equal(ours * np.sign((ours * theirs).sum()), theirs, atol=1e-5)
     ours, theirs = (np.loadtxt(tmp_path / f"{n}.eigenval") for n in ("ours", "theirs"))
     assert_allclose(ours, theirs, rtol=2e-5)
+
+
+def test_one_component_and_a_pair_with_its_covariance(tmp_path):
+    scores = named(["a", "b", "c"])
+    write_table(scores.sel(component=1), tmp_path / "one.csv")
+    assert_allclose(pd.read_csv(tmp_path / "one.csv")["PC2"], scores[:, 1])
+    covariance = np.arange(12.0).reshape(3, 2, 2)
+    write_table((scores, covariance), tmp_path / "pair.csv")
+    assert_array_equal(pd.read_csv(tmp_path / "pair.csv")["cov_PC1_PC2"], covariance[:, 0, 1])
+
+
+@pytest.mark.parametrize("variable", [None, ["a", "b", "c"]])
+@pytest.mark.parametrize("return_std", [False, True])
+def test_a_filled_table(tmp_path, variable, return_std):
+    given = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 3)), columns=list("abc"))
+    given.iloc[3, 1] = np.nan
+    given.set_axis(list("ABCDEFGHIJKLMNOPQRST")).to_csv(tmp_path / "in.csv", index_label="id")
+    data = ppca_dask.open_data(tmp_path / "in.csv", variable)
+    write_table(ppca_dask.PPCA(1).fit(data).impute(data, return_std=return_std), tmp_path / "t.csv")
+    found = pd.read_csv(tmp_path / "t.csv")
+    assert set(found) == {"id", *given, *(f"{name}_std" for name in given if return_std)}
+    assert found.notna().all(axis=None)
+    assert_allclose(found[list(given)].where(given.notna()), given)

@@ -144,6 +144,34 @@ def test_files_whose_genes_cannot_be_matched(tmp_path, names, message):
         open_data([tmp_path / "a.h5ad", tmp_path / "b.h5ad"])
 
 
+def cell_ranger(path, x, version):
+    genes, matrix = np.array([f"gene{j}" for j in range(40)], "S"), sparse.csc_array(x.T)
+    labels = {"gene_names": genes, "genes": b"ENSG" + genes}
+    if version == 3:
+        kinds = np.array(["Gene Expression"] * 37 + ["Antibody Capture"] * 3, "S")
+        labels = {"name": genes, "id": b"ENSG" + genes, "feature_type": kinds}
+        labels = {f"features/{key}": values for key, values in labels.items()}
+    stored = {"data": matrix.data.astype("i4"), "indices": matrix.indices.astype("i8")}
+    stored |= {"indptr": matrix.indptr, "shape": matrix.shape, **labels}
+    with h5py.File(path, "w") as file:
+        group = file.create_group("matrix" if version == 3 else "GRCh38")
+        group["barcodes"] = np.array([f"AC{i}-1" for i in range(len(x))], "S")
+        for key, values in stored.items():
+            group.create_dataset(key, data=values, compression="gzip", shuffle=True)
+
+
+@pytest.mark.parametrize(("version", "genes"), [(2, 40), (3, 37)])
+def test_cell_ranger(tmp_path, version, genes):
+    cell_ranger(tmp_path / "a.h5", X[:25], version)
+    cell_ranger(tmp_path / "b.h5", X[25:], version)
+    x = open_data(tmp_path / "a.h5")
+    assert_array_equal(x.values, X[:25, :genes], strict=True)
+    assert x.sel(obs="AC3-1", var="gene7").gene_ids == "ENSGgene7"
+    model = PPCA(3, preprocess=[LogNormalize(1e4)]).fit(open_data(tmp_path / "*.h5"))
+    expected = principal(log_normalized(X[:, :genes].astype(float), 1e4), 3)[0]
+    assert_allclose(model.explained_variance_, expected, 1e-6)
+
+
 def test_damaged_files(tmp_path):
     annotated(X).write_h5ad(path := tmp_path / "a.h5ad", compression="gzip")
     whole, x = path.read_bytes(), open_data(path)

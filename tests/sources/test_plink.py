@@ -76,6 +76,11 @@ def test_pgen_counts_all_alternates_alike_on_any_contig(tmp_path, made):
     assert set(found.variant_contig.values) == {"NC_1.2"}
 
 
+def test_a_quote_may_be_part_of_an_id(tmp_path):
+    lines = '1 5 "a A C . . . GT 0/1 1/1 0/0\n1 9 b" T G . . . GT 1/1 0/0 0/1\n'
+    assert list(from_vcf(tmp_path, lines).variant_id.values) == ['"a', 'b"']
+
+
 def test_pgen_gives_dosages_where_it_has_them_and_merges_with_calls(tmp_path):
     lines = "1 5 a A C . . . GT 0/1 1/1 ./.\n1 15 b C A . . . GT:DS 0/1:0.75 1/1:1.9 ./.:.\n"
     expected = np.array([[1, 0.75], [2, 1.9], [nan, nan]])

@@ -120,6 +120,20 @@ def test_columns_are_chosen_by_name(tmp_path):
     assert data.a.values.tolist() == [5, 7, 9]
 
 
+def test_a_measurement_that_is_not_chosen_names_no_rows_and_keeps_its_digits(tmp_path):
+    data = opened(tmp_path, f"code,a,b\n{2**60 + 1},1,2\n7,3,4\n", ["a", "b"])
+    assert data.a.dims == ("sample",)
+    assert data.code.values.tolist() == [2**60 + 1, 7]
+
+
+def test_a_column_that_turns_out_to_hold_text(tmp_path, monkeypatch):
+    monkeypatch.setattr("ppca_dask.sources.tables.cells._CELLS_AT_ONCE", 8)
+    data = opened(tmp_path, "a,plot,b,run\n1,01,2,1_1\n3,01,4,1_2\n5,x,Null,1_3\n7,y,8,1_4\n")
+    assert_array_equal(data, [[1, 2], [3, 4], [5, np.nan], [7, 8]])
+    assert data["plot"].values.tolist() == ["01", "01", "x", "y"]
+    assert data["run"].values[0] == "1_1"
+
+
 @settings(max_examples=25, deadline=None, derandomize=True, database=None)
 @given(
     arrays(float, st.tuples(st.integers(1, 5), st.integers(1, 4)), elements=st.floats(width=64)),
@@ -140,6 +154,8 @@ def test_files_are_joined_and_may_be_compressed(tmp_path):
     (tmp_path / "c.csv.gz").write_bytes(gzip.compress(CLEAN.replace("a,µ", "c,µ").encode()))
     with pytest.raises(ValueError, match="their columns differ"):
         open_data(tmp_path / "*.csv.gz")
+    with pytest.raises(ValueError, match=r"Cannot unpack .*d\.csv\.gz"):
+        opened(tmp_path, gzip.compress(CLEAN.encode())[:-9], name="d.csv.gz")
 
 
 def test_parquet_is_lazy_and_keeps_its_index(tmp_path):

@@ -36,6 +36,8 @@ NUMBER_KINDS = "biuf"
 
 LABELLING = ("coordinates", "cell_measures", "grid_mapping")
 """The attributes that name a variable's coordinates."""
+EXTERNAL = "external_variables"
+"""The cell measures that another file holds. A file lists them, or an opened variable does."""
 _REFERRING = (*LABELLING, *BOUNDING)
 _ANCILLARY = "ancillary_variables"
 _TIMES = {"time", "times", "valid_time"}
@@ -98,7 +100,11 @@ class Catalogue:
             variable, reader = self.variables[name], self._reader(name)
             keys = self._labels(name)
             coords = dict(zip(map(basename, keys), self.each(coordinate, keys), strict=True))
-            field = Field(self.name, variable.dims, reader, descriptive(variable.attrs), coords)
+            attrs = descriptive(variable.attrs)
+            measures = named_by(attrs, "cell_measures")
+            if absent := [key for key in measures if not self._nearest(key, name)]:
+                attrs[EXTERNAL] = " ".join(absent)
+            field = Field(self.name, variable.dims, reader, attrs, coords)
             fields[name] = merge_versions(field)
         return fields
 

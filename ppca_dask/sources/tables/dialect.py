@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from io import BytesIO, TextIOWrapper
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 from unicodedata import normalize
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from ppca_dask.sources.tables.table import names_rows
 
-NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 MISSING = {"", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", *".?-–—"}
 
 _SEPARATORS = "\t;|, "
@@ -55,10 +55,11 @@ def separator_of(text: str) -> str:
     return max(_SEPARATORS, key=lambda separator: _regular_rows(text, separator))
 
 
-def rows_of(text: str, separator: str) -> Any:
+def rows_of(text: str, separator: str, end: str = "") -> Any:
+    """A csv.reader of the text, and then of any line given as `end`."""
     # StringIO would take four bytes for each character.
     lines = TextIOWrapper(BytesIO(text.encode()), "utf-8")
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return csv.reader(chain(lines, filter(None, [end])), delimiter=separator, skipinitialspace=True)
 
 
 def _usual_width(rows: list[list[str]]) -> tuple[int, int]:
@@ -79,7 +80,7 @@ def _regular_rows(text: str, separator: str) -> tuple[bool, bool, int]:
 def _is_title(row: list[str], width: int) -> bool:
     """A title, a comment, an empty row or Excel's `sep=;`."""
     cells = [cell for cell in row if cell]
-    if len(cells) == 1 and (NUMBER.fullmatch(cells[0]) or (width <= 2 and row[-1] and row[1:])):
+    if len(cells) == 1 and (_NUMBER.fullmatch(cells[0]) or (width <= 2 and row[-1] and row[1:])):
         return False
     return len(cells) < min(width, 2) or row[0].startswith("# ")
 
@@ -111,4 +112,4 @@ def _is_header(row: list[str], where: str) -> bool:
 
 
 def _is_number(cell: str) -> bool:
-    return bool(NUMBER.fullmatch(cell))
+    return bool(_NUMBER.fullmatch(cell))

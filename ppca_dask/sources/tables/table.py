@@ -40,12 +40,17 @@ def names_rows(column: str, position: int) -> bool:
     return bool(first or _LABEL.fullmatch(column))
 
 
+def is_chosen(wanted: Wanted) -> bool:
+    """Whether columns were asked for by name."""
+    return wanted not in (None, [DATA])
+
+
 def chosen_columns(wanted: Wanted, columns: list[str], name: str) -> list[str] | None:
     """The columns that were asked for; None for all that hold numbers."""
     if len(set(columns)) < len(columns):
         twice = next(column for column in columns if columns.count(column) > 1)
         raise ValueError(f"{name} has two columns called {twice!r}. Rename one.")
-    return None if wanted in (None, [DATA]) else choose(wanted, columns, name, columns)
+    return choose(wanted, columns, name, columns) if is_chosen(wanted) else None
 
 
 def as_dataset(tables: Sequence[Table], wanted: Wanted) -> xr.Dataset:
@@ -72,11 +77,13 @@ def as_dataset(tables: Sequence[Table], wanted: Wanted) -> xr.Dataset:
     reserved = {FEATURE, DATA, COMPONENT, SECOND_COMPONENT}
     renamed = {name: f"input_{name}" for name in labels if name in reserved}
     labels = labels.rename(columns=renamed)
-    dim = next(iter(labels), SAMPLE)
+    # A measurement that was not chosen is a label, but is no name for a row.
+    naming = (n for n in labels if not is_chosen(wanted) or _can_name(labels[n]))
+    dim = next(naming, SAMPLE)
     while dim in first.features:
         dim += "_"
     coords: dict[str, Any] = {name: (dim, _plain(labels[name])) for name in labels}
-    if wanted in (None, [DATA]):
+    if not is_chosen(wanted):
         features = {FEATURE: np.array(first.features, object)}
         dataset = xr.Dataset({DATA: ((dim, FEATURE), values)}, coords | features)
     else:
@@ -85,6 +92,10 @@ def as_dataset(tables: Sequence[Table], wanted: Wanted) -> xr.Dataset:
         )
     dataset.encoding[COLUMNS] = [renamed.get(name, name) for name in first.columns]
     return dataset
+
+
+def _can_name(labels: pd.Series) -> bool:
+    return labels.dtype.kind not in "iuf" or names_rows(str(labels.name), 0)
 
 
 def _plain(labels: pd.Series) -> Any:
