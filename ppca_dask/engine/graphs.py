@@ -89,14 +89,15 @@ class SourceGraph:
         tasks, grids = self._tasks, [source.chunks_in(box) for source, box in boxes]
         outside = {*reductions, *self._known}
         uses: Counter[Key] = Counter()
-        for _, chunks in grids:
-            for key in ancestors(tasks, (key for key, _ in chunks), outside):
+        wanted = [tuple(key for key, _ in chunks) for _, chunks in grids]
+        # Chunks that were split to fit in memory must not wait there for their other pieces.
+        for needed in dict.fromkeys(wanted) if self._repeats > 1 else wanted:
+            for key in ancestors(tasks, needed, outside):
                 uses[key] += 1
                 if uses[key] > self._repeats or isinstance(tasks[key], DataNode):
                     outside.add(key)
         recipes, retries = [], self.annotations.get("retries", 0)
-        for counts, chunks in grids:
-            keys = {key for key, _ in chunks}
+        for (counts, chunks), keys in zip(grids, map(set, wanted), strict=True):
             own = {key: tasks[key] for key in ancestors(tasks, keys, outside)}
             needs = keys.union(*(task.dependencies for task in own.values())) - own.keys()
             recipes.append((Recipe(own, counts, chunks, self._room, retries), needs))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 
 from ppca_dask import PPCA, open_data, write_netcdf
 from tests.memory import peak_growth
@@ -23,3 +24,13 @@ def test_a_chunk_that_was_split_to_fit_is_not_put_together_again(chunks, tmp_pat
     with xr.open_dataset(tmp_path / "out.nc") as written:
         expected = model.impute(data[::37], local=False)
         xr.testing.assert_allclose(written["v"][::37], expected)
+
+
+def test_derived_chunks_that_were_split_do_not_wait_for_many_threads(tmp_path):
+    values = np.random.default_rng(0).random((1200, 4000), np.float32)
+    zarr.create_array(tmp_path, data=values, chunks=(200, 4000), compressors=None)
+    model = PPCA(2, memory_limit="14MB").fit(values[:20])
+    total = model.reconstruct(open_data(tmp_path) * 2).sum(dtype=float)
+    used, found = peak_growth(lambda: total.compute(num_workers=16))
+    assert used < 14e6
+    assert float(found) == pytest.approx(model.reconstruct(2 * values).sum(dtype=float))
