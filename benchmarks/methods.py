@@ -1,7 +1,8 @@
-"""Time every method through every interface, each beside its floor or a peer.
+"""Time every method and step through every interface, each beside its floor or a peer.
 
 Give words to run only the cases whose names hold them all: `large transform`, or `sparse`.
 A time is the best of a few runs in one warm process, and a lazy result is computed in full.
+`tenth` is `large` with a tenth of the samples.
 """
 
 import contextlib
@@ -19,15 +20,41 @@ import dask
 import dask.array as da
 import numpy as np
 import scipy.sparse
+import xarray as xr
 from sklearn import decomposition
 
 import ppca_dask
+from ppca_dask import preprocessing
 
 from . import data, harness, reference
 from .harness import COMPONENTS
 
-SIZES = {"small": (1000, 50), "large": (200_000, 256)}
-METHODS = ["fit", "transform", "score_samples", "reconstruct", "impute"]
+SMALL, LARGE = (1000, 50), (200_000, 256)
+METHODS = {
+    "fit": lambda matrix, x: fit(x, matrix.q),
+    "fit_transform": lambda matrix, x: ppca_dask.PPCA(matrix.q).fit_transform(x),
+    "transform": lambda matrix, x: matrix.model.transform(x),
+    "project": lambda matrix, x: matrix.model.project(x, return_cov=True),
+    "score_samples": lambda matrix, x: matrix.model.score_samples(x),
+    "reconstruct": lambda matrix, x: matrix.model.reconstruct(x),
+    "impute": lambda matrix, x: matrix.model.impute(x, local=False),
+    "impute_interval": lambda matrix, x: matrix.model.impute_interval(x, local=False),
+}
+PEERS = {
+    "fit": lambda matrix: pca(matrix.array, matrix.q),
+    "fit_transform": lambda matrix: decomposition.PCA(matrix.q).fit_transform(matrix.array),
+    "transform": lambda matrix: matrix.peer.transform(matrix.array),
+    "score_samples": lambda matrix: matrix.peer.score_samples(matrix.array),
+    "reconstruct": lambda matrix: matrix.peer.inverse_transform(PEERS["transform"](matrix)),
+}
+STEPS = {
+    "Anomalies": preprocessing.Anomalies(),
+    "Detrend": preprocessing.Detrend(),
+    "Log": preprocessing.Log(),
+    "KeepFeatures": preprocessing.KeepFeatures(max_missing=0.5),
+    "Standardize": preprocessing.Standardize(clip=10),
+    "LogNormalize": preprocessing.LogNormalize(),
+}
 
 
 @dataclass(frozen=True)
@@ -37,7 +64,6 @@ class Case:
     versus: str
     baseline: Callable
     expected: Callable | None = None  # the eigenvalues, if `call` returns a fitted PPCA
-    on_cluster: bool = False
 
 
 @dataclass
@@ -48,6 +74,7 @@ class Matrix:
     shape: tuple[int, int]
     grid: tuple[int, int] = (8, 1)
     dtype: str = "float32"
+    q: int = COMPONENTS
     gaps: float = 0.0
 
     @cached_property
@@ -63,12 +90,13 @@ class Matrix:
 
     @cached_property
     def model(self):
-        return fit(self.array)
+        return fit(self.array, self.q)
 
     @cached_property
     def peer(self):
-        return pca(self.array)
+        return pca(self.array, self.q)
 
+    @cached_property
     def eigenvalues(self):
         return reference.eigenvalues(self.array)
 
@@ -81,45 +109,44 @@ class Matrix:
         return da.from_zarr(self.path)
 
 
-def fit(x, **settings):
-    return ppca_dask.PPCA(COMPONENTS, **settings).fit(x)
+def fit(x, q=COMPONENTS, **settings):
+    return ppca_dask.PPCA(q, **settings).fit(x)
 
 
-def pca(x):
-    return decomposition.PCA(COMPONENTS, random_state=0).fit(x)
+def pca(x, q=COMPONENTS):
+    return decomposition.PCA(q, random_state=0).fit(x)
 
 
 def compute(result):
-    """Compute every block of a lazy result, and keep none of them."""
-    if dask.is_dask_collection(result):
-        lazy = da.asarray(getattr(result, "data", result))
-        lazy.map_blocks(lambda block: np.ones([1] * block.ndim), chunks=[1] * lazy.ndim).compute()
+    """Compute every block of one lazy result or several, and keep none of them."""
+    parts = result if isinstance(result, tuple) else (result,)
+    lazy = [da.asarray(getattr(x, "data", x)) for x in parts if dask.is_dask_collection(x)]
+    if lazy:
+        dask.compute([x.map_blocks(_stub, chunks=[1] * x.ndim) for x in lazy])
     return result
 
 
+def _stub(block):
+    return np.ones([1] * block.ndim)
+
+
 def method_case(label, method, interface, matrix, holed):
-    """Return one cell of the grid. `holed` is `matrix` with gaps, for `impute`."""
-    source = holed if method == "impute" else matrix
-
-    def call():
-        x = source.through(interface)
-        return fit(x) if method == "fit" else getattr(matrix.model, method)(x)
-
-    def peer():
-        if method == "fit":
-            return pca(matrix.array)
-        if method == "reconstruct":
-            return matrix.peer.inverse_transform(matrix.peer.transform(matrix.array))
-        return getattr(matrix.peer, method)(matrix.array)
-
+    """Return one cell of the grid. `holed` is `matrix` with gaps, for the fills."""
+    source = holed if method.startswith("impute") else matrix
     if interface != "numpy":
         versus = "one read", source.read
-    elif method == "impute":
+    elif source is holed:
         versus = "fill with a constant", lambda: np.where(np.isnan(holed.array), 0, holed.array)
+    elif method in PEERS:
+        versus = "scikit-learn", partial(PEERS[method], matrix)
     else:
-        versus = "scikit-learn", peer
-    expected = matrix.eigenvalues if method == "fit" else None
-    return Case(f"{label} {interface} {method}", call, *versus, expected, interface == "cluster")
+        versus = "scikit-learn's transform", partial(PEERS["transform"], matrix)
+    return Case(
+        f"{label} {interface} {method}",
+        lambda: METHODS[method](matrix, source.through(interface)),
+        *versus,
+        (lambda: matrix.eigenvalues) if method == "fit" else None,
+    )
 
 
 def grid(folder, label, shape, interfaces, methods=METHODS, **form):
@@ -127,6 +154,65 @@ def grid(folder, label, shape, interfaces, methods=METHODS, **form):
     for interface in interfaces:
         for method in methods:
             yield method_case(label, method, interface, matrix, holed)
+
+
+def step_cases(folder, shape):
+    matrix, days = Matrix(folder, shape), xr.date_range("2000-01-01", periods=shape[0])
+
+    def dated():
+        return matrix.through("xarray").assign_coords(sample=days)
+
+    for name, step in STEPS.items():
+        call = partial(lambda step: fit(dated(), preprocess=[step]), step)
+        yield Case(f"step {name} fit", call, "a fit without it", lambda: fit(dated()))
+
+
+def genotype_cases(folder, n, d):
+    path = folder / "cohort.bed"
+
+    @functools.cache
+    def fitted():
+        data.write_plink(path, (data.knock_out(s, 0.005, -1) for s in data.dosage_strips(n, d)))
+        calls = ppca_dask.open_data(path)
+        return fit(calls, scale="binomial"), calls
+
+    for name, call in {
+        "project": lambda model, calls: model.project(calls, return_cov=True),
+        "impute": lambda model, calls: model.impute(calls),
+        "match": lambda model, calls: model.match(calls[:, ::2]),
+    }.items():
+        run = partial(lambda call: call(*fitted()), call)
+        yield Case(f"genotypes {name}", run, "decode the calls", lambda: fitted()[1])
+
+
+def sparse_cases(n, d):
+    @functools.cache
+    def x():
+        return scipy.sparse.random_array((n, d), density=0.01, format="csr", rng=0)
+
+    ours, peer = functools.cache(lambda: fit(x())), functools.cache(lambda: pca(x()))
+
+    @functools.cache
+    def cells():
+        import anndata
+
+        return anndata.AnnData(x())
+
+    def eigenvalues():
+        # On sparse input scikit-learn runs ARPACK to convergence, in float64.
+        return peer().explained_variance_ * (1 - 1 / n)
+
+    def transform():
+        return peer().transform(x())
+
+    yield Case("sparse fit", lambda: fit(x()), "scikit-learn", lambda: pca(x()), eigenvalues)
+    yield Case("sparse transform", lambda: ours().transform(x()), "scikit-learn", transform)
+    yield Case(
+        "sparse annotate",
+        lambda: ppca_dask.annotate(ours(), cells()),
+        "scikit-learn's transform",
+        transform,
+    )
 
 
 def model_cases(folder, size, shape):
@@ -145,20 +231,20 @@ def model_cases(folder, size, shape):
         matrix.model.to_dataset().to_zarr(folder / "plain.zarr", mode="w", consolidated=False)
 
     def read_dataset():
-        import xarray as xr
-
         xr.open_zarr(saved, chunks=None, consolidated=False).load()
 
-    @functools.cache
-    def sparse():
-        return scipy.sparse.random_array((n // 4, 20 * d), density=0.01, format="csr", rng=0)
-
-    chunks = n // 8
+    scores, chunks = functools.cache(lambda: matrix.model.transform(matrix.array)), n // 8
+    yield Case(
+        f"{size} numpy inverse_transform",
+        lambda: matrix.model.inverse_transform(scores()),
+        "scikit-learn",
+        lambda: matrix.peer.inverse_transform(scores()),
+    )
     yield Case(
         f"{size} numpy sample",
         lambda: matrix.model.sample(n),
         "draw the noise",
-        lambda: rng.standard_normal(shape, np.float32),
+        lambda: rng.standard_normal(shape),
     )
     yield Case(
         f"{size} dask sample",
@@ -166,8 +252,10 @@ def model_cases(folder, size, shape):
         "draw the noise",
         lambda: da.random.default_rng(0).standard_normal(shape, chunks=(chunks, d)),
     )
-    yield Case(f"{size} save", save, "xarray", write_dataset)
-    yield Case(f"{size} load", load, "xarray", read_dataset)
+    if size == "small":  # The model does not grow with the samples.
+        yield Case("flip", lambda: matrix.model.flip(0), "negate", lambda: -matrix.peer.components_)
+        yield Case("save", save, "xarray", write_dataset)
+        yield Case("load", load, "xarray", read_dataset)
     yield Case(
         f"{size} numpy factor-analysis fit",
         lambda: ppca_dask.FactorAnalysis(COMPONENTS).fit(matrix.array),
@@ -185,15 +273,7 @@ def model_cases(folder, size, shape):
         lambda: fit(matrix.through("xarray"), solver="em"),
         "one read",
         matrix.read,
-        matrix.eigenvalues,
-    )
-    yield Case(
-        f"{size} sparse fit",
-        lambda: fit(sparse()),
-        "scikit-learn",
-        lambda: pca(sparse()),
-        # On sparse input scikit-learn runs ARPACK to convergence, in float64.
-        lambda: pca(sparse()).explained_variance_ * (1 - 1 / (n // 4)),
+        lambda: matrix.eigenvalues,
     )
 
 
@@ -224,28 +304,36 @@ def command_cases(folder, shape):
 
 
 def cases(folder, scale):
-    n, d = SIZES["large"]
-    large = (max(1000, round(n * scale)), d)
-    for size, shape in (SIZES | {"large": large}).items():
+    def scaled(size):
+        return max(200, round(size * scale))
+
+    large, few = (scaled(LARGE[0]), LARGE[1]), ["fit", "transform"]
+    more = [*few, "impute_interval"]
+    for size, shape in {"small": SMALL, "large": large}.items():
         yield from grid(folder, size, shape, ["numpy", "dask", "xarray"])
         yield from model_cases(folder, size, shape)
-    few, steps = ["fit", "transform"], max(50, round(1000 * scale))
-    yield from grid(folder, "large float64", large, ["numpy", "xarray"], few, dtype="float64")
-    yield from grid(folder, "time-step-chunks", (steps, 40_000), ["xarray"], few, grid=(steps, 1))
-    tiled = (large[0] // 20, 5000)
-    yield from grid(folder, "two-way-tiles", tiled, ["xarray"], [*few, "impute"], grid=(5, 5))
+    yield from grid(folder, "tenth", (scaled(LARGE[0] / 10), LARGE[1]), ["numpy"])
+    yield from grid(folder, "float64", large, ["numpy", "xarray"], few, dtype="float64")
+    yield from grid(folder, "q=100", (scaled(4000), 1500), ["numpy"], [*few, "impute"], q=100)
+    steps = scaled(500)
+    yield from grid(folder, "wide", (steps, 40_000), ["numpy"], more)
+    yield from grid(folder, "time-step-chunks", (steps, 40_000), ["xarray"], more, grid=(steps, 1))
+    yield from grid(folder, "two-way-tiles", (scaled(5000), 4000), ["xarray"], more, grid=(5, 5))
+    yield from step_cases(folder, (scaled(10_000), 2000))
+    yield from sparse_cases(scaled(50_000), 5000)
+    yield from genotype_cases(folder, 2000, scaled(20_000))
     yield from command_cases(folder, large)
-    yield from grid(folder, "large", large, ["cluster"])
+    yield from grid(folder, "large", large, ["cluster"])  # Last, since the cluster then stays.
 
 
 def measure(case):
-    timed = partial(harness.best_time, budget=0.3)
+    timed = partial(harness.best_time, budget=0.2)
     seconds, result = timed(lambda: compute(case.call()))
     baseline, _ = timed(lambda: compute(case.baseline()))
     row = {"ms": 1000 * seconds, "Versus": case.versus, "Its ms": 1000 * baseline}
     row["Ours / its"] = seconds / baseline
     if case.expected:
-        error = reference.eigenvalue_error(result.explained_variance_, case.expected())
+        error = reference.eigenvalue_error(result.explained_variance_[:COMPONENTS], case.expected())
         row["Error"] = f"{error:.1e}"
         if not error <= 1e-4:
             row["Failure"] = "wrong eigenvalues"
@@ -255,15 +343,16 @@ def measure(case):
 def main():
     parser = harness.options(__doc__)
     args = harness.start(parser)
-    rows = []
-    with tempfile.TemporaryDirectory(dir=args.data) as folder:
+    rows, client = [], None
+    with tempfile.TemporaryDirectory(dir=args.data) as folder, contextlib.ExitStack() as stack:
         for case in cases(Path(folder), args.scale):
             if not set(args.names) <= set(case.name.split()):
                 continue
             harness.log(case.name)
+            if "cluster" in case.name and not client:
+                client = stack.enter_context(harness.local_client(2))
             try:
-                with harness.local_client(2) if case.on_cluster else contextlib.nullcontext():
-                    row = measure(case)
+                row = measure(case)
             except Exception as error:  # One broken cell should not hide the rest.
                 row = {"Failure": f"{type(error).__name__}: {error}".splitlines()[0][:100]}
             rows.append({"Case": case.name} | row)
