@@ -105,15 +105,17 @@ def _by_lapack(packed: np.ndarray, vectors: np.ndarray, invert: bool) -> Solutio
     q, length = len(vectors), packed.shape[1]
     solution, log_det = np.empty(vectors.shape), np.empty(length)
     inverse = np.empty((length, size(q) if invert else 0))
-    for at in range(length):
-        factor, failed = scipy.linalg.lapack.dpotrf(unpack(packed[:, at]), lower=True)
+    lapack, position = scipy.linalg.lapack, _triangle(q)[2]
+    for at, entries in enumerate(packed.T):
+        matrix = np.ascontiguousarray(entries).take(position).T
+        factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True)
         if failed:
             return None
         log_det[at] = 2 * np.log(factor.diagonal()).sum()
-        root = scipy.linalg.lapack.dtrtri(factor, lower=True)[0]
         served = slice(None) if length == 1 else at
-        solution[:, served] = root.T @ (root @ vectors[:, served])
+        solution[:, served] = lapack.dpotrs(factor, vectors[:, served], lower=True)[0]
         if invert:
+            root = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
             inverse[at] = pack(root.T @ root)
     return Solution(solution, inverse.T, log_det)
 

@@ -51,7 +51,7 @@ class FeatureTerms:
     """What one observed entry of each feature says about z; the last axis is the feature.
 
     It adds `quadratic` to the posterior precision, and `slope (x − centre) − intercept`
-    to the precision times the mean.
+    to the precision times the mean. For complete data `quadratic` may be just their sum.
     """
 
     centre: np.ndarray
@@ -60,7 +60,9 @@ class FeatureTerms:
     intercept: np.ndarray
 
     def of(self, block: Block) -> "FeatureTerms":
-        return FeatureTerms(*map(block.pick, vars(self).values()))
+        parts = vars(self).values()
+        summed = self.quadratic if self.quadratic.shape[1] < len(self.centre) else None
+        return FeatureTerms(*(part if part is summed else block.pick(part) for part in parts))
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,10 @@ def expect(
 
 
 def column_sums(block: Block, moments: np.ndarray, q: int, centre: np.ndarray) -> np.ndarray:
-    """Over each column's observed entries: `Σ E[z zᵀ]`, `Σ E[z]` and `Σ (x − centre) E[z]`."""
+    """Over each column's observed entries: `Σ E[z zᵀ]`, `Σ E[z]` and `Σ (x − centre) E[z]`.
+
+    The first is left out if the moments are only `E[z]`.
+    """
     sums = np.empty((len(moments) + q, len(block.columns)), moments.dtype)
     sums[:-q] = block.mask.t_times(moments)
     cross = block.t_times(block.unweighted(moments[-q:]))

@@ -121,7 +121,7 @@ class Predictor:
     @classmethod
     def of(cls, model: LatentModel, dtype: np.dtype) -> "Predictor":
         precision = reciprocal(model.noise) * model.fitted
-        return cls(np.nan_to_num(model.mean), model.loadings.astype(dtype), precision)
+        return cls(np.nan_to_num(model.mean), model.loadings.astype(dtype, copy=False), precision)
 
     def part(self, block: Block) -> "Predictor":
         """For the block's own columns, as the other methods need it."""

@@ -116,7 +116,10 @@ def advance(now: EMIterate, problem: Problem, sweep: Sweep) -> EMIterate:
     stalled = not (fell or problem.shared) and objective < now.state.objective
     if stalled or fell:
         state = now.state
-    gaining = objective - now.state.objective > max(_NATS, _NATS_AN_ENTRY * problem.count.sum())
+    # Components that wither raise the objective too, but only those that grow lower the noise.
+    explained = problem.count @ np.log(now.state.noise / state.noise) / 2
+    gain = min(objective - now.state.objective, explained)
+    gaining = gain > max(_NATS, _NATS_AN_ENTRY * problem.count.sum())
     slow = run > 0 or (len(steps) > 1 and moved > _SLOW * steps[-2])
     return replace(
         now,

@@ -33,6 +33,8 @@ class Problem:
     has_prior: bool
     shared: bool
     """Whether the features share one scatter of z, which spares the sums of d q² / 2 numbers."""
+    complete: bool
+    """Whether they do so exactly, having neither gaps nor a prior."""
     hasty: bool
     """Whether a step that hardly raises the objective is short, however far it moves the fit."""
     size: float
@@ -63,6 +65,7 @@ class Problem:
             rare=rare,
             has_prior=prior,
             shared=shared,
+            complete=not (census.n_gaps or prior),
             hasty=shared,
             size=census.rows.size,
             unit=unit,

@@ -73,15 +73,16 @@ class Step:
     ) -> tuple[list[Piece], Any, Totals]:
         """Update the features at `columns`, given their sums, and give the E-step its terms."""
         q, dtype, shared = self.q, self.state.dtype, self.problem.shared
+        complete = self.problem.complete
         slope, intercept = np.zeros((2, q, 0 if shared or self.last else len(columns)), dtype)
-        quadratic = np.zeros((packed.size(q), slope.shape[1]), dtype)
+        quadratic = np.zeros((packed.size(q), 1 if complete else slope.shape[1]), dtype)
         used = Parameters.empty(q, len(columns) * shared, dtype)
         pieces, square = [], np.zeros((q, q))
         totals = Totals(
             0, 0, 0, np.zeros(3), square[0], square, square, np.zeros((2 * q + 2,) * 2), 0
         )
         fitted = np.flatnonzero(self.problem.factor[columns])
-        for batch in packed.batches(len(fitted), isqrt(2 * q) if shared else q):
+        for batch in packed.batches(len(fitted), isqrt(2 * q) if shared or complete else q):
             local = as_slice(fitted[batch])
             where = as_slice(columns[local])
             best = self._regress(where, None if sums is None else sums[:, local])
@@ -92,13 +93,14 @@ class Step:
             if shared:
                 used[local] = estimate.used
             else:
-                rows = self._terms(where, estimate.used, best.spread)
-                slope[:, local], quadratic[:, local], intercept[:, local] = rows
+                terms = self._terms(where, estimate.used, best.spread)
+                slope[:, local], intercept[:, local] = terms[:2]
+                quadratic[:, slice(None) if complete else local] += terms[2]
             totals += self._totals(where, estimate, best)
         if shared:
             return pieces, self.predictor(columns, used), totals
-        terms = FeatureTerms(self.problem.centre[columns], slope, quadratic, intercept)
-        return pieces, terms, totals
+        centre = self.problem.centre[columns]
+        return pieces, FeatureTerms(centre, slope, quadratic, intercept), totals
 
     def predictor(self, columns: np.ndarray, used: Parameters) -> Predictor:
         factor = self.problem.factor[columns]
@@ -120,6 +122,9 @@ class Step:
         sums, prior = sums.astype(np.float64), state.loadings_prior
         if self.momentum and prior and state.earlier_loadings_prior:
             prior = prior.beyond(state.earlier_loadings_prior, self.momentum)
+        if problem.complete:
+            assert state.latent
+            return _regress_complete(sums[-q:] * factor, problem.squares[where], state.latent)
         if not problem.shared:
             sums[-q:] *= factor
             return regress(sums, count, problem.squares[where], noise, prior, q)
@@ -159,13 +164,16 @@ class Step:
         self, where: slice | np.ndarray, used: Parameters, spread: Spread | None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         used = used.astype(np.float64)
-        quadratic, intercept = packed.outer(used.loadings), used.loadings * used.mean
+        weighed = used.loadings / used.own
+        slope, intercept = weighed * self.problem.factor[where], weighed * used.mean
+        if self.problem.complete:
+            return slope, intercept, packed.pack(weighed @ used.loadings.T)[:, None]
+        quadratic = packed.outer(used.loadings)
         if spread:
             quadratic += spread.loadings
-            intercept -= spread.lever
-        inverse = 1 / used.own
-        slope = used.loadings * (self.problem.factor[where] * inverse)
-        return slope, quadratic * inverse, intercept * inverse
+            intercept -= spread.lever / used.own
+        quadratic /= used.own
+        return slope, intercept, quadratic
 
     def _totals(self, where: slice | np.ndarray, estimate: Estimate, best: Regression) -> Totals:
         problem, old = self.problem, self.state.estimate
@@ -261,3 +269,13 @@ class Step:
             latent=latent,
             rounding=float(rounding + _SHARING_ERROR * problem.shared * problem.count.sum()),
         )
+
+
+def _regress_complete(cross: np.ndarray, squares: np.ndarray, totals: LatentTotals) -> Regression:
+    """`regress` where every feature is seen in every sample, so that one matrix serves them all."""
+    centre = totals.first / totals.count
+    scatter = totals.second - np.outer(centre, totals.first)
+    loadings = packed.solve(packed.pack(scatter)[:, None], cross).vectors
+    explained = np.einsum("qb,qb->b", loadings, 2 * cross - scatter @ loadings)
+    residual = np.maximum(squares - explained, 0)
+    return Regression(np.vstack([loadings, -centre @ loadings]), residual, None)

@@ -47,7 +47,7 @@ class ByRows:
             sums, latent = self.source.reduce("em", _residual_rows, given)
             sums = sums.astype(step.state.dtype, copy=False)
         else:
-            sums, latent = self.source.reduce("em", _expect_rows, parameters)
+            sums, latent = self.source.reduce("em", _expect_rows, (*parameters, _wanted(step)))
         return step.conclude(estimate, totals, latent, sums), totals
 
     def maximise(self, step: Step) -> tuple[Estimate, Uncertainty | None]:
@@ -71,6 +71,7 @@ class ByColumns:
             moments = posteriors.mean.astype(step.state.dtype)
         else:
             moments, latent = expect(sums, weights, prior, divisor, step.state.dtype)
+            moments = moments[_wanted(step)]
         return step.conclude(estimate, totals, latent, moments), totals
 
     def maximise(self, step: Step) -> tuple[Estimate, Uncertainty | None]:
@@ -80,14 +81,19 @@ class ByColumns:
 Sweep = ByRows | ByColumns
 
 
+def _wanted(step: Step) -> slice:
+    """The moments that are summed by column. For complete data, the others' totals will do."""
+    return slice(-step.q if step.problem.complete else None, None)
+
+
 def _expect_rows(
-    block: Block, parameters: tuple[FeatureTerms, Gaussian, float, float]
+    block: Block, parameters: tuple[FeatureTerms, Gaussian, float, float, slice]
 ) -> tuple[np.ndarray, LatentTotals]:
-    terms, prior, divisor, unit = parameters
+    terms, prior, divisor, unit, wanted = parameters
     mine = terms.of(block)
     sums = RowSums.of(block, mine)
     moments, latent = expect(sums, block.live_weights / unit, prior, divisor, terms.slope.dtype)
-    by_column = column_sums(block, moments, len(prior.mean), mine.centre)
+    by_column = column_sums(block, moments[wanted], len(prior.mean), mine.centre)
     return block.spread(by_column, len(terms.centre)), latent
 
 
@@ -118,12 +124,10 @@ def _expect_from_moments(
 ) -> tuple[np.ndarray, LatentTotals]:
     """Complete, centred data: `E[z] = B (x − μ)`, so every sum follows from the scatter."""
     n, q = moments.rows.weight / unit, len(prior.mean)
-    shared = RowSums(terms.quadratic.sum(axis=1, keepdims=True), terms.slope)
+    shared = RowSums(terms.quadratic, terms.slope)
     natural = shared.with_prior(replace(prior, mean=np.zeros(q)), divisor)
     gain, covariance, log_det = packed.solve(natural.precision, natural.linear, invert=True)
     cross = gain @ moments.scatter / unit
     second = cross @ gain.T + n * packed.unpack(covariance[:, 0])
     evidence = (np.vdot(natural.linear, cross) - n * (log_det[0] + prior.log_det)) / 2
-    sums = np.zeros((packed.size(q) + 2 * q, cross.shape[1]))
-    sums[: -2 * q], sums[-q:] = packed.pack(second)[:, None], cross
-    return sums, LatentTotals(n, np.zeros(q), second, evidence)
+    return cross, LatentTotals(n, np.zeros(q), second, evidence)

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from ppca_dask.blocks.block import Block, add_outer
+from ppca_dask.blocks.rounding import FLOAT64
 from ppca_dask.engine.matrix import ROWS
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths import packed
@@ -167,7 +168,8 @@ def _forms(matrix: np.ndarray, loadings: np.ndarray) -> np.ndarray:
 
 def log_likelihood(stream: Stream, model: LatentModel, census: Census) -> float:
     """Of the observed entries of the model's features."""
-    predictor = Predictor.of(model, stream.schedule.dtype)
+    # In float32 every sample's precision would be rounded the same way, and the errors add up.
+    predictor = Predictor.of(model, FLOAT64)
     if stream.side == ROWS:
         evidence = stream.reduce("likelihood", _evidence, predictor)
     else:
