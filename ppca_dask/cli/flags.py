@@ -11,8 +11,8 @@ def add_store(parser: ArgumentParser) -> None:
         "store",
         nargs="+",
         metavar="STORE",
-        help="a Zarr store, or files or globs of NetCDF, GRIB, .bed, .pgen, .h5ad, CSV, TSV or "
-        "Parquet, which are opened as one; a path may be a URL",
+        help="a Zarr store, or files or globs of NetCDF, GRIB, .bed, .pgen, .h5ad, .h5, CSV, "
+        "TSV or Parquet, which are opened as one; a path may be a URL",
     )
 
 

@@ -69,8 +69,7 @@ def scorer(model: Model, args: Namespace, classical: bool) -> Callable[..., Any]
 def write_scores(model: Model, data: Data, path: str, args: Namespace) -> None:
     with progress_bar(args, "scores"):
         if path.endswith(".eigenvec"):
-            prefix = path.removesuffix(".eigenvec")
-            write_plink(model, data, prefix, correct=args.correct, overwrite=args.overwrite)
+            write_plink(model, data, path, correct=args.correct, overwrite=args.overwrite)
         elif is_table(path):
             result = _scores(model, data, args)
             covariance = result.get("covariance")

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import anndata
 import numpy as np
+import pytest
 from scipy import sparse
 
-UNUSED = {"sklearn", "distributed", "matplotlib", "anndata", "tqdm", "scipy.stats"}
+UNUSED = {"sklearn", "distributed", "matplotlib", "anndata", "tqdm", "scipy.fft", "scipy.stats"}
 SCRIPT = """
 import sys
 from ppca_dask.cli import main
@@ -31,7 +32,8 @@ def imported(*commands):
     return set(done.stdout.splitlines()[-1].split())
 
 
-def test_no_command_on_any_format_loads_what_it_does_not_use(fields, tmp_path, monkeypatch):
+@pytest.fixture
+def files(fields, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     random = np.random.default_rng(0)
     fields.sst.to_zarr("x.zarr")
@@ -42,17 +44,24 @@ def test_no_command_on_any_format_loads_what_it_does_not_use(fields, tmp_path, m
     Path("x.bed").write_bytes(b"\x6c\x1b\x01" + calls.astype("u1").tobytes())
     Path("x.bim").write_text("".join(f"1 rs{j} 0 {j + 1} C A\n" for j in range(30)))
     Path("x.fam").write_text("".join(f"0 person{i} 0 0 0 -9\n" for i in range(12)))
+
+
+@pytest.mark.parametrize(
+    ("kinds", "output", "unused"),
+    [(["nc", "bed", "h5ad", "csv"], "nc", {"zarr"}), (["zarr"], "zarr", {"netCDF4", "h5py"})],
+)
+def test_no_command_loads_what_it_does_not_use(files, kinds, output, unused):
     commands = [
         command
-        for kind in ("zarr", "nc", "bed", "h5ad", "csv")
+        for kind in kinds
         for command in (
-            f"fit x.{kind} -k 2 -o {kind}.zarr",
+            f"fit x.{kind} -k 2 -o {kind}.{output}",
             f"plan x.{kind} -k 2",
-            f"info {kind}.zarr",
-            f"transform {kind}.zarr x.{kind} -o {kind}.csv",
-            f"impute {kind}.zarr x.{kind} -o {kind}.nc",
+            f"info {kind}.{output}",
+            f"transform {kind}.{output} x.{kind} -o {kind}.csv",
+            f"impute {kind}.{output} x.{kind} -o filled_{kind}.{output}",
         )
     ]
     found = imported(*commands, "fill x.csv -o filled.csv")
     assert "xarray" in found
-    assert not found & {*UNUSED, "scipy.fft"}
+    assert not found & (UNUSED | unused)
