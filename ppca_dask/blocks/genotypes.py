@@ -9,7 +9,7 @@ import numpy as np
 from ppca_dask.blocks import decoding
 from ppca_dask.blocks.block import Block
 from ppca_dask.blocks.decoding import COUNTED, OBSERVED, SQUARED
-from ppca_dask.blocks.masks import FEW_GAPS, FewGaps, Mask, PackedGaps
+from ppca_dask.blocks.masks import FEW_GAPS, FewGaps, Mask, PackedGaps, along_samples
 from ppca_dask.blocks.slabs import keep_only
 from ppca_dask.storage.calls import Calls
 
@@ -133,7 +133,7 @@ def prepare_genotypes(
     if not n_gaps:
         mask = FewGaps(some)
     elif n_gaps <= FEW_GAPS * calls.size and weights is None:
-        mask = FewGaps(some, decoding.gaps_of(calls, live, gaps))
+        mask = FewGaps(some, along_samples(decoding.gaps_of(calls, live, gaps)))
     else:
         mask = PackedGaps(some, calls, n_gaps)
     sums = _power_sums(calls, counts, weights)

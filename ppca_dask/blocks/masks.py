@@ -13,7 +13,7 @@ from ppca_dask.blocks import decoding
 from ppca_dask.blocks.slabs import by_columns, keep_only
 from ppca_dask.storage.calls import Calls
 
-_SLAB = 2**19
+_SLAB, _TALL = 2**19, 2**15
 FEW_GAPS = 0.03  # below this fraction, a sparse correction beats a dense mask product
 
 
@@ -194,6 +194,11 @@ def _ones_at(flags: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array(
         (ones, (where % width).astype(index), starts.astype(index)), shape=flags.shape
     )
+
+
+def along_samples(gaps: sparse.csc_array) -> sparse.csr_array | sparse.csc_array:
+    """By rows, if those are so many that products by columns would jump about out of cache."""
+    return gaps.tocsr() if gaps.shape[0] > _TALL else gaps
 
 
 def sparse_bytes(matrix: sparse.sparray) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from ppca_dask.blocks.block import Block, as_slice
-from ppca_dask.blocks.masks import FewGaps
+from ppca_dask.blocks.masks import FewGaps, along_samples
 from ppca_dask.blocks.residual import Formed, Implied, residual
 from ppca_dask.maths import packed
 from ppca_dask.maths.model import LatentModel
@@ -179,7 +179,7 @@ def _less_gaps(
         part, ends = columns[left : left + step], starts[left : left + step + 1]
         mine = gaps.data[ends[0] : ends[-1]], gaps.indices[ends[0] : ends[-1]], ends - ends[0]
         terms = packed.outer(both.take(part, axis=1))[:-1]
-        return sparse.csc_array(mine, (len(rows) + 1, len(part))) @ terms.T
+        return along_samples(sparse.csc_array(mine, (len(rows) + 1, len(part)))) @ terms.T
 
     sums = reduce(iadd, map(lost, range(0, len(columns), step)))
     np.subtract(whole, sums, out=sums)

@@ -48,6 +48,7 @@ def check(block, x, weights, rng, tolerance):
 )
 def test_products_are_those_of_the_dense_matrix(monkeypatch, missing, shape, kind, weighted, seed):
     monkeypatch.setattr("ppca_dask.blocks.decoding._WIDEST", 32)
+    monkeypatch.setattr("ppca_dask.blocks.masks._TALL", 50)
     monkeypatch.setattr("ppca_dask.storage.calls._SLAB_BYTES", 2**9)
     x, rng = dosages(*shape, missing, seed).astype(float), np.random.default_rng(seed)
     x[0, 0] = 1
