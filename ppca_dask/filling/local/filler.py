@@ -33,8 +33,9 @@ class Filler:
         variance = (1 - settings.even) * own + settings.even * features.typical(own)
         variance = variance.astype(np.float32)
         nugget = settings.nugget(features.noise / variance)
-        rungs = ladder.regress(settings, features.directions(), nugget)
+        rungs = ladder.regress(settings, features.directions(settings.distrust), nugget)
         mean = (features.mean - layer_mean(features.mean, features.layers)) / features.unit
-        offset = (1 - settings.lean) * (ladder.smoothed(mean, int(settings.calm)) - mean)
+        calmed = (1 - settings.flat) * ladder.smoothed(mean, int(settings.calm))
+        offset = (1 - settings.lean) * (calmed - mean)
         scale, offset = np.sqrt(variance)[:, None], offset[:, None].astype(np.float32)
         return cls(settings, features, ladder, rungs, scale, nugget, offset)

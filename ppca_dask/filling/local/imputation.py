@@ -9,15 +9,15 @@ from ppca_dask.blocks.block import as_slice
 from ppca_dask.engine.halos import HaloMap, Span
 from ppca_dask.engine.matrix import float_type
 from ppca_dask.engine.tile import Steps, Tile
-from ppca_dask.filling import holdout
 from ppca_dask.filling.local import errors
 from ppca_dask.filling.local.evidence import Evidence
 from ppca_dask.filling.local.features import Features
 from ppca_dask.filling.local.filler import Filler
 from ppca_dask.filling.local.settings import Settings
 from ppca_dask.filling.local.sizing import Sizing, for_passes
+from ppca_dask.filling.local.survey import surveyed
 from ppca_dask.filling.local.timeline import LONGEST, Run
-from ppca_dask.filling.local.tuning import Surroundings, tune
+from ppca_dask.filling.local.tuning import Surroundings
 from ppca_dask.filling.local.window import Window
 from ppca_dask.filling.validation import Checks
 from ppca_dask.inference.entries import Imputer, Wanted
@@ -25,7 +25,6 @@ from ppca_dask.inference.features import Arranged, Matched
 from ppca_dask.storage.reader import read_only
 
 _SURVEYED, _NARROW = 3, 2**18  # windows that settings are chosen on, if they have so few entries
-_ENOUGH_HIDDEN = 0.02
 
 
 def imputation(
@@ -127,7 +126,6 @@ class _Job:
         return places
 
     def _tuned(self, survey: tuple[Tile, ...]) -> Settings | None:
-        """For a model that was fitted with no hold-out: by hiding some of this data."""
         parts = []
         for tile in survey:
             tile = self.steps.apply(tile.holding(tile.dense()), float_type(tile.values.dtype))
@@ -136,22 +134,9 @@ class _Job:
         rows, first = np.unique(np.concatenate([tile.rows for tile in survey]), return_index=True)
         values = np.concatenate(parts)[first]
         del parts, tile
-        hold_out = holdout.HoldOut(rows, values, _to_hide(values, self.arranged.model.mean))
-        tuned = tune(hold_out, self.arranged.model, self.around, self.sizing.length)
-        return tuned.settings if tuned else None
-
-
-def _to_hide(values: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    """In every third sample: another's gaps, moved along, or else some scattered entries."""
-    known = np.isfinite(mean)
-    gaps = np.isnan(values[:, known])
-    moved = np.roll(gaps, (len(gaps) // 2, gaps.shape[1] // 3), axis=(0, 1))
-    moved &= ~moved.all(axis=1, keepdims=True)
-    if moved.mean() < _ENOUGH_HIDDEN:
-        moved |= np.random.default_rng(0).random(gaps.shape, np.float32) < 1 / 8
-    hidden = np.zeros(values.shape, bool)
-    hidden[::3, known] = (moved & ~gaps)[::3]
-    return hidden
+        # A model of complete data has not seen data with gaps.
+        own = self.checks.gap_fraction > 0
+        return surveyed(rows, values, self.arranged.model, self.around, self.sizing.length, own)
 
 
 def _rows_of(tile: Tile, rows: np.ndarray) -> Tile:

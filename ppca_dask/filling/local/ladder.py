@@ -18,7 +18,7 @@ _PARENTS, _FEWER_PARENTS = 14, 10
 _LARGE = 2**15  # features, beyond which time and memory matter more than the last 2% of error
 _BESIDE = 5
 _GROWTH = 1.3  # of the number of features with each rung
-_GOLDEN = (5**0.5 - 1) / 2
+GOLDEN = (5**0.5 - 1) / 2
 SYSTEMS = 256
 """Features whose small matrices are made and solved together: they stay in the cache."""
 
@@ -128,7 +128,7 @@ def separated(points: np.ndarray, layers: np.ndarray) -> tuple[np.ndarray, float
 
 def spread_out(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A path through the points, and places on it such that any first few are evenly spread."""
-    turns = np.argsort((np.arange(len(points)) * _GOLDEN + 0.5) % 1)
+    turns = np.argsort((np.arange(len(points)) * GOLDEN + 0.5) % 1)
     return scipy.spatial.KDTree(points, leafsize=2).indices, turns
 
 

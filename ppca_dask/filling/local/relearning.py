@@ -47,7 +47,7 @@ def _in_space(
     changes *= unit
     level = np.vdot(changes, changes) / (changes.size - unknown.sum()).clip(1)
     weight = np.sqrt(level * (_SAMPLES + unknown) + TINY)
-    joined = np.hstack([weight * filler.features.directions(), changes])
+    joined = np.hstack([weight * filler.features.directions(filler.settings.distrust), changes])
     lengths = np.sqrt(np.vecdot(joined, joined))[:, None].clip(weight)
     joined /= lengths
     return joined, lengths / np.sqrt(np.mean(lengths**2))

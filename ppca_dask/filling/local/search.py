@@ -16,6 +16,7 @@ from ppca_dask.filling.local.window import Window
 
 _IN_SPACE = {
     "calm": (0, 8, 64),
+    "distrust": (0, 0.7, 1),
     "length": tuple(2.0 ** np.arange(13)),
     "reach": (0.25, 1, 2, 4, 8, 16, 64),
     "even": (0, 0.3, 0.7, 1),
@@ -35,6 +36,7 @@ _ENTRIES = 2**17  # that the search fills, each time
 _MOST_FEATURES = 4096
 _WINDOWS = 3
 _LASTING = 12  # samples: in fewer, what lasts is hard to tell from what passes
+_MEAGRE = 3  # values of a feature: the mean of fewer is hardly more than one of them
 _ROUNDS = 2
 _SIGMAS = 0.5
 _WORTH_A_STEP = 0.002  # in the log of the squared error, as are the next
@@ -60,12 +62,15 @@ class Search:
         self.trial = trial = trial.part(ladder.order, slice(None))
         self.step, self.placed = step, bool(ladder.parents.size)
         self.roomy = bool(for_passes(window))
-        self.lasting = min(length, window) / _LASTING
+        self.meagre = np.isfinite(trial.truth).sum() < _MEAGRE * len(trial.truth)
+        self.lasting = max(min(length, window) / _LASTING, 1)
         parts = cut(length, window)
         self.windows = [(trial.evidence(part), trial.hidden[:, part]) for part in parts]
         self.truth = self._picked(trial.truth[:, part] for part in parts)
         self.sample = np.concatenate([np.nonzero(trial.hidden[:, p])[1] + p.start for p in parts])
+        self.scored = len(np.unique(self.sample))
         self.empty = trial.emptied[self.sample]
+        self.weights = np.array([1 - trial.outages, max(trial.outages, _EMPTY_WEIGHT)])
         self.filler = lru_cache(2)(lambda settings: Filler.of(settings, trial.features, ladder))
         self.losses = lru_cache(None)(self._losses)
 
@@ -75,13 +80,20 @@ class Search:
         plain = Settings(step=self.step, lasting=self.lasting)
         # Close to the global fill, for data in which neighbours have little to add.
         wary = replace(plain, lean=0.9, noise=1, length=4, reach=1, steady=0, flicker=0.6)
-        best = min(plain, wary, key=lambda settings: self._logs(self.losses(settings))[0])
+        # Close to plain kriging, for samples too few to give a model.
+        bare = replace(plain, distrust=1, even=1, calm=64)
+        if self.meagre:
+            bare = replace(bare, flat=1, relearn=float(self.roomy))
+        best = min(plain, wary, bare, key=self.loss)
         amid, empty = self._gains(best)
         if amid < _WORTH_KEEPING / 4 and empty < _WORTH_IN_EMPTY / 2:
             return None
         choices = _IN_SPACE if self.placed else {"lean": _IN_SPACE["lean"]}
+        if self.step:
+            periods = tuple(p for p in _IN_TIME["period"] if p < len(self.trial.rows))
+            choices = choices | _IN_TIME | {"period": periods}
         for _ in range(_ROUNDS):
-            for name, values in (choices | (_IN_TIME if self.step else {})).items():
+            for name, values in choices.items():
                 best = self._improved(best, name, values)
         if self.roomy:
             best = self._improved(best, "relearn", _PASSES["relearn"])
@@ -93,12 +105,13 @@ class Search:
         return best if helps else None
 
     def loss(self, settings: Settings) -> float:
-        return float(np.dot(self._logs(self.losses(settings)), (1, _EMPTY_WEIGHT)))
+        return float(np.dot(self._logs(self.losses(settings)), self.weights))
 
     def _better(self, tried: Settings, best: Settings) -> bool:
         """By more than chance. Errors go together within a sample, so samples are what count."""
-        new, old = (self.losses(settings)[~self.trial.emptied] for settings in (tried, best))
-        chance = np.linalg.norm(new / new.sum() - old / old.sum())
+        new, old = (self._shares(self.losses(settings)) for settings in (tried, best))
+        # A few samples understate their own scatter.
+        chance = np.linalg.norm(new - old) + self.scored**-2
         work = tried.passes - best.passes + bool(tried.motion) - bool(best.motion)
         least = max(_WORTH_A_STEP, _WORTH_A_PASS * work, _SIGMAS * chance)
         return self.loss(best) - self.loss(tried) > least
@@ -134,6 +147,10 @@ class Search:
 
     def _by_sample(self, error: np.ndarray) -> np.ndarray:
         return np.bincount(self.sample, np.square(error, dtype=float), len(self.trial.rows)) + 1e-30
+
+    def _shares(self, losses: np.ndarray) -> np.ndarray:
+        """Each sample's, in the loss."""
+        return losses * (self.weights / np.exp(self._logs(losses)))[self.trial.emptied.astype(int)]
 
     def _logs(self, losses: np.ndarray) -> np.ndarray:
         """In samples that have something observed, and in those that are emptied."""

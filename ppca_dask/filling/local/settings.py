@@ -27,12 +27,16 @@ class Settings:
     share: float = 0.5
     """Of the covariance that follows the gap model's own correlation, for `reach` lengths."""
     reach: float = 4
+    distrust: float = 0
+    """How far the gap model's correlations are moved to 1. Those of few samples are chance."""
     noise: float = 0.02
     """The share of the gap model's noise that neighbours know nothing of."""
     even: float = 0.3
     """How far each feature's variance is moved to the typical one."""
     calm: float = 0
     """How often the features' means are smoothed. Those of few samples bear their clouds' edges."""
+    flat: float = 0
+    """How far those means are moved to the mean of them all."""
     lean: float = 0
     """How much of the global fill is taken away before kriging."""
     duration: float = 1

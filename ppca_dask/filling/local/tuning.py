@@ -16,12 +16,12 @@ from ppca_dask.filling.local.sizing import for_passes
 from ppca_dask.filling.local.timeline import UNRELATED, Timeline, cut
 from ppca_dask.filling.local.trial import Trial
 from ppca_dask.filling.local.window import Window
-from ppca_dask.filling.validation import error_ratios
+from ppca_dask.filling.validation import FEWEST_ENTRIES, error_ratios
 from ppca_dask.labels.places import Places
 from ppca_dask.maths.model import LatentModel
 
 _SCORED = 2**17  # entries: more would change no figure's second digit
-_FEWEST = 100
+_FEW = 200
 _ALONE, _FEWEST_ALONE = 2**17, 8  # entries and samples that are filled with no help from time
 
 
@@ -61,7 +61,7 @@ class Tuned:
 def tune(hold_out: HoldOut, model: LatentModel, around: Surroundings, length: int) -> Tuned | None:
     """With a model that was fitted without the hold-out. None if neighbours do not help."""
     features, timeline = Features.of(model, around.places), around.timeline
-    if hold_out.hidden.sum(axis=0)[features.numbers].sum() < _FEWEST:
+    if hold_out.hidden.sum(axis=0)[features.numbers].sum() < FEWEST_ENTRIES:
         return None
     features, ladder = features.on_ladder()
     trial = Trial.of(hold_out, features, timeline)
@@ -77,13 +77,15 @@ def tune(hold_out: HoldOut, model: LatentModel, around: Surroundings, length: in
     # Emptied samples show how the error grows, but the others set its level.
     calibration = Calibration.fit(*evidence)
     excess = np.quantile((abs(evidence[0]) / calibration(*clues))[real], 0.95) / Z95
+    ratios = error_ratios(trial.rows[sample[real]], *evidence[:, real])
+    # Slopes that rest on few entries do less well on other samples than on their own.
+    excess *= np.clip(np.quantile(ratios, 0.95) / Z95, 1, 1 + min(_FEW / len(ratios), 1))
     calibration = replace(calibration, shift=calibration.shift + float(np.log(excess + 1e-30)))
     settings = replace(settings, dated=timeline.dated, counted=around.places.counted)
     alone = _alone(filler, trial, length, blend) if settings.step else None
     settings = replace(settings, blend=blend, calibration=calibration, alone=alone)
     rows, at = trial.rows[sample[real]], at[real]
     fill, truth = (features.mean[at] + features.unit[at] * x[real] for x in (fill, truth))
-    ratios = error_ratios(rows, *evidence[:, real])
     return Tuned(settings, rows, features.numbers[at], fill, truth, ratios)
 
 

@@ -11,7 +11,7 @@ from ppca_dask.filling.local.motion import Motion
 from ppca_dask.filling.local.relearning import relearnt
 
 _STEPS, _EARLY_STEPS = 16, 12  # of conjugate gradients: in the last pass, and in one before it
-_FEWEST = 3  # samples, from which a later pass can learn anything
+_FEWEST = 2  # samples, from which a later pass can learn anything
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Window:
         values = evidence.values.copy()
         if settings.lean:
             values -= (1 - evidence.gaps) * (features.loadings @ (settings.lean * scores))
-        if settings.calm:
+        if settings.calm or settings.flat:
             values -= (1 - evidence.gaps) * filler.offset
         values /= filler.scale
         # Each pass learns from the fill before it, and starts there.

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from distributed import Client
+from scipy.interpolate import griddata
 from scipy.signal import lfilter
 
 from ppca_dask import PPCA, load
@@ -199,6 +200,29 @@ def test_each_member_of_an_ensemble_is_its_own_series(dims):
     seen[where] = np.nan
     filled = PPCA(3, sample_dims=dims).fit(seen).impute(seen.chunk(time=6)).compute()
     assert rmse(filled[where], truth[where], seen[where]) < 0.55
+
+
+@pytest.mark.parametrize(("images", "share"), [(2, 0.3), (3, 0.3), (2, 0.008)])
+def test_a_few_images_beat_linear_interpolation(images, share):
+    truth = eddies(12, (50, 60))[::4][:images]
+    truth = truth + 0.2 * truth.lat + xr.DataArray(np.arange(images), dims="time")
+    seen = clouded(truth, share, 2)
+    truth = truth.where(seen.notnull().any("time"))
+    linear = np.array(
+        [griddata(np.argwhere(x == x), x[x == x], tuple(np.indices(x.shape))) for x in seen.values]
+    )
+    model, inside = PPCA().fit(seen), truth.where(~np.isnan(linear))
+    assert rmse(model.impute(seen), inside, seen) < rmse(truth.copy(data=linear), inside, seen)
+    assert coverage(model, seen, truth) > 0.8  # There are few clouds, and each errs as a whole.
+
+
+def test_a_series_whose_only_gaps_are_outages(truth):
+    truth = truth[:70]
+    seen = truth.where(xr.DataArray(np.random.default_rng(0).random(70) > 0.2, dims="time"))
+    seen[[0, -1]] = truth[[0, -1]]
+    model = PPCA().fit(seen)
+    assert rmse(model.impute(seen), truth, seen) < rmse(seen.interpolate_na("time"), truth, seen)
+    assert 0.92 < coverage(model, seen, truth) < 0.98
 
 
 def test_time_alone():

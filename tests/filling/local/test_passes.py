@@ -108,7 +108,7 @@ def test_the_means_of_a_few_samples_are_smoothed():
     seen = clouded(truth, 0.4)
     truth = truth.where(seen.notnull().any("time"))
     model = PPCA(1).fit(seen)
-    raw = rmse(with_settings(model, calm=0).impute(seen), truth, seen)
+    raw = rmse(with_settings(model, calm=0, flat=0).impute(seen), truth, seen)
     assert rmse(model.impute(seen), truth, seen) < 0.95 * raw
 
 
