@@ -166,6 +166,10 @@ class Block(ABC):
         whole[..., self.columns] = per_column
         return whole
 
+    def among(self, kept: np.ndarray) -> Self:
+        """As part of a matrix of just these columns, which must include its own."""
+        return replace(self, columns=np.searchsorted(kept, self.columns))
+
     def centred_times(self, vectors: np.ndarray) -> np.ndarray:
         """`times` for the columns less their means."""
         product = self.times(vectors)

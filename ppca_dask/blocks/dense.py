@@ -130,7 +130,7 @@ def _keep(matrix: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """The kept columns, in the matrix's own memory order."""
     if by_columns(matrix):
         return matrix.T[kept].T
-    return matrix.take(np.flatnonzero(kept), axis=1)
+    return matrix.take(np.flatnonzero(kept), axis=1, mode="wrap")  # The quickest mode.
 
 
 def _trimmed_mean(sample: np.ndarray) -> np.ndarray:

@@ -111,7 +111,9 @@ class Stream:
         """`function(block, parameters)` for the first strip. Idle cores cache the next ones."""
         schedule, unread = self.schedule, not self._all_cached
         room = int(EVENNESS * schedule.cache_bytes / schedule.block_bytes)
-        strips = self._strips[: max(1, min(schedule.in_flight, room) * self.resources.workers)]
+        # The function takes about as long again as a load.
+        ahead = min(2 * schedule.in_flight, room) * self.resources.workers
+        strips = self._strips[: max(1, ahead - 1)]
         result = self._run(replace(self._job(label, function, parameters, strips), only=0), False)
         if unread and self._all_cached:
             self._count(schedule.cut.rereads)

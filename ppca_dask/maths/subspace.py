@@ -74,11 +74,11 @@ class Subspace:
 
     def settled(self, residuals: np.ndarray, tol: float) -> int:
         """How many of the leading pairs are so far within `tol` that they need no more work."""
-        return int(np.argmin(self._errors(residuals, tol / 10) <= tol / 10))
+        return int(np.cumprod(self._errors(residuals, tol / 10) <= tol / 10).sum())
 
     @property
     def _rounding(self) -> float:
-        return 16 * np.finfo(self.basis.dtype).eps * self.values[0] + 1e-300
+        return 16 * np.finfo(self.basis.dtype).eps * self.values.max(initial=0) + 1e-300
 
     def _errors(self, residuals: np.ndarray, tol: float) -> np.ndarray:
         return _norms(residuals) / (

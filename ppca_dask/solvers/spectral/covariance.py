@@ -1,6 +1,6 @@
 """One pass for the d × d scatter, then its leading eigenpairs."""
 
-from dataclasses import astuple, replace
+from dataclasses import astuple
 
 import numpy as np
 
@@ -38,7 +38,7 @@ def accumulate(stream: Stream) -> Moments:
 
 
 def _among(block: Block, kept: np.ndarray) -> Moments:
-    return Moments.of(replace(block, columns=np.searchsorted(kept, block.columns)), len(kept))
+    return Moments.of(block.among(kept), len(kept))
 
 
 def from_moments(

@@ -59,15 +59,13 @@ class OverFeatures:
         basis = narrow(vectors, census.fitted) * (unit / factor).astype(vectors.dtype)
         image = narrow(product, census.fitted) * (unit * factor).astype(product.dtype)
         image = image.astype(vectors.dtype, copy=False)
-        return operator, Subspace.spanning(
-            basis, image, operator._riders(product, unit, basis.dtype)
-        )
+        riders = operator._riders(product[:, census.passive], unit, basis.dtype)
+        return operator, Subspace.spanning(basis, image, riders)
 
     def _riders(self, product: np.ndarray, unit: float, dtype: np.dtype) -> np.ndarray:
         """The image at the passive features, scaled so that it leads to their correlations."""
-        passive = self.census.passive
-        factor = unit / np.sqrt(self.census.stats.squares[passive])
-        return (product[:, passive] * factor).astype(dtype)
+        factor = unit / np.sqrt(self.census.stats.squares[self.census.passive])
+        return (product * factor).astype(dtype)
 
     @property
     def _factor(self) -> np.ndarray:
@@ -75,13 +73,14 @@ class OverFeatures:
         return census.factor[census.fitted] / np.sqrt(census.weight * census.total_variance)
 
     def apply(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        fitted, factor = self.census.fitted, self._factor
-        unit = factor.max()
+        census, factor = self.census, self._factor
+        seen, unit = np.flatnonzero(census.stats.count), factor.max()
+        fitted = census.fitted[seen]
         scaled = widen(vectors * (factor / unit).astype(vectors.dtype), fitted)
-        product = self.stream.reduce("product", _scatter_times, (scaled, self.census.stats.mean))
+        product = self.stream.reduce("product", _among, (seen, (scaled, census.stats.mean[seen])))
         image = np.empty_like(vectors)
         np.multiply(narrow(product, fitted), factor * unit, out=image, casting="same_kind")
-        return image, self._riders(product, unit, vectors.dtype)
+        return image, self._riders(product[:, census.passive[seen]], unit, vectors.dtype)
 
     def eigenpairs(self, space: Subspace, q: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         values, vectors, correlations = space.refined(q)
@@ -129,6 +128,11 @@ def _scatter_times(block: Block, parameters: tuple[np.ndarray, np.ndarray]) -> n
     product = block.t_times(scores)
     add_outer(product, np.einsum("kr,r->k", scores, ones, dtype=np.float64), shift)
     return block.spread(product, len(centre))
+
+
+def _among(block: Block, parameters: tuple[np.ndarray, Any]) -> np.ndarray:
+    """The same without the masked features, which would be put in and taken out for each strip."""
+    return _scatter_times(block.among(parameters[0]), parameters[1])
 
 
 def _first_scatter_times(block: Block, parameters: tuple[np.ndarray, np.ndarray]) -> Any:

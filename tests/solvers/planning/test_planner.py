@@ -2,6 +2,7 @@
 
 import re
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -110,3 +111,12 @@ def test_a_fraction_that_comes_to_too_many_components_is_refused():
     x = np.random.default_rng(0).normal(size=(100, 20_000))
     with pytest.raises(MemoryError, match=r"n_components comes to 9\d"):
         PPCA(0.99, memory_limit="20MB").fit(x)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 8])
+def test_strips_that_are_loaded_ahead_are_read_and_counted_once(threads, small_strips):
+    array = stored(x := field(3000, 400), (500, 400))
+    with dask.config.set(num_workers=threads):
+        model = PPCA(3, solver="krylov").fit(array)
+    assert set(array.store.reads.values()) == {model.report_.passes} == {1}
+    np.testing.assert_allclose(model.explained_variance_, svd_fit(x, 3)[0], rtol=1e-4)

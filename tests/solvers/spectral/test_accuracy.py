@@ -284,3 +284,15 @@ def test_a_field_without_noise_may_have_tiny_tails():
     place, time = np.linspace(-12, 12, 80), np.linspace(0, 9, 50)[:, None]
     x = np.exp(-(place**2)) * (np.cos(time) + place * np.sin(2 * time))
     np.testing.assert_allclose(PPCA().fit(x).explained_variance_[:2], svd_fit(x, 2)[0])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", [(700, 500), (500, 700)])
+def test_components_in_the_noise_converge_after_the_strong_ones_have_settled(
+    shape, dtype, small_strips
+):
+    x = field(*shape, rank=20, strength=10).astype(dtype)
+    model = PPCA(40, solver="krylov").fit(x)
+    values, axes, _ = svd_fit(x, 40)
+    np.testing.assert_allclose(model.explained_variance_, values, rtol=1e-4)
+    np.testing.assert_allclose(np.abs(np.vecdot(model.components_[:20], axes[:20])), 1, atol=1e-6)
