@@ -195,14 +195,17 @@ class Case:
     """The same values in memory. Genotypes are fitted from a .bed instead."""
     settings: dict = field(default_factory=dict)
     served: bool = False
+    linear: bool = True
 
 
 def _netcdf(name, decode=inflate, **options):
     return Case(f"{name}/*.nc", partial(write_netcdf, **options), decode)
 
 
-def _h5ad(layout, **settings):
-    return Case(f"{layout}.h5ad", partial(write_h5ad, layout=layout), read_h5ad, counts, settings)
+def _h5ad(layout):
+    """Under a limit that calls for strips of rows, each of which reads all of a CSC matrix."""
+    write, settings = partial(write_h5ad, layout=layout), {"memory_limit": "64MB"}
+    return Case(f"{layout}.h5ad", write, read_h5ad, counts, settings, linear=layout == "csr")
 
 
 SHARD = 120
@@ -237,6 +240,6 @@ CASES = {
         None,
         {"scale": "binomial"},
     ),
-    "h5ad-csr": _h5ad("csr", memory_limit="64MB"),
-    "h5ad-csc": _h5ad("csc", memory_limit="64MB"),
+    "h5ad-csr": _h5ad("csr"),
+    "h5ad-csc": _h5ad("csc"),
 }

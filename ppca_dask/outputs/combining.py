@@ -1,10 +1,32 @@
 """Several results as one Dataset, though their grids may differ."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import xarray as xr
 
+_DEVIATION = "predictive standard deviation"
 _SHARED = ("grid_mapping", "cell_measures")
+
+
+def gathered(result: Any) -> xr.Dataset | None:
+    """Labelled results, however they are grouped, as one Dataset; None for any others."""
+    if isinstance(result, xr.Dataset):
+        return result
+    if not (arrays := _arrays(result)) or not all(isinstance(x, xr.DataArray) for x in arrays):
+        return None
+    arrays = [x if x.name else x.rename("data") for x in arrays]
+    filled, std = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
+    if len(filled) == len(std) and all(_DEVIATION in str(x.attrs.get("long_name")) for x in std):
+        return side_by_side(filled, std)
+    return together([x.to_dataset() for x in arrays])
+
+
+def _arrays(result: Any) -> list[Any]:
+    parts = list(result.values()) if isinstance(result, xr.Dataset) else result
+    if isinstance(parts, list | tuple):
+        return [array for part in parts for array in _arrays(part)]
+    return [result]
 
 
 def side_by_side(filled: Sequence[xr.DataArray], std: Sequence[xr.DataArray]) -> xr.Dataset:

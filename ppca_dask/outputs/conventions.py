@@ -19,9 +19,7 @@ from ppca_dask.sources.cf.variables import join_characters
 # The minor versions of CF 1.x: the one that is claimed by default, and those that added types.
 _OLDEST, _DEFAULT, _STRINGS, _WIDE_INTEGERS = 6, 8, 8, 9
 _INHERITED = ("Conventions", "history", "institution", "license", "references", "source", "title")
-_ORIGINAL = (
-    "ppca_dask_original"  # each variable's name, its type, and the attributes that it gained
-)
+_ORIGINAL = "ppca_dask_original"  # each variable's name and type, and the attributes it gained
 _PARAMETRIC = re.compile(r"(atmosphere|ocean)_\w+_coordinate(_g\d)?")
 _BOOLEAN = {"dtype": "bool"}  # as xarray marks them
 

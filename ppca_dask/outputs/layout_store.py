@@ -11,6 +11,7 @@ import xarray as xr
 
 from ppca_dask.labels.layout import Grid, Layout
 from ppca_dask.labels.plain import plain_labels
+from ppca_dask.sources.cf.cells import CELLS
 
 _FEATURE = "feature"
 
@@ -134,7 +135,7 @@ def _stored_coords(grid: Grid, names: Mapping[Hashable, str]) -> dict[str, xr.Va
 
 def _cells(coord: Any) -> dict[str, Any]:
     """The part of a coordinate's encoding that holds its bounds."""
-    return {key: value for key, value in coord.encoding.items() if key == "cells"}
+    return {key: value for key, value in coord.encoding.items() if key == CELLS}
 
 
 def _describe(grid: Grid, names: Mapping[Hashable, str]) -> dict[str, Any]:

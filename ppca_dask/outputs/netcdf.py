@@ -16,7 +16,7 @@ from ppca_dask.inputs.scores import labelled
 from ppca_dask.labels.attributes import all_named_by
 from ppca_dask.labels.dimensions import time_dimensions
 from ppca_dask.outputs.blockwise import chunk_shape, write_blocks
-from ppca_dask.outputs.combining import together
+from ppca_dask.outputs.combining import gathered
 from ppca_dask.outputs.conventions import as_given, conforming
 from ppca_dask.outputs.store_encoding import restored, storable
 from ppca_dask.sources.cf.cells import BOUNDING
@@ -57,7 +57,7 @@ def write_netcdf(
 
     Parameters
     ----------
-    result : DataArray, Dataset, several DataArrays, or the scores of an unlabelled array
+    result : DataArray, Dataset, several of them, or the scores of an unlabelled array
         What is lazy is computed as it is written, and is never held whole.
     path : str or path
         A local file or a URL. If the write fails, what was there stays.
@@ -66,13 +66,10 @@ def write_netcdf(
     storage_options : dict, optional
         Passed to fsspec when `path` is a URL.
     """
-    if not isinstance(result, xr.Dataset):
-        arrays = result if isinstance(result, list | tuple) else [result]
-        if not all(isinstance(array, xr.DataArray) for array in arrays):
-            arrays = [labelled(result).rename("scores")]
-        result = together([array.to_dataset(name=array.name or "data") for array in arrays])
-    sources = [array.encoding.get("source") for array in (result, *result.values())]
-    write_file(result, path, "result", overwrite, storage_options, sources)
+    if (dataset := gathered(result)) is None:
+        dataset = labelled(result).to_dataset(name="scores")
+    sources = [array.encoding.get("source") for array in (dataset, *dataset.values())]
+    write_file(dataset, path, "result", overwrite, storage_options, sources)
 
 
 def check_netcdf(

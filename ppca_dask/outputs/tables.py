@@ -17,9 +17,9 @@ import xarray as xr
 from ppca_dask.inputs.scores import labelled
 from ppca_dask.labels.layout import COMPONENT, SECOND_COMPONENT
 from ppca_dask.outputs.blockwise import batches
-from ppca_dask.outputs.combining import side_by_side, together
+from ppca_dask.outputs.combining import gathered
 from ppca_dask.sources.tables.parquet import require_pyarrow
-from ppca_dask.sources.tables.table import COLUMNS, DATA, FEATURE
+from ppca_dask.sources.tables.table import COLUMNS, FEATURE
 from ppca_dask.storage.atomic import atomic_file
 from ppca_dask.storage.locations import PathLike, suffix_of
 from ppca_dask.storage.redaction import redact
@@ -74,8 +74,8 @@ def write_table(
     scores : DataArray, Dataset, DataFrame or array, or a pair of them
         The result of ``transform`` or ``project``. Lazy scores are streamed. The scores of a
         DataFrame are named by its index, and the rows of any other array are numbered.
-        Or what ``impute`` gives for labelled data. It may be the pair that ``return_cov`` or
-        ``return_std`` asks for.
+        Or what ``impute`` or ``impute_interval`` gives for labelled data. It may be the pair
+        that ``return_cov`` or ``return_std`` asks for.
     path : str or path
         A local file whose name ends in ``.csv``, ``.tsv`` or ``.parquet``.
     covariance : DataArray or array, optional
@@ -83,19 +83,13 @@ def write_table(
     overwrite : bool
         Whether to replace a file that exists.
     """
+    filled = gathered(scores) if covariance is None else None
+    if filled is not None and COMPONENT not in {*filled.coords, *filled.dims}:
+        orders = (x.encoding[COLUMNS] for x in filled.coords.values() if COLUMNS in x.encoding)
+        write_filled_table(filled, next(orders, ()), path, overwrite=overwrite)
+        return
     if isinstance(scores, tuple) and len(scores) == 2 and covariance is None:
         scores, covariance = scores
-    if isinstance(scores, xr.DataArray | xr.Dataset) and COMPONENT not in {
-        *scores.coords,
-        *scores.dims,
-    }:
-        filled = _arrays(scores)
-        if covariance is None:
-            both = together([array.to_dataset() for array in filled])
-        else:
-            both = side_by_side(filled, _arrays(covariance))
-        write_filled_table(both, filled[0].encoding.get(COLUMNS, ()), path, overwrite=overwrite)
-        return
     if isinstance(scores, xr.DataArray) and COMPONENT not in scores.dims:
         scores = scores.expand_dims(COMPONENT)
     scores = _without_copies(labelled(scores))
@@ -113,23 +107,19 @@ def write_table(
     _write((_score_rows(batch) for batch in batches(result, scores.dims[:-1])), path, overwrite)
 
 
-def _arrays(data: xr.DataArray | xr.Dataset) -> list[xr.DataArray]:
-    return [*data.values()] if isinstance(data, xr.Dataset) else [data.rename(data.name or DATA)]
-
-
 def write_filled_table(
     filled: xr.Dataset, order: Sequence[str], path: PathLike, *, overwrite: bool
 ) -> None:
     """Write each variable beside its deviation. The input's own columns keep their `order`."""
     dims = max((array.dims for array in filled.values()), key=len)
-    first = str(next(iter(filled)))
-    wide = dims[1:] == (FEATURE,) and set(filled) <= {first, f"{first}_std"}
+    stems = {re.sub("_(std|low|high)$", "", str(name)) for name in filled}
+    wide = dims[1:] == (FEATURE,) and len(stems) == 1
     rows = dims[:1] if wide else dims
 
     def frame(batch: xr.Dataset) -> pd.DataFrame:
         labels = _labels(batch, rows)
         if wide:
-            ends = ("", "_std")[: len(batch)]
+            ends = [str(name).removeprefix(*stems) for name in batch]
             names = [f"{name}{end}" for end in ends for name in batch[FEATURE].values]
             values = np.hstack([array.values for array in batch.values()])
         else:

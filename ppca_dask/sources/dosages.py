@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from ppca_dask.storage.calls import Calls, codes_of
-from ppca_dask.storage.chunk_grid import box_shape, chunks_in, grow_chunk, overlap, whole
+from ppca_dask.storage.chunk_grid import box_shape, chunks_in, grow_chunk, offset, overlap, whole
 from ppca_dask.storage.reader import Box, Chunks, Reader
 
 _MISSING = -1
@@ -42,10 +42,7 @@ class DosageReader(Reader):
         step = grow_chunk(unit[::-1], self.shape[::-1], _GROUP_BYTES)[::-1]
         for index in chunks_in(box, step):
             rows, columns = overlap(box, index, step)[0]
-            part = tuple(
-                slice(outer.start + own.start, outer.start + own.stop)
-                for outer, own in zip(box, (rows, columns), strict=True)
-            )
+            part = offset((rows, columns), box)
             calls = Calls.of_codes(self._mapped(part, _code, np.dtype(np.uint8)))
             out.put(np.arange(rows.start, rows.stop), columns, calls)
         return out

@@ -48,25 +48,23 @@ class SparseReader(Reader):
 
     def read(self, box: Box) -> sparse.csr_array | sparse.csc_array:
         lines, across = box[self._axis], box[1 - self._axis]
+        pointers = self._indptr.read((slice(lines.start, lines.stop + 1),))
+        ends_early = lines.stop == self.shape[self._axis] and pointers[-1] != self._data.shape[0]
+        in_order = (pointers[1:] >= pointers[:-1]).all()
+        # SciPy does not check these, and would read and write out of bounds.
+        if ends_early or not in_order or pointers[0] < 0 or pointers[-1] > self._data.shape[0]:
+            raise self._corrupt("indptr")
         if across.stop - across.start == self.shape[1 - self._axis]:
-            block = self._lines(lines)
+            block = self._lines(pointers)
         else:
             # What is cut away must not be held all at once.
             step = max(1, self.chunks[self._axis][0])
-            starts = range(lines.start, lines.stop, step) or [lines.start]
-            runs = (slice(start, min(start + step, lines.stop)) for start in starts)
+            runs = (pointers[at : at + step + 1] for at in range(0, len(pointers) - 1 or 1, step))
             block = sparse.vstack([_between(self._lines(run), across) for run in runs], "csr")
         return block.T if self._axis else block
 
-    def _lines(self, lines: slice) -> sparse.csr_array:
-        width = self.shape[1 - self._axis]
-        pointers = self._indptr.read((slice(lines.start, lines.stop + 1),))
-        start, stop = int(pointers[0]), int(pointers[-1])
-        ends_early = lines.stop == self.shape[self._axis] and stop != self._data.shape[0]
-        in_order = (pointers[1:] >= pointers[:-1]).all()
-        # SciPy does not check these, and would read and write out of bounds.
-        if ends_early or not in_order or not 0 <= start <= stop <= self._data.shape[0]:
-            raise self._corrupt("indptr")
+    def _lines(self, pointers: np.ndarray) -> sparse.csr_array:
+        width, start, stop = self.shape[1 - self._axis], int(pointers[0]), int(pointers[-1])
         entries = (slice(start, stop),)
         indices = self._indices.read(entries)
         if indices.size and not 0 <= indices.min() <= indices.max() < width:

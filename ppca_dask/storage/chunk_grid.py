@@ -59,6 +59,12 @@ def overlap(box: Box, index: Index, chunk_shape: Sequence[int]) -> tuple[Box, Bo
     return tuple(in_box), tuple(in_chunk)
 
 
+def offset(part: Box, box: Box) -> Box:
+    """Where a part of a box lies in the whole array."""
+    pairs = zip(part, box, strict=True)
+    return tuple(slice(outer.start + own.start, outer.start + own.stop) for own, outer in pairs)
+
+
 def cuts(edges: Sequence[int], part: slice) -> Iterator[tuple[int, slice, slice]]:
     """Each chunk between uneven edges that a slice touches, and what they share, as `overlap`."""
     for i in range(bisect_right(edges, part.start) - 1, bisect_left(edges, part.stop)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from itertools import islice
 from math import prod
 from operator import mul
 from typing import Any
@@ -14,6 +15,7 @@ from ppca_dask.storage.chunk_grid import (
     box_shape,
     chunks_in,
     grow_chunk,
+    offset,
     overlap,
     regular_chunks,
 )
@@ -21,6 +23,7 @@ from ppca_dask.storage.limits import check_stored, require_real
 from ppca_dask.storage.locations import Location, hiding_credentials
 from ppca_dask.storage.reader import Box, Reader
 
+_BATCH_BYTES = 2**19  # of small chunks, which would each make the threads trade their locks
 _DEFLATE, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 
 
@@ -72,41 +75,48 @@ def read_box(dataset: h5py.Dataset, box: Box, aside: Callable[[], Any] = nullcon
         return out
     # HDF5 would inflate under its lock, on one thread, and with a zlib half as fast.
     shape, dtype = dataset.chunks, dataset.dtype
-    size = prod(shape) * dtype.itemsize
+    size, wanted = prod(shape) * dtype.itemsize, chunks_in(box, shape)
     # h5py would allocate any size at all for a chunk of a dataset that was never written.
-    room = np.empty(size + size // 100 + 100, np.uint8)
-    for index in chunks_in(box, shape):
-        place, inside = overlap(box, index, shape)
-        corner = tuple(map(mul, index, shape))
-        try:
-            skipped, stored = dataset.id.read_direct_chunk(corner, out=room)
-        except (OSError, RuntimeError, ValueError):
-            skipped = True
-        if skipped:  # The chunk is absent, or HDF5 passed over a filter for it.
-            pairs = zip(corner, inside, strict=True)
-            out[place] = dataset[tuple(slice(at + s.start, at + s.stop) for at, s in pairs)]
-            continue
-        with aside():
-            if _SHUFFLE in filters:
-                _unshuffle(_inflated(stored, size).reshape(-1, *shape), inside, dtype, out[place])
+    rooms = np.empty((max(1, _BATCH_BYTES // (size + 100)), size + size // 100 + 100), np.uint8)
+    while batch := list(islice(wanted, len(rooms))):
+        found = []
+        for index, room in zip(batch, rooms, strict=False):
+            place, inside = overlap(box, index, shape)
+            if (stored := _stored(dataset, tuple(map(mul, index, shape)), room)) is not None:
+                found.append((place, inside, stored))
             else:
-                out[place] = _inflated(stored, size).view(dtype).reshape(shape)[inside]
+                out[place] = dataset[offset(place, box)]
+        with aside():
+            chunks = np.frombuffer(b"".join([_inflated(x, size) for *_, x in found]), np.uint8)
+            if _SHUFFLE in filters:
+                chunks = _unshuffled(chunks.reshape(-1, dtype.itemsize, prod(shape)))
+            values = chunks.view(dtype).reshape(-1, *shape)
+            for (place, inside, _), chunk in zip(found, values, strict=True):
+                out[place] = chunk[inside]
     return out
 
 
-def _inflated(stored: Any, size: int) -> np.ndarray:
+def _stored(dataset: h5py.Dataset, corner: tuple[int, ...], room: np.ndarray) -> Any:
+    """A chunk's bytes; None if it is absent, or if HDF5 passed over a filter for it."""
+    try:
+        skipped, stored = dataset.id.read_direct_chunk(corner, out=room)
+    except (OSError, RuntimeError, ValueError):
+        return None
+    return None if skipped else stored
+
+
+def _inflated(stored: Any, size: int) -> bytes:
     inflater = isal_zlib.decompressobj()
-    chunk = inflater.decompress(stored, size + 1)
-    if len(chunk) != size or not inflater.eof:
+    if len(chunk := inflater.decompress(stored, size + 1)) != size or not inflater.eof:
         raise OSError("one of its chunks is damaged")
-    return np.frombuffer(chunk, np.uint8)
+    return chunk
 
 
-def _unshuffle(planes: np.ndarray, inside: Box, dtype: np.dtype[Any], out: np.ndarray) -> None:
-    """Each plane holds one byte of every value. Shifts are faster than a transpose."""
-    highest, *others = planes if dtype.str[0] == ">" else planes[::-1]
-    words = out.view(f"u{dtype.itemsize}")
-    words[...] = highest[inside]
+def _unshuffled(planes: np.ndarray) -> np.ndarray:
+    """From (chunks, byte of a value, values). Shifts are faster than a transpose."""
+    highest, *others = planes.swapaxes(0, 1)[::-1]
+    words = highest.astype(f"<u{planes.shape[1]}")
     for plane in others:
         words <<= 8
-        words |= plane[inside]
+        words |= plane
+    return words

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from ppca_dask import PPCA
 from ppca_dask.outputs.netcdf import write_netcdf
 
 
@@ -27,3 +28,14 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     with pytest.raises(ValueError, match="unreadable"):
         write_netcdf(xr.Dataset({"x": ("t", lazy)}), path, overwrite=True)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_filled_dataset_is_written_beside_its_deviations(tmp_path):
+    values = np.random.default_rng(0).normal(size=(2, 20, 4))
+    values[1, 3, 2] = np.nan
+    data = xr.Dataset({name: (("time", "x"), x) for name, x in zip("uv", values, strict=True)})
+    filled, std = PPCA(1).fit(data).impute(data, return_std=True)
+    write_netcdf((filled, std), tmp_path / "a.nc")
+    found = xr.load_dataset(tmp_path / "a.nc")
+    xr.testing.assert_equal(found[["u", "v"]], filled)
+    xr.testing.assert_equal(found[found.v.ancillary_variables], std.v)

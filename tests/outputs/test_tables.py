@@ -187,10 +187,21 @@ def test_one_component_and_a_pair_with_its_covariance(tmp_path):
 def test_a_filled_table(tmp_path, variable, return_std):
     given = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 3)), columns=list("abc"))
     given.iloc[3, 1] = np.nan
-    given.set_axis(list("ABCDEFGHIJKLMNOPQRST")).to_csv(tmp_path / "in.csv", index_label="id")
+    given.assign(id=list("ABCDEFGHIJKLMNOPQRST")).to_csv(tmp_path / "in.csv", index=False)
     data = ppca_dask.open_data(tmp_path / "in.csv", variable)
     write_table(ppca_dask.PPCA(1).fit(data).impute(data, return_std=return_std), tmp_path / "t.csv")
     found = pd.read_csv(tmp_path / "t.csv")
-    assert set(found) == {"id", *given, *(f"{name}_std" for name in given if return_std)}
+    assert list(found) == [*given, "id", *(f"{name}_std" for name in given if return_std)]
     assert found.notna().all(axis=None)
     assert_allclose(found[list(given)].where(given.notna()), given)
+
+
+def test_an_interval_is_not_taken_for_a_deviation(tmp_path):
+    low = xr.DataArray(
+        np.zeros((3, 2)), {"id": list("xyz"), "feature": list("ab")}, name="data_low"
+    )
+    write_table((low, (low + 1).rename("data_high")), tmp_path / "t.csv")
+    assert (tmp_path / "t.csv").read_text().split()[:2] == [
+        "id,a_low,b_low,a_high,b_high",
+        "x,0.0,0.0,1.0,1.0",
+    ]

@@ -126,8 +126,7 @@ def test_a_measurement_that_is_not_chosen_names_no_rows_and_keeps_its_digits(tmp
     assert data.code.values.tolist() == [2**60 + 1, 7]
 
 
-def test_a_column_that_turns_out_to_hold_text(tmp_path, monkeypatch):
-    monkeypatch.setattr("ppca_dask.sources.tables.cells._CELLS_AT_ONCE", 8)
+def test_a_column_that_turns_out_to_hold_text(tmp_path):
     data = opened(tmp_path, "a,plot,b,run\n1,01,2,1_1\n3,01,4,1_2\n5,x,Null,1_3\n7,y,8,1_4\n")
     assert_array_equal(data, [[1, 2], [3, 4], [5, np.nan], [7, 8]])
     assert data["plot"].values.tolist() == ["01", "01", "x", "y"]
@@ -145,6 +144,20 @@ def test_every_number_is_read_exactly(tmp_path_factory, values, marks, quoting):
     frame = pd.DataFrame(values).add_prefix("x")
     frame.to_csv(path, sep=marks[0], decimal=marks[1], quoting=quoting, index_label="id")
     assert_array_equal(open_data(path), values)
+
+
+@pytest.mark.filterwarnings("error")
+def test_text_far_below_numbers(tmp_path):
+    header, row = ",".join(f"x{j}" for j in range(600)), "1," * 599
+    data = opened(tmp_path, f"{header}\n" + f"{row}2.5\n" * 1100 + f"{row}−3\n")
+    assert data[-2:, -1].values.tolist() == [2.5, -3]
+
+
+@pytest.mark.parametrize("decimals", [1, 7, 13, 14, 15, 16])
+def test_short_numbers_are_exact_too(tmp_path, decimals):
+    texts = [f"{x:.{decimals}f}" for x in np.random.default_rng(0).uniform(1, 10, 2000)]
+    data = opened(tmp_path, "a,b\n" + "".join(f"{text},1\n" for text in texts))
+    assert data[:, 0].values.tolist() == list(map(float, texts))
 
 
 def test_files_are_joined_and_may_be_compressed(tmp_path):

@@ -12,10 +12,9 @@ import xarray as xr
 from ppca_dask.engine.stored import lazy
 from ppca_dask.labels.dimensions import named_as_time
 from ppca_dask.sources.cf.times import decode_together, is_time
+from ppca_dask.sources.cf.unpacking import ROUNDING
 from ppca_dask.storage.reader import Box, Reader
 
-# Labels that were computed in float32 are out by a few of its steps.
-_ROUNDING = 4 * float(np.finfo(np.float32).eps)
 _VERSION = "expver"
 
 
@@ -78,7 +77,7 @@ def same_labels(key: str, a: xr.Variable, b: xr.Variable) -> bool:
     if {a.dtype.kind, b.dtype.kind} != {"f"} or tells_time(key, a):
         return False
     x, y = a.values, b.values
-    tolerance = _ROUNDING * np.abs(x[np.isfinite(x)]).max(initial=0)
+    tolerance = ROUNDING * np.abs(x[np.isfinite(x)]).max(initial=0)
     if x.ndim == 1:
         steps = np.diff(np.unique(x[np.isfinite(x)]))
         tolerance = min(tolerance, steps.min(initial=np.inf) / 4)

@@ -16,10 +16,11 @@ PACKING_ATTRIBUTES = (
     *RANGE_ATTRIBUTES,
 )
 """Those that describe values as they are stored, and are untrue of them once unpacked."""
+ROUNDING = 4 * float(np.finfo(np.float32).eps)
+"""What was computed in float32 is out by a few of its steps."""
 
 # Each slice stays in the processor's cache through all the steps.
 _SLICE_ENTRIES = 2**16
-_ROUNDING = 4 * float(np.finfo(np.float32).eps)
 _RANGES_HOLD = ContextVar("ranges_hold", default=True)
 
 
@@ -91,7 +92,7 @@ class _ValidRange:
         # A value may have been computed in float32, or rounded to the nearest packed one.
         if stored.dtype.kind == "f":
             unit = min(high - low, 1)  # An end of 0 has no size of its own.
-            low, high = low - _ROUNDING * (abs(low) + unit), high + _ROUNDING * (abs(high) + unit)
+            low, high = low - ROUNDING * (abs(low) + unit), high + ROUNDING * (abs(high) + unit)
         elif (scale, offset) != (1, 0):
             low, high = np.floor(low), np.ceil(high)
         with np.errstate(over="ignore"):

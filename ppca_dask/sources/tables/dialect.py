@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from io import BytesIO, TextIOWrapper
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 from unicodedata import normalize
 
@@ -55,11 +55,10 @@ def separator_of(text: str) -> str:
     return max(_SEPARATORS, key=lambda separator: _regular_rows(text, separator))
 
 
-def rows_of(text: str, separator: str, end: str = "") -> Any:
-    """A csv.reader of the text, and then of any line given as `end`."""
+def rows_of(text: str, separator: str) -> Any:
     # StringIO would take four bytes for each character.
     lines = TextIOWrapper(BytesIO(text.encode()), "utf-8")
-    return csv.reader(chain(lines, filter(None, [end])), delimiter=separator, skipinitialspace=True)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def _usual_width(rows: list[list[str]]) -> tuple[int, int]:

@@ -17,7 +17,8 @@ from ppca_dask.storage.reader import Reader
 
 FEATURE, DATA = "feature", "data"
 COLUMNS = "columns"
-"""In the `encoding` of what is opened: the names of all the columns, in order."""
+"""In the `encoding` of what is opened, and of its coordinates, which results keep: the names of all
+the columns, in order."""
 
 _LABEL = re.compile(r"#?[fi]?id|(.*[ _.-]|sample|subject|patient|station)id|date|timestamp", re.I)
 _ROW_NAME = re.compile(r"sample|subject|station|index|row(name)?s?|name|time|year", re.I)
@@ -90,7 +91,8 @@ def as_dataset(tables: Sequence[Table], wanted: Wanted) -> xr.Dataset:
         dataset = xr.Dataset(
             {n: (dim, values[:, at]) for at, n in enumerate(first.features)}, coords
         )
-    dataset.encoding[COLUMNS] = [renamed.get(name, name) for name in first.columns]
+    for holder in dataset, *dataset.coords.values():
+        holder.encoding[COLUMNS] = [renamed.get(name, name) for name in first.columns]
     return dataset
 
 
