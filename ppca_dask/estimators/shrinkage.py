@@ -83,10 +83,10 @@ def _through_gaps(model: LatentModel, stream: Stream) -> tuple[np.ndarray, float
 def _observed_sums(block: Block, parameters: tuple[Any, ...]) -> tuple[np.ndarray, float]:
     """Each sample's scores and share of the variants, summed if it is whole; and `Σ x²`."""
     mean, factor, components = map(block.pick, parameters[:3])
-    slope, used = (components * factor).astype(block.dtype), (factor > 0)[None] * 1.0
-    shift, count = block.mask.times(slope * (block.origin - mean), used)
+    slope, used = (components * factor).astype(block.dtype), (factor > 0)[None].astype(block.dtype)
+    shift, count = block.mask.times(slope * (block.origin - mean).astype(block.dtype), used)
     scores = block.times(slope) + shift * block.ones
-    sums = np.vstack([scores, count * block.live / np.count_nonzero(parameters[1])])
+    sums = np.vstack([scores, count * (block.live / np.count_nonzero(parameters[1]))])
     squares = (block.squares + block.count * (block.mean - mean) ** 2) @ factor**2
     return _over_samples(sums, block.live_weights) if parameters[3] == ROWS else sums, squares
 

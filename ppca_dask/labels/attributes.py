@@ -37,7 +37,8 @@ def truthful(result: Labelled) -> Labelled:
         variables = [result.variable, *result.coords.variables.values()]
         present = set(result.coords)
     for variable in variables:
-        variable.attrs = _true_part(variable.attrs, present)
+        elsewhere = named_by(variable.attrs, "external_variables")
+        variable.attrs = _true_part(variable.attrs, {*present, *elsewhere})
         # xarray moves some attributes here as it reads, and back as it writes.
         variable.encoding = _true_part(variable.encoding, present)
     return result

@@ -20,6 +20,7 @@ from ppca_dask.maths.posterior import Gaussian, LatentTotals
 from ppca_dask.maths.subspace import reciprocal
 
 _SLAB = 2**18
+_BY_ROWS_FROM = 40  # components
 
 
 @dataclass(frozen=True)
@@ -141,6 +142,9 @@ class Predictor:
         q, size = len(linear), packed.size(len(linear))
         if isinstance(mask, FewGaps):
             rows, sums = _less_gaps(mask, block.live, self.loadings * root, shift * root)
+        elif q >= _BY_ROWS_FROM:
+            both = np.vstack([self.loadings, shift], dtype=np.float64) * root
+            rows, sums = np.arange(block.n_rows), _row_by_row(block, both)
         else:
             rows, sums = np.arange(block.n_rows), np.zeros((size + q, block.n_rows + 1))
             step = max(1, _SLAB // max(size, min(block.n_rows, 512)))
@@ -157,6 +161,21 @@ class Predictor:
         left = np.vstack([scores, np.ones(block.n_rows)]) * block.ones
         shift = (self.mean - block.origin).astype(self.loadings.dtype)
         return residual(block, left, np.vstack([self.loadings, shift]))
+
+
+def _row_by_row(block: Block, both: np.ndarray) -> np.ndarray:
+    """Packed `Σ v vᵀ` less its last entry, over what each row has or lacks, whichever is less."""
+    vectors, whole = np.ascontiguousarray(both.T), packed.pack(both @ both.T)[:-1]
+    places = packed.pack(np.arange(len(both) ** 2).reshape(len(both), -1))[:-1]
+    sums, step = np.zeros((block.n_rows + 1, len(whole))), max(4, 8 * _SLAB // len(vectors))
+    for top in range(0, block.n_rows, step):
+        for observed, total in zip(block.observed(slice(top, top + step)), sums[top:], strict=False):
+            most = 2 * np.count_nonzero(observed) > len(observed)
+            some = vectors.compress(observed != most, axis=0)
+            (some.T @ some).take(places, out=total, mode="wrap")
+            if most:
+                np.subtract(whole, total, out=total)
+    return sums.T
 
 
 def _less_gaps(
