@@ -18,6 +18,8 @@ from ppca_dask.engine.resources import Resources
 from ppca_dask.engine.threads import blas_threads, in_order
 from ppca_dask.engine.tile import Steps, Tile
 from ppca_dask.engine.tiles import LEAST_ROWS, SLAB, Tiling
+from ppca_dask.maths.packed import WORK_BYTES
+from ppca_dask.storage.chunk_grid import box_shape
 from ppca_dask.storage.reader import read_only
 
 _SLAB_COPIES = 4  # of a slab's values in float64, or of its sums, that are alive at once
@@ -25,19 +27,21 @@ _SLAB_COPIES = 4  # of a slab's values in float64, or of its sums, that are aliv
 
 @dataclass(frozen=True)
 class Formula:
-    """What is computed, given that each call may use `room` bytes for itself."""
+    """What is computed."""
 
-    summarise: Callable[[Tile, float], Any]
-    """From a tile after the steps, and the room, to sums for its rows that add up."""
+    summarise: Callable[[Tile], Any]
+    """From a tile after the steps to sums for its rows that add up."""
     finish: Callable[[Any], Any]
     sums_bytes: float
     """For each row."""
     nbytes: float
-    """What these functions hold."""
+    """What these functions hold, with one task at work."""
     shape: tuple[int, ...] = ()
     """Of what `finish` gives for each sample, if that is the result."""
     fill: Callable[[Tile, Any, Steps, float], list[np.ndarray]] | None = None
-    """From a tile as it was read, its finished sums, the steps and the room, to arrays like it."""
+    """From a tile as it was read, its finished sums, the steps and the bytes that it may use, to
+    arrays like it.
+    """
     outputs: int = 0
 
 
@@ -79,7 +83,7 @@ class Work:
     def _sums(self, tile: Tile) -> Any:
         small = tile.values.size <= SLAB / 8  # Its steps cost too little for float32 to matter.
         tile = self.steps.apply(tile, FLOAT64 if small else float_type(tile.values.dtype))
-        return self.formula.summarise(tile, self.room / 2)
+        return self.formula.summarise(tile)
 
     def _fill(self, tile: Tile, finished: Any) -> list[np.ndarray]:
         assert self.formula.fill
@@ -162,8 +166,18 @@ def empty_results(matrix: TiledMatrix, formula: Formula) -> list[np.ndarray]:
 def plan_work(
     matrix: TiledMatrix, resources: Resources, formula: Formula, join: bool = True
 ) -> tuple[Tiling, Work]:
-    row_bytes = _SLAB_COPIES * formula.sums_bytes
-    tiling = Tiling.of(matrix, resources, formula.nbytes, formula.outputs, row_bytes, join)
+    def tiled(threads: int, held: float) -> Tiling:
+        given, row_bytes = replace(resources, threads=threads), _SLAB_COPIES * formula.sums_bytes
+        return Tiling.of(matrix, given, formula.nbytes + held, formula.outputs, row_bytes, join)
+
+    tiling = tiled(resources.threads, 0)
+    # However few its rows, each task makes its own tables for its columns.
+    width = sum(prod(box_shape(box)) for _, box in tiling.regions[0].columns)
+    tables = formula.nbytes * width / matrix.shape[1]
+    each = tables + min(WORK_BYTES, 2 * formula.sums_bytes * width)
+    if tiling.in_flight > 1 and each > tiling.room / 2:
+        threads = int(np.clip(resources.memory / 3 // each, 1, tiling.in_flight))
+        tiling = tiled(threads, (threads - 1) * each)
     return tiling, Work(formula, matrix.steps, tiling.room, tiling.in_flight)
 
 

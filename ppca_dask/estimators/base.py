@@ -33,9 +33,8 @@ from ppca_dask.outputs import model_store
 from ppca_dask.preprocessing.pipeline import Lesson, Pipeline
 from ppca_dask.preprocessing.step import Step
 from ppca_dask.solvers import fit as fitting
-from ppca_dask.solvers.fit import Fit
 from ppca_dask.solvers.planning.plan import Plan
-from ppca_dask.solvers.request import Request
+from ppca_dask.solvers.request import Fit, Request
 from ppca_dask.solvers.spectral.tally import recount
 
 

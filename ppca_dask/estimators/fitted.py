@@ -14,8 +14,7 @@ from ppca_dask.labels.rows import name_components
 from ppca_dask.labels.variants import are_genotypes
 from ppca_dask.maths.model import LatentModel
 from ppca_dask.preprocessing.pipeline import Pipeline
-from ppca_dask.solvers.fit import Fit
-from ppca_dask.solvers.request import Report
+from ppca_dask.solvers.request import Fit, Report
 
 
 class FittedAttributes:

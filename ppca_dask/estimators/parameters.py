@@ -30,14 +30,13 @@ def make_request(
     Rules(parameters["match_by"], parameters["flip_strands"])
     choice("rotation", (None, "varimax"))
     scale = choice("scale", (None, "std", "binomial", "variable"))
-    ploidy = float(samples.layout.grids[0].attrs.get("ploidy", 2))
     if np.isnan(weights.sum()):
         weights = np.nan_to_num(weights)
     return Request(
         rank=_rank(parameters["n_components"], noise.isotropic),
         solver=choice("solver", ["auto", *(SOLVERS if noise.isotropic else ("covariance", "em"))]),
         noise=noise,
-        scaling=Scaling(weights, None if scale == "variable" else scale, ploidy),
+        scaling=Scaling(weights, None if scale == "variable" else scale, samples.layout.ploidy),
         prior=choice("prior", ("auto", None)) is not None,
         tol=_tolerance(parameters["tol"]),
         max_iter=_iterations(parameters["max_iter"]),

@@ -169,7 +169,7 @@ def predict(
     width = min(d, max(1, int(room / 32 / (model.q + 2))))
     parts = np.array_split(np.arange(d), -(-d // width))
     for at in hold_out.slabs(max(1, int(room / 32 / max(width, packed.size(model.q))))):
-        rows, evidence = hold_out.rows[at], partial(_evidence, hold_out, model, at, room)
+        rows, evidence = hold_out.rows[at], partial(_evidence, hold_out, model, at)
         posterior = reduce(add, map(evidence, parts)).solve(invert=with_std)
         wanted = np.flatnonzero(scored & hidden[at].any(axis=0))
         for start in range(0, len(wanted), width):
@@ -181,12 +181,12 @@ def predict(
 
 
 def _evidence(
-    hold_out: HoldOut, model: LatentModel, at: np.ndarray, room: float, columns: np.ndarray
+    hold_out: HoldOut, model: LatentModel, at: np.ndarray, columns: np.ndarray
 ) -> Evidence:
     mine = at, as_slice(columns)
     seen = np.where(hold_out.hidden[mine], np.nan, hold_out.values[mine])
     weigh = latent_weighing(Arranged(model, Match(columns)))
-    return weigh(Tile(seen, hold_out.rows[at], np.arange(len(columns))), room)
+    return weigh(Tile(seen, hold_out.rows[at], np.arange(len(columns))))
 
 
 def validate(found: Predictions) -> tuple[Validation, Calibration] | tuple[None, None]:

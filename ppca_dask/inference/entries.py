@@ -146,9 +146,9 @@ class Imputer:
         variance = _Variance.of(arranged, calibration) if with_std else None
         return cls(latent_weighing(arranged), table, variance)
 
-    def posterior(self, tile: Tile, room: float) -> packed.Solution:
+    def posterior(self, tile: Tile) -> packed.Solution:
         """Of the z of each of the tile's samples. Its values may be overwritten."""
-        return self.weighing(tile, room).solve(invert=self.variance is not None)
+        return self.weighing(tile).solve(invert=self.variance is not None)
 
     def predict(self, tile: Tile, posterior: packed.Solution, room: float) -> tuple[Any, Any]:
         """The mean of each of the tile's entries, and its standard deviation or None."""

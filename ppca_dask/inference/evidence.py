@@ -61,7 +61,7 @@ class Weighing:
     ) -> "Weighing":
         return cls(np.column_stack([np.nan_to_num(mean), precision, loadings.T]), **options)
 
-    def __call__(self, tile: Tile, room: float) -> Evidence:
+    def __call__(self, tile: Tile) -> Evidence:
         values, table = tile.values, tile.pick(self.table)
         single = fits_float32(values.dtype) and np.prod(values.shape) > _FLOAT32_ENTRIES
         dtype = FLOAT32 if single and not (self.misfit or self.exact) else FLOAT64

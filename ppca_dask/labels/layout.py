@@ -99,6 +99,10 @@ class Layout:
         return columns if columns and isinstance(columns[0], str) else None
 
     @property
+    def ploidy(self) -> float:
+        return float(self.grids[0].attrs.get("ploidy", 2))
+
+    @property
     def sample_axes(self) -> tuple[int, ...]:
         """The sample dimensions of an unlabelled array, which are numbers."""
         return cast(tuple[int, ...], self.sample_dims)

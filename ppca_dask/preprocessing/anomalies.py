@@ -71,8 +71,7 @@ class Anomalies(Step):
         times = self._times(data)
         groups, in_base = self._groups(times), self._in_base(times)
         in_base &= data.weights is None or data.weights > 0
-        design = self._design(groups, np.unique(groups[in_base])) * in_base
-        design = sparse.csc_array(design)
+        design = sparse.csc_array(self._design(groups, np.unique(groups[in_base])) * in_base)
         design.eliminate_zeros()
         matrix = data.samples.matrix
         # A table for every day is as large as a year of the data, so it takes the data's own type.

@@ -57,10 +57,6 @@ class Data:
         matrix.check_limits()
         return Stream(matrix, find_resources(self.memory_limit, matrix.lazy), False)
 
-    @property
-    def ploidy(self) -> float:
-        return float(self.samples.layout.grids[0].attrs.get("ploidy", 2))
-
     def per_feature(self, values: Any, what: str) -> np.ndarray:
         return over_features(values, self.samples.layout, what)
 

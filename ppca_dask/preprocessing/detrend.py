@@ -22,7 +22,8 @@ class Detrend(Step):
 
     def wants(self, data: "Data") -> Wanted:
         elapsed = data.times(self).elapsed()
-        return Wanted(_powers(elapsed - elapsed.mean(), 2), _powers(elapsed - elapsed.mean(), 3))
+        centred = elapsed - elapsed.mean()
+        return Wanted(_powers(centred, 2), _powers(centred, 3))
 
     def learn(self, data: "Data", sums: Sums | None) -> Learnt:
         assert sums

@@ -59,16 +59,16 @@ class KeepFeatures(Step):
                 f"The mask may hold 0, 1 and NaN, but has {np.setdiff1d(where, (0, 1))[0]:g}. "
                 "Say which features to keep, as in mask == 1."
             )
-        kept = where == 1
+        kept, ploidy = where == 1, data.samples.layout.ploidy
         if sums and self.max_missing is not None:
             kept &= 1 - sums.counts[0] / sums.wanted.counts.sum() <= self.max_missing + _SLACK
         if sums and self.min_maf is not None:
-            if sums.low[kept].min(initial=0) < 0 or sums.high[kept].max(initial=0) > data.ploidy:
+            if sums.low[kept].min(initial=0) < 0 or sums.high[kept].max(initial=0) > ploidy:
                 raise ValueError(
-                    f"min_maf needs dosages from 0 to the ploidy ({data.ploidy:g}), but the data "
+                    f"min_maf needs dosages from 0 to the ploidy ({ploidy:g}), but the data "
                     f"runs from {sums.low[kept].min():g} to {sums.high[kept].max():g}."
                 )
-            frequency = sums.means()[0] / data.ploidy
+            frequency = sums.means()[0] / ploidy
             kept &= np.minimum(frequency, 1 - frequency) >= self.min_maf - _SLACK
         if not kept.any():
             raise ValueError(

@@ -57,10 +57,8 @@ class LogNormalize(Step):
         even, survey = np.full(data.width, 1 / data.width), Survey(data.width, data.weights)
         known = None if data.whole_rows else _depths(scan(_counted, even), data.n_rows)
         stats, counted, like_counts = scan(_profile, (survey, even, known))
-        if (
-            known is None
-            and np.bincount(np.concatenate([rows for rows, _ in counted])).max(initial=0) > 1
-        ):
+        parts = np.bincount(np.concatenate([rows for rows, _ in counted]))
+        if known is None and parts.max(initial=0) > 1:
             # Little memory has cut the rows after all, so their totals are known only now.
             known = _depths(counted, data.n_rows)
             stats, counted, like_counts = scan(_profile, (survey, even, known))

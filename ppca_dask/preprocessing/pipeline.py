@@ -96,13 +96,8 @@ class Lesson:
 
     @classmethod
     def of(cls, preprocess: Any, data: Data, weights: np.ndarray | None = None) -> "Lesson":
-        steps = (
-            [preprocess]
-            if isinstance(preprocess, Step)
-            else []
-            if preprocess is None
-            else preprocess
-        )
+        steps = [] if preprocess is None else preprocess
+        steps = [steps] if isinstance(steps, Step) else steps
         if not (isinstance(steps, list | tuple) and all(isinstance(s, Step) for s in steps)):
             raise ValueError(
                 f"preprocess={preprocess!r} must be a list of steps from ppca_dask.preprocessing, "
@@ -194,11 +189,8 @@ class Lesson:
         digest = hashlib.sha256(json.dumps(named, default=str).encode())
         designs = [wanted.values for wanted in self.wants if wanted]
         flags = [t for learnt in done.learnt for t in learnt.tables.values() if t.dtype == bool]
-        for array in (
-            self.data.weights,
-            *flags,
-            *(part for u in designs for part in (u.indices, u.data)),
-        ):
+        entries = [part for design in designs for part in (design.indices, design.data)]
+        for array in (self.data.weights, *flags, *entries):
             digest.update(b"" if array is None else array.tobytes())
         return int.from_bytes(digest.digest()[:8])
 

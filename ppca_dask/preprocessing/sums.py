@@ -80,8 +80,7 @@ class Tally:
         low, high = np.empty((2, count))
         values = tile.values.tocsc() if sparse.issparse(tile.values) else tile.values
         for columns in column_slabs(tile):
-            slab = tile.holding(values[:, columns]).dense()
-            slab = np.array(slab, np.float64, order="C")
+            slab = np.array(tile.holding(values[:, columns]).dense(), np.float64, order="C")
             low[columns] = np.fmin.reduce(slab, initial=np.inf)
             high[columns] = np.fmax.reduce(slab, initial=-np.inf)
             observed, held = ~np.isnan(slab), low[columns] <= high[columns]

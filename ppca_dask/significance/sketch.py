@@ -129,7 +129,7 @@ class Sketch:
     def _latent(self, slab: Tile) -> np.ndarray:
         if self.latent is not None:
             return self.latent[slab.rows]
-        return self.filler(slab.holding(np.array(slab.dense())), 8 * _SLAB).solve().vectors.T
+        return self.filler(slab.holding(np.array(slab.dense()))).solve().vectors.T
 
     def residual(self, head: np.ndarray, folded: np.ndarray) -> np.ndarray:
         """Take the components out of whole rows, in place."""

@@ -22,7 +22,7 @@ def with_few_gaps():
 def test_only_samples_with_gaps_get_their_own():
     x, rng = with_few_gaps()[:, :30], np.random.default_rng(0)
     weighing = Weighing.of(np.zeros(30), np.ones(30), rng.normal(size=(4, 30)))
-    evidence = weighing(Tile(x, np.arange(200), np.arange(30)), 1e6)
+    evidence = weighing(Tile(x, np.arange(200), np.arange(30)))
     assert evidence.clues.rows.tolist() == [3, 50, 120]
     assert evidence.clues.precisions.shape == (10, 4)
 

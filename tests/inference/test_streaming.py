@@ -93,3 +93,16 @@ def test_chunks_that_cannot_fit_are_refused_before_they_are_read():
     model = PPCA(2, memory_limit="50MB").fit(draw())
     with pytest.raises(MemoryError, match="chunks of 96 MB needs 192 MB"):
         model.transform(zarr.create_array({}, shape=(10**6, 12), chunks=(10**6, 12), dtype="f8"))
+
+
+@pytest.mark.parametrize("share", [0.01, 0.2])
+def test_many_threads_do_not_multiply_the_tables_beyond_the_limit(share):
+    rng = np.random.default_rng(0)
+    x = rng.random((64, 15_000), np.float32)
+    model = PPCA(10, memory_limit="40MB").fit(x)
+    x[rng.random(x.shape) < share] = np.nan
+    with dask.config.set(num_workers=16):
+        scores = model.transform(dask.array.from_array(np.tile(x, (4, 1)), (1, -1)))
+    peak, found = peak_growth(lambda: scores.compute(num_workers=16))
+    assert peak < 40e6
+    assert_allclose(found[:64], model.transform(x), atol=1e-4)

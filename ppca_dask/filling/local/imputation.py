@@ -85,7 +85,7 @@ class _Job:
         kept, room = _rows_of(tile, self.around.timeline.rows(span.kept)), self.sizing.room / 4
         if isinstance(shared, Filler):
             return self.wanted(kept, *self._from_neighbours(shared, tile, kept.rows), self.steps)
-        posterior = shared.posterior(self.steps.apply(kept, float_type(kept.values.dtype)), room)
+        posterior = shared.posterior(self.steps.apply(kept, float_type(kept.values.dtype)))
         return self.wanted(kept, *shared.predict(kept, posterior, room), self.steps)
 
     def _from_neighbours(self, filler: Filler, tile: Tile, rows: np.ndarray) -> tuple[Any, Any]:
