@@ -130,9 +130,10 @@ class Stream:
         parameters: Any,
         total_bytes: float = 0,
         steps: Steps | None = None,
+        copies: int = 2,
     ) -> Any:
         """Merge `function(tile, parameters)` over tiles of any shape, after the steps."""
-        tiling = Tiling.for_sums(self.matrix, self.resources, total_bytes)
+        tiling = Tiling.for_sums(self.matrix, self.resources, total_bytes, copies)
         self._count(tiling.rereads)
         self.progress.start(label, len(tiling.regions))
         regions = sorted(enumerate(tiling.regions), key=lambda item: item[1].phase)

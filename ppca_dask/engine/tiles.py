@@ -76,12 +76,14 @@ class Tiling:
         )
 
     @classmethod
-    def for_sums(cls, matrix: TiledMatrix, resources: Resources, total_bytes: float) -> "Tiling":
-        """Tiles whose results are added into one total."""
+    def for_sums(
+        cls, matrix: TiledMatrix, resources: Resources, total_bytes: float, copies: int = 2
+    ) -> "Tiling":
+        """Tiles whose results are added into one total, for tasks that make `copies` of each."""
         # Here it is added to in place. A worker also holds the totals that it merges.
         held = total_bytes * (4 if resources.client else 1)
         # What is made of a sparse tile is sparse too, and no larger than the tile's own allowance.
-        tiling = cls.of(matrix, resources, held, outputs=0 if matrix.density else 2)
+        tiling = cls.of(matrix, resources, held, outputs=0 if matrix.density else copies)
         return replace(tiling, nbytes=min(tiling.nbytes + held, resources.memory))
 
 

@@ -38,7 +38,7 @@ def truthful(result: Labelled) -> Labelled:
         present = set(result.coords)
     for variable in variables:
         elsewhere = named_by(variable.attrs, "external_variables")
-        variable.attrs = _true_part(variable.attrs, {*present, *elsewhere})
+        variable.attrs = _true_part(variable.attrs, present.union(elsewhere))
         # xarray moves some attributes here as it reads, and back as it writes.
         variable.encoding = _true_part(variable.encoding, present)
     return result

@@ -169,7 +169,9 @@ def _row_by_row(block: Block, both: np.ndarray) -> np.ndarray:
     places = packed.pack(np.arange(len(both) ** 2).reshape(len(both), -1))[:-1]
     sums, step = np.zeros((block.n_rows + 1, len(whole))), max(4, 8 * _SLAB // len(vectors))
     for top in range(0, block.n_rows, step):
-        for observed, total in zip(block.observed(slice(top, top + step)), sums[top:], strict=False):
+        for observed, total in zip(
+            block.observed(slice(top, top + step)), sums[top:], strict=False
+        ):
             most = 2 * np.count_nonzero(observed) > len(observed)
             some = vectors.compress(observed != most, axis=0)
             (some.T @ some).take(places, out=total, mode="wrap")

@@ -142,8 +142,13 @@ class Lesson:
         """The reads that learning takes, and the bytes that it holds."""
         if not (passes := self._sums_passes + sum(filter(None, self._scans))):
             return 0, 0
-        tiling = Tiling.for_sums(self.data.samples.matrix, resources, self.nbytes)
+        copies = self._copies(passes == 1 and bool(self.wants[0]), resources)
+        tiling = Tiling.for_sums(self.data.samples.matrix, resources, self.nbytes, copies)
         return passes * tiling.rereads, int(tiling.nbytes)
+
+    def _copies(self, first_sums: bool, resources: Resources) -> int:
+        """Sums that no step precedes copy no tile, though a climatology's may be as large."""
+        return int(self.nbytes > resources.memory / 16) if first_sums else 2
 
     def learn(self, stream: Stream) -> Pipeline:
         """Learn each step from the data that the earlier ones leave, and give the stream all."""
@@ -180,7 +185,8 @@ class Lesson:
     def _sums(self, stream: Stream, numbers: list[int]) -> dict[int, Sums]:
         wants = [wanted for at in numbers if (wanted := self.wants[at])]
         nbytes = sum(wanted.nbytes(stream.width) for wanted in wants)
-        tally = stream.scan("preprocess", Tally.of, (wants, stream.width), nbytes)
+        copies = self._copies(numbers[0] == 0, stream.resources)
+        tally = stream.scan("preprocess", Tally.of, (wants, stream.width), nbytes, copies=copies)
         return dict(zip(numbers, tally.sums(wants), strict=True))
 
     def _fingerprint(self, done: Pipeline) -> int:

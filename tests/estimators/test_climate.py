@@ -304,15 +304,15 @@ def test_xarrays_stores_are_not_read_as_fill_values_once_gone(tmp_path):
 @pytest.mark.parametrize("chunk", [20, 48])
 def test_a_climatology_of_many_groups_is_not_held_whole(tmp_path, chunk):
     """Forty-eight steps a year, in chunks that hold part of a year, or one of each group."""
-    step = np.arange(48 * 12) % 48
+    step = np.arange(48 * 15) % 48
     x = draw(len(step), 50) + step[:, None]
-    values = np.tile(x.astype("f4"), 800)
+    values = np.tile(x.astype("f4"), 600)
     stored = xr.DataArray(values, {"step": ("time", step)}, ("time", "cell"), "sst")
     stored.chunk(time=chunk).to_zarr(tmp_path, encoding={"sst": {"compressors": None}})
     grouped = open_data(tmp_path).groupby("step")
     model = PPCA(3, memory_limit="50MB", solver="em")
     anomalies = grouped - grouped.mean()
     peak, _ = peak_growth(lambda: model.fit(anomalies))
-    expected = eigenvalues(x - x.reshape(12, 48, -1).mean(axis=0)[step])
-    assert_allclose(model.explained_variance_, 800 * expected, 1e-4)
+    expected = eigenvalues(x - x.reshape(15, 48, -1).mean(axis=0)[step])
+    assert_allclose(model.explained_variance_, 600 * expected, 1e-4)
     assert peak < 50e6 < 0.6 * values.nbytes
