@@ -14,7 +14,7 @@ import scipy
 WORK_BYTES = 2**24
 """What the temporaries of one of the `batches` come to."""
 
-_LAPACK_FROM = 32  # matrices of this order are quicker one at a time
+_LAPACK_FROM, _FEW = 32, 16  # matrices of this order, or so few, are quicker one at a time
 
 
 def size(q: int) -> int:
@@ -82,10 +82,10 @@ class Solution(NamedTuple):
 def solve(packed: np.ndarray, vectors: np.ndarray, invert: bool = False) -> Solution:
     """`A⁻¹ v` and `ln det A` for positive definite A; one matrix may serve every column."""
     q, length = len(vectors), packed.shape[1]
+    if (q >= _LAPACK_FROM or length <= _FEW) and (found := _by_lapack(packed, vectors, invert)):
+        return found
     solution, log_det = np.empty(vectors.shape), np.empty(length)
     inverse = np.empty((size(q) if invert else 0, length))
-    if q >= _LAPACK_FROM and (found := _by_lapack(packed, vectors, invert)):
-        return found
     for batch in batches(length, q):
         root, log_det[batch] = _inverse_root(packed[:, batch], q)
         # Through the factor, not the inverse, which loses the small directions.
@@ -112,10 +112,13 @@ def _by_lapack(packed: np.ndarray, vectors: np.ndarray, invert: bool) -> Solutio
         if failed:
             return None
         log_det[at] = 2 * np.log(factor.diagonal()).sum()
+        if length > 1 and not invert:
+            solution[:, at] = lapack.dpotrs(factor, vectors[:, at], lower=True)[0]
+            continue
+        root = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
         served = slice(None) if length == 1 else at
-        solution[:, served] = lapack.dpotrs(factor, vectors[:, served], lower=True)[0]
+        solution[:, served] = root.T @ (root @ vectors[:, served])
         if invert:
-            root = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
             inverse[at] = pack(root.T @ root)
     return Solution(solution, inverse.T, log_det)
 

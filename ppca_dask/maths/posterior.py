@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import isqrt
 
 import numpy as np
 
@@ -111,23 +112,32 @@ class LatentTotals(Summed):
 
 
 def expect(
-    sums: RowSums, weights: np.ndarray, prior: Gaussian, divisor: float, dtype: np.dtype
+    sums: RowSums, weights: np.ndarray, prior: Gaussian, divisor: float, dtype: np.dtype, lean: bool
 ) -> tuple[np.ndarray, LatentTotals]:
-    """Each sample's packed `E[z zᵀ]` stacked on its `E[z]`, times its weight, and their totals."""
-    q, n = sums.linear.shape
-    moments = np.empty((packed.size(q) + q, n), dtype)
-    total, evidence = np.zeros(len(moments)), 0.0
+    """Each sample's packed `E[z zᵀ]` stacked on its `E[z]`, times its weight, and their totals.
+
+    If `lean`, the first is left out: without gaps, its total serves every feature.
+    """
+    (q, n), shared = sums.linear.shape, sums.precision.shape[1] == 1
+    moments = np.empty((q if lean else packed.size(q) + q, n), dtype)
+    first, second, evidence = np.zeros(q), np.zeros((q, q)), 0.0
     empty = prior.mean @ prior.precision @ prior.mean + prior.log_det
-    for batch in packed.batches(n, q):
-        precision = sums.precision if sums.precision.shape[1] == 1 else sums.precision[:, batch]
+    for batch in packed.batches(n, isqrt(2 * q) if lean and shared else q):
+        precision, weight = sums.precision if shared else sums.precision[:, batch], weights[batch]
         natural = RowSums(precision, sums.linear[:, batch]).with_prior(prior, divisor)
         mean, covariance, log_det = packed.solve(natural.precision, natural.linear, invert=True)
-        both = np.concatenate([packed.outer(mean) + covariance, mean])
-        np.multiply(both, weights[batch], out=moments[:, batch], casting="same_kind")
-        total += both @ weights[batch]
+        moments[-q:, batch] = weighed = mean * weight
+        first += mean @ weight
+        second += weighed @ mean.T + packed.unpack(
+            covariance @ ([weight.sum()] if shared else weight)
+        )
+        if not lean:
+            own = packed.outer(mean)
+            own += covariance
+            np.multiply(own, weight, out=moments[:-q, batch], casting="same_kind")
         fit = np.einsum("qb,qb->b", mean, natural.linear)
-        evidence += (fit - log_det - empty) @ weights[batch] / 2
-    return moments, LatentTotals(weights.sum(), total[-q:], packed.unpack(total[:-q]), evidence)
+        evidence += (fit - log_det - empty) @ weight / 2
+    return moments, LatentTotals(weights.sum(), first, (second + second.T) / 2, evidence)
 
 
 def column_sums(block: Block, moments: np.ndarray, q: int, centre: np.ndarray) -> np.ndarray:

@@ -96,7 +96,9 @@ def test_the_last_pass_finds_the_maximum_and_its_likelihood(tmp_path, monkeypatc
     assert_allclose(found.report_.objective[-1], likelihood, rtol=1e-6)
 
 
-@pytest.mark.parametrize("case", ["a population lacks variants", "samples lack nearly all"])
+@pytest.mark.parametrize(
+    "case", ["a population lacks variants", "samples lack nearly all", "rare alleles seldom called"]
+)
 def test_gaps_that_leave_something_unknown_do_not_distort_the_fit(tmp_path, monkeypatch, case):
     monkeypatch.setattr(refill, "_LARGE", 0)
     monkeypatch.setattr("ppca_dask.solvers.planning.planner._EXACTNESS", 0)
@@ -104,8 +106,13 @@ def test_gaps_that_leave_something_unknown_do_not_distort_the_fit(tmp_path, monk
     x = np.where(rng.random(whole.shape) < 0.02, np.nan, whole)
     if case == "samples lack nearly all":
         x[:40][rng.random((40, 3000)) < 0.995] = np.nan
-    else:
+    elif case == "a population lacks variants":
         x[::4, ::25] = np.nan
+    else:
+        whole[:, :60] = x[:, :60] = np.arange(400)[:, None] == np.arange(60)
+        x[:, :60][(rng.random((400, 60)) > np.geomspace(0.003, 0.5, 60)) & (x[:, :60] == 0)] = (
+            np.nan
+        )
     model = PPCA(3, scale="binomial").fit(open_data(write_bed(tmp_path / "a", x)))
     p = whole.mean(axis=0) / 2
     scaled = (whole - 2 * p)[:, p > 0] / np.sqrt(2 * p * (1 - p))[p > 0]

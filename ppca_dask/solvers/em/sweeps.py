@@ -47,7 +47,9 @@ class ByRows:
             sums, latent = self.source.reduce("em", _residual_rows, given)
             sums = sums.astype(step.state.dtype, copy=False)
         else:
-            sums, latent = self.source.reduce("em", _expect_rows, (*parameters, _wanted(step)))
+            sums, latent = self.source.reduce(
+                "em", _expect_rows, (*parameters, step.problem.complete)
+            )
         return step.conclude(estimate, totals, latent, sums), totals
 
     def maximise(self, step: Step) -> tuple[Estimate, Uncertainty | None]:
@@ -70,8 +72,8 @@ class ByColumns:
             posteriors, latent = sums.solve(weights, prior, totals.penalty)
             moments = posteriors.mean.astype(step.state.dtype)
         else:
-            moments, latent = expect(sums, weights, prior, divisor, step.state.dtype)
-            moments = moments[_wanted(step)]
+            dtype, lean = step.state.dtype, step.problem.complete
+            moments, latent = expect(sums, weights, prior, divisor, dtype, lean)
         return step.conclude(estimate, totals, latent, moments), totals
 
     def maximise(self, step: Step) -> tuple[Estimate, Uncertainty | None]:
@@ -81,19 +83,22 @@ class ByColumns:
 Sweep = ByRows | ByColumns
 
 
-def _wanted(step: Step) -> slice:
-    """The moments that are summed by column. For complete data, the others' totals will do."""
-    return slice(-step.q if step.problem.complete else None, None)
-
-
 def _expect_rows(
-    block: Block, parameters: tuple[FeatureTerms, Gaussian, float, float, slice]
+    block: Block, parameters: tuple[FeatureTerms, Gaussian, float, float, bool]
 ) -> tuple[np.ndarray, LatentTotals]:
-    terms, prior, divisor, unit, wanted = parameters
-    mine = terms.of(block)
+    terms, prior, divisor, unit, complete = parameters
+    mine, weights, lean = (
+        terms.of(block),
+        block.live_weights / unit,
+        complete or block.mask.complete,
+    )
     sums = RowSums.of(block, mine)
-    moments, latent = expect(sums, block.live_weights / unit, prior, divisor, terms.slope.dtype)
-    by_column = column_sums(block, moments[wanted], len(prior.mean), mine.centre)
+    moments, latent = expect(sums, weights, prior, divisor, terms.slope.dtype, lean)
+    by_column = column_sums(block, moments, len(prior.mean), mine.centre)
+    if lean and not complete:  # As a strip is that lies within one cohort.
+        second = packed.pack(latent.second)[:, None]
+        second = np.broadcast_to(second, (len(second), len(block.columns)))
+        by_column = np.vstack([second, by_column], dtype=by_column.dtype, casting="same_kind")
     return block.spread(by_column, len(terms.centre)), latent
 
 

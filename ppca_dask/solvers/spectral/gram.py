@@ -37,7 +37,7 @@ def solve(assignment: Assignment) -> Spectrum | Census:
     stream, request = assignment.stream, assignment.request
     census, values, scores = _scores(stream, request, assignment.plan.q)
     refilling = len(values) and refill.suits(stream, request, census, len(values))
-    if refilling and (found := refill.refill(values, scores, stream, census, request.scaling)):
+    if refilling and (found := refill.refill(values, scores, stream, census)):
         return replace(found, census=census, report=Report("gram"), refilled=found)
     if not request.wants_spectrum(census):
         return census

@@ -78,7 +78,7 @@ def solve(assignment: Assignment) -> Spectrum | Census | Status:
     if refilling and report.converged:
         values, scores, _ = space.refined(q)
         values *= census.total_variance
-        if found := refill.refill(values, scores, stream, census, request.scaling):
+        if found := refill.refill(values, scores, stream, census):
             return replace(found, census=census, report=report, refilled=found)
     if not request.wants_spectrum(census):
         return census

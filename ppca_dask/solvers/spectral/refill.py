@@ -19,7 +19,7 @@ from ppca_dask.maths.model import isotropic_fit
 from ppca_dask.maths.moments import ColumnStats, RowStats
 from ppca_dask.maths.posterior import Gaussian
 from ppca_dask.maths.prediction import Predictor
-from ppca_dask.maths.scaling import Census, Scaling
+from ppca_dask.maths.scaling import Census
 from ppca_dask.maths.subspace import narrow, orthonormal, reciprocal, singular_pairs, widen
 from ppca_dask.solvers.planning import costs
 from ppca_dask.solvers.planning.budget import make_way
@@ -30,7 +30,7 @@ _LARGE = 2**23  # entries: on fewer, the passes that this saves cannot be felt
 _WIDE = 100  # features for each component, which leave a sample's z next to no doubt
 _NEAR, _FAR = 0.02, 0.1  # moves of the scores; an eigenvalue's error is about the square
 _MOST_PASSES = 4
-_MOST_CALLS = 0.15
+_MOST_CALLS = 0.15  # that may be missing
 _DOUBT = 5e-3  # of a component's variance, that samples with few calls may leave unknown
 _SCATTERED = 0.01  # by which the gaps' share of any component may exceed their share of the samples
 
@@ -45,16 +45,6 @@ class _Job:
     noise: float
     factor: np.ndarray
     rows: RowStats
-    scaling: Scaling
-
-
-def most_gaps(stream: Stream, request: Request) -> float:
-    """The share of the entries up to which a fit needs neither a gap model nor a hold-out.
-
-    Other data gains more from those: its gaps are worth filling, with intervals that hold.
-    """
-    calls = stream.matrix.packed or request.scaling.scale == "binomial"
-    return _MOST_CALLS if calls else 0
 
 
 def suits(stream: Stream, request: Request, census: Census, q: int) -> bool:
@@ -62,9 +52,11 @@ def suits(stream: Stream, request: Request, census: Census, q: int) -> bool:
     large = census.rows.entries > _LARGE and census.n_features >= _WIDE * q
     if not (stream.side == COLUMNS and census.n_gaps and plain and large) or census.passive.any():
         return False
+    # With more than a few gaps, other data needs a hold-out: it will be filled, with intervals.
+    calls = stream.matrix.packed or request.scaling.scale == "binomial"
     counted = not rank.needs_spectrum(request.rank)
     return request.wants_spectrum(census) or (
-        counted and census.gap_fraction <= most_gaps(stream, request)
+        calls and counted and census.gap_fraction <= _MOST_CALLS
     )
 
 
@@ -79,7 +71,7 @@ def tolerance(values: np.ndarray, q: int, census: Census) -> float:
 
 
 def refill(
-    values: np.ndarray, scores: np.ndarray, stream: Stream, census: Census, scaling: Scaling
+    values: np.ndarray, scores: np.ndarray, stream: Stream, census: Census
 ) -> Spectrum | None:
     """The expected covariance's spectrum, from the mean-filled one's; None if that is far off."""
     values = values / (1 - census.gap_fraction) ** 2
@@ -96,11 +88,11 @@ def refill(
         rows = np.vstack([scores, np.sqrt(weights)], dtype=stream.schedule.dtype)
         moments = np.asfortranarray(packed.outer(rows))  # As sparse products take it.
         total = packed.pack(np.matmul(rows, rows.T, dtype=np.float64))[:, None]
-        job = _Job(rows[:-1], moments, total, values, noise, census.factor, census.rows, scaling)
+        job = _Job(rows[:-1], moments, total, values, noise, census.factor, census.rows)
         pieces, clues = stream.reduce("components", _refill, job)
         del job, moments
         stats, loadings = np.split(join(pieces, stream.width), [3])
-        filled = Census.take(census.rows, ColumnStats(*stats.copy()), scaling)
+        filled = replace(census, stats=ColumnStats(*stats.copy()))
         loadings *= filled.factor
         values, vectors = singular_pairs(narrow(loadings, filled.fitted))
         noise, vectors = isotropic_fit(values, filled)[0], widen(vectors, filled.fitted)
@@ -145,12 +137,12 @@ def _refill(block: Block, job: _Job) -> tuple[Any, ...]:
     gained = packed.times(lost, fill)
     loadings += gained[:q]
 
-    own_noise = gaps * job.noise * reciprocal(block.pick(job.factor)) ** 2
+    factor = block.pick(job.factor)
+    own_noise = gaps * job.noise * reciprocal(factor) ** 2
     squares = block.squares + np.einsum("kc,kc->c", fill, gained) - gained[q] ** 2 / n
     stats = ColumnStats(n + 0 * gaps, block.mean + gained[q] / n, squares + n * own_noise)
     # The gaps' own noise, on the diagonal, is so small a part that the first order will do.
     loadings *= np.sqrt((1 + gaps * job.noise / values) / n)
-    factor = job.scaling.part(block.columns).factor(job.rows, stats)
     clues = Predictor(stats.mean, loadings.astype(dtype), factor**2).clues(block)
     return [(block.columns, np.vstack([*vars(stats).values(), loadings]))], clues
 
