@@ -138,7 +138,7 @@ class Block(ABC):
         roots = 1 if self.weights is None else np.sqrt(self.weights[rows, None])
         return np.where(self.observed(rows), self.rows_of_a(rows) / roots + self.origin, np.nan)
 
-    def without(self, hidden: np.ndarray | sparse.sparray | None) -> Self:
+    def without(self, hidden: sparse.sparray | None) -> Self:
         """With gaps at the entries that are true. Rows and columns stay, even if left empty."""
         if hidden is None:
             return self

@@ -137,7 +137,7 @@ class PackedGaps:
 Mask = FewGaps | ManyGaps | PackedGaps
 
 
-def hide(mask: Mask, hidden: np.ndarray | sparse.sparray) -> Mask:
+def hide(mask: Mask, hidden: sparse.sparray) -> Mask:
     """With more gaps. Rows that were live stay so."""
     n_rows, width = hidden.shape
     live = np.ones(n_rows, bool) if mask.live is None else mask.live
@@ -145,17 +145,14 @@ def hide(mask: Mask, hidden: np.ndarray | sparse.sparray) -> Mask:
         calls = mask.calls.without(*hidden.nonzero())
         n_gaps = decoding.code_counts(calls)[0][1].sum() - np.count_nonzero(~live) * width
         return PackedGaps(mask.live, calls, int(n_gaps))
-    if isinstance(hidden, np.ndarray):
-        observed = mask.rows(slice(None), (n_rows, width)) > hidden
-    elif isinstance(mask, ManyGaps):
+    if isinstance(mask, ManyGaps):
         observed = mask.observed.copy(order="K")
         observed[hidden.nonzero()] = False
-    else:
-        gaps = hidden.astype(bool).multiply(live[:, None])
-        gaps = gaps if mask.gaps is None else gaps + mask.gaps
-        gaps = sparse.csr_array(gaps != 0, dtype=np.float32)
-        return FewGaps(mask.live, gaps if gaps.nnz else None)
-    return ManyGaps(mask.live, observed, int(live.sum()) * width - np.count_nonzero(observed))
+        return ManyGaps(mask.live, observed, int(live.sum()) * width - np.count_nonzero(observed))
+    gaps = hidden.astype(bool).multiply(live[:, None])
+    gaps = gaps if mask.gaps is None else gaps + mask.gaps
+    gaps = sparse.csr_array(gaps != 0, dtype=np.float32)
+    return FewGaps(mask.live, gaps if gaps.nnz else None)
 
 
 def zero_gaps(

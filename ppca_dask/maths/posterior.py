@@ -61,9 +61,10 @@ class FeatureTerms:
     intercept: np.ndarray
 
     def of(self, block: Block) -> "FeatureTerms":
-        parts = vars(self).values()
-        summed = self.quadratic if self.quadratic.shape[1] < len(self.centre) else None
-        return FeatureTerms(*(part if part is summed else block.pick(part) for part in parts))
+        centre, slope, intercept = map(block.pick, (self.centre, self.slope, self.intercept))
+        summed = self.quadratic.shape[1] < len(self.centre)
+        quadratic = self.quadratic if summed else block.pick(self.quadratic)
+        return FeatureTerms(centre, slope, quadratic, intercept)
 
 
 @dataclass(frozen=True)

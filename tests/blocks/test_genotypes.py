@@ -62,6 +62,5 @@ def test_products_are_those_of_the_dense_matrix(monkeypatch, missing, shape, kin
     check(block, x, weights, rng, kind[1])
 
     hidden = rng.random(shape) < 0.1
-    for form in (np.asarray, sparse.csr_array):
-        fewer = block.without(form(hidden[:, block.columns]))
-        check(fewer, np.where(hidden, np.nan, x), weights, rng, kind[1])
+    fewer = block.without(sparse.csr_array(hidden[:, block.columns]))
+    check(fewer, np.where(hidden, np.nan, x), weights, rng, kind[1])

@@ -9,7 +9,7 @@ from ppca_dask.maths.moments import ColumnStats, RowStats
 from ppca_dask.solvers.spectral.tally import statistics, tally
 
 HoldOut = Callable[[Block], Any]
-"""Gives a block's entries to hide, as a dense or sparse array of booleans, or None."""
+"""Gives a block's entries to hide, as a sparse array of booleans, or None."""
 Task = Callable[[Block, Any], Any]
 
 
