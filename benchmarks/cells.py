@@ -52,6 +52,7 @@ def simulate(n_cells):
 def write(path, n_cells, layout, compression):
     import anndata
 
+    n_cells = n_cells * 3 // 10 if path.name == PLAIN else n_cells
     if (plain := path.with_name("cells-csr.h5ad")).exists():
         cells = anndata.read_h5ad(plain)
     else:
@@ -59,7 +60,7 @@ def write(path, n_cells, layout, compression):
         cells.obs_names = [f"cell{number}" for number in range(n_cells)]
         cells.var_names = [f"gene{number}" for number in range(GENES)]
     if path.name == PLAIN:
-        cells = anndata.AnnData(cells.X[: n_cells * 3 // 10, :VARIABLE].log1p())
+        cells = anndata.AnnData(cells.X[:n_cells, :VARIABLE].log1p())
     cells.X = cells.X.asformat(layout)
     cells.write_h5ad(partial := path.with_suffix(".partial"), compression=compression)
     partial.rename(path)

@@ -320,16 +320,21 @@ def cases(folder, scale):
     yield from grid(folder, "time-step-chunks", (steps, 40_000), ["xarray"], more, grid=(steps, 1))
     yield from grid(folder, "two-way-tiles", (scaled(5000), 4000), ["xarray"], more, grid=(5, 5))
     yield from step_cases(folder, (scaled(10_000), 2000))
-    yield from sparse_cases(scaled(50_000), 5000)
+    yield from sparse_cases(scaled(30_000), 3000)
     yield from genotype_cases(folder, 2000, scaled(20_000))
     yield from command_cases(folder, large)
     yield from grid(folder, "large", large, ["cluster"])  # Last, since the cluster then stays.
 
 
-def measure(case):
-    timed = partial(harness.best_time, budget=0.2)
-    seconds, result = timed(lambda: compute(case.call()))
-    baseline, _ = timed(lambda: compute(case.baseline()))
+def timed(call):
+    return harness.best_time(lambda: compute(call()), budget=0.2)
+
+
+def measure(case, baselines):
+    seconds, result = timed(case.call)
+    if case.baseline not in baselines:
+        baselines[case.baseline] = timed(case.baseline)[0]
+    baseline = baselines[case.baseline]
     row = {"ms": 1000 * seconds, "Versus": case.versus, "Its ms": 1000 * baseline}
     row["Ours / its"] = seconds / baseline
     if case.expected:
@@ -343,18 +348,18 @@ def measure(case):
 def main():
     parser = harness.options(__doc__)
     args = harness.start(parser)
-    rows, client = [], None
+    rows, client, baselines = [], None, {}
     with tempfile.TemporaryDirectory(dir=args.data) as folder, contextlib.ExitStack() as stack:
         for case in cases(Path(folder), args.scale):
             if not set(args.names) <= set(case.name.split()):
                 continue
-            harness.log(case.name)
             if "cluster" in case.name and not client:
                 client = stack.enter_context(harness.local_client(2))
             try:
-                row = measure(case)
+                row = measure(case, baselines)
             except Exception as error:  # One broken cell should not hide the rest.
                 row = {"Failure": f"{type(error).__name__}: {error}".splitlines()[0][:100]}
+            harness.log(f"{case.name}: {row}")
             rows.append({"Case": case.name} | row)
     if not rows:
         parser.error(f"no case has all of the words {args.names}")
