@@ -1,6 +1,7 @@
 """Speed and memory measurements. They need Linux, for ``/proc`` and for pinning to cores.
 
 ========================================  ===================================================
+``python -m benchmarks.headline``         The README's table, from the benchmarks below
 ``python -m benchmarks``                  Fits, beside the peers and the floor
 ``python -m benchmarks.memory``           Peak memory under ``memory_limit``
 ``python -m benchmarks.anomalies``        A cycle and a trend, beside xarray and xeofs
