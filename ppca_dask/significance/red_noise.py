@@ -13,7 +13,7 @@ from scipy import fft, special
 LEVELS = np.sin(np.linspace(-np.pi / 2, np.pi / 2, 257)[1:-1])  # dense near ±1
 # Red noise that happens to follow the series also looks redder than it is, which costs it about
 # this many degrees of freedom. The number is from simulation.
-_REGAINED = 1.5
+_REGAINED = 2.5
 _ROUNDS = 4  # of the fixed point that takes the bias out of the persistence
 
 
@@ -35,12 +35,15 @@ class Spacing:
 
     adjacent: np.ndarray
     tail: np.ndarray
+    drift: np.ndarray
+    """The variance that leaving samples out adds to the mean of a series of variance 1."""
 
     @classmethod
     def of(cls, count: np.ndarray, adjacent: np.ndarray, span: np.ndarray) -> "Spacing":
         jumps = count - 1 - adjacent
         skipped = np.maximum(span - (count - 1), 1)
-        return cls(adjacent / (count - 1), np.where(jumps > 0, 1 - jumps / skipped, 0))
+        tail = np.where(jumps > 0, 1 - jumps / skipped, 0)
+        return cls(adjacent / (count - 1), tail, 1 / count - 1 / (span + 1))
 
     def across(self, z: np.ndarray) -> np.ndarray:
         """The mean of `z ** step`: what a lag-one correlation becomes between observed values."""
@@ -70,7 +73,9 @@ def p_values(
     rho = spacing.within(persistence)
     echo = np.array([np.interp(rho, LEVELS, row) for row in table])
     joint = spacing.across(echo / (1 + echo))
-    freedom = np.maximum(free * (1 - joint) / (1 + joint) - 1 + _REGAINED * persistence**2, 1e-3)
+    # The series is centred anew on the feature's own samples, which takes from every lag.
+    inflation = np.maximum((1 + joint) / (1 - joint) - spacing.drift * (count - free), 1 / count)
+    freedom = np.maximum(free / inflation - 1 + _REGAINED * persistence**2, 1e-3)
     return special.betainc(freedom / 2, 0.5, 1 - correlation**2)
 
 

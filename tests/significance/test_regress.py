@@ -119,6 +119,8 @@ def test_an_ensemble_is_its_members_end_to_end(pair):
 @pytest.mark.parametrize(
     ("n", "series", "noise"),
     [
+        (30, 0.3, 0.9),
+        (30, 0.9, 0.9),
         (40, 0, 0),
         (50, 0.6, 0.6),
         (120, 0.8, 0.8),
