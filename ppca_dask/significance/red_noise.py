@@ -13,7 +13,7 @@ from scipy import fft, special
 LEVELS = np.sin(np.linspace(-np.pi / 2, np.pi / 2, 257)[1:-1])  # dense near ±1
 # Red noise that happens to follow the series also looks redder than it is, which costs it about
 # this many degrees of freedom. The number is from simulation.
-_REGAINED = 2.5
+_REGAINED = 2
 _ROUNDS = 4  # of the fixed point that takes the bias out of the persistence
 
 
@@ -74,7 +74,7 @@ def p_values(
     echo = np.array([np.interp(rho, LEVELS, row) for row in table])
     joint = spacing.across(echo / (1 + echo))
     # The series is centred anew on the feature's own samples, which takes from every lag.
-    inflation = np.maximum((1 + joint) / (1 - joint) - spacing.drift * (count - free), 1 / count)
+    inflation = (1 + joint) / (1 - joint) * (1 - spacing.drift * (count - 1 - free))
     freedom = np.maximum(free / inflation - 1 + _REGAINED * persistence**2, 1e-3)
     return special.betainc(freedom / 2, 0.5, 1 - correlation**2)
 

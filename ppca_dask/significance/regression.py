@@ -10,6 +10,7 @@ import xarray as xr
 from scipy import sparse
 
 from ppca_dask.engine.matrix import is_dask
+from ppca_dask.engine.resources import local_threads
 from ppca_dask.inputs.arrays import values_of
 from ppca_dask.inputs.samples import Samples
 from ppca_dask.inputs.scores import labelled
@@ -193,4 +194,4 @@ def _regression(y: Any, x: Any) -> Any:
 
         return regression(y, x)
     design = runs.design_of(x)
-    return runs.finish(runs.summarise(y, design), x, runs.echoes_of(design))
+    return runs.finish(runs.summarise(y, design, local_threads()), x, runs.echoes_of(design))

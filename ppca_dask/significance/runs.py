@@ -3,18 +3,20 @@
 A run's sums are one (rows, features...) array, so that they can be a chunk of a Dask array.
 """
 
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from ppca_dask.blocks.block import as_slice
+from ppca_dask.engine.threads import blas_threads, in_order
 from ppca_dask.significance.red_noise import Spacing, echoes, p_values
 from ppca_dask.storage.reader import unmasked
 
 # The first rows of the sums. Each feature's y is measured from its first value, so nothing cancels.
 _COUNT, _Y, _YY, _STEPS, _ADJACENT, _FIRST, _LAST, _START, _END, _HEAD = range(10)
-_SLAB, _TALLEST = 2**17, 2**12
+_SLAB, _TALLEST = 2**17, 2**8
 
 
 def height(q: int) -> int:
@@ -44,49 +46,49 @@ def echoes_of(design: np.ndarray) -> np.ndarray:
     return echoes(design[~np.isnan(design[:, 0]), 1:])
 
 
-def summarise(values: Any, design: np.ndarray) -> np.ndarray:
+def summarise(values: Any, design: np.ndarray, threads: int = 1) -> np.ndarray:
     """The sums for (n, features...) values, and their rows of the design."""
     y = values.toarray() if hasattr(values, "toarray") else unmasked(values)
     y = y.reshape(len(y), prod(y.shape[1:]))
     rows = np.flatnonzero(~np.isnan(design[:, 0]))
     sums = np.zeros((height(design.shape[1] - 1), y.shape[1]))
-    width = max(16, _SLAB // max(min(len(rows), _TALLEST), 1))
-    for left in range(0, y.shape[1] if len(rows) else 0, width):
-        columns = slice(left, left + width)
-        runs = np.split(rows, range(_TALLEST, len(rows), _TALLEST))
+    runs = [as_slice(run) for run in np.split(rows, range(_TALLEST, len(rows), _TALLEST))]
+    width = _SLAB // np.clip(len(rows), 1, _TALLEST)
+
+    def add(columns: slice) -> None:
         sums[:, columns] = reduce(join, (_slab(y[run, columns], design[run]) for run in runs))
+
+    starts = range(0, y.shape[1] if len(rows) else 0, width)
+    with blas_threads(1):
+        list(in_order((partial(add, slice(at, at + width)) for at in starts), threads, threads))
     return sums.reshape(len(sums), *values.shape[1:])
 
 
 def _slab(values: np.ndarray, design: np.ndarray) -> np.ndarray:
-    y, x, n = values.astype(np.float64), design[:, 1:], len(values)
-    if np.isinf(y).any():
+    y, x, (n, d) = values.astype(np.float64), design[:, 1:].T, values.shape
+    sums, seen, columns = np.zeros((height(len(x)), d)), np.isfinite(y), np.arange(d)
+    if not seen.all() and np.isinf(y).any():
         raise ValueError("The field contains infinity. Replace it with NaN to have it left out.")
-    sums = np.zeros((height(x.shape[1]), y.shape[1]))
-    seen, columns = ~np.isnan(y), np.arange(y.shape[1])
-    count, powers = seen.sum(axis=0), np.vstack([x.T, x.T**2])
-    start, end = seen.argmax(axis=0), n - 1 - seen[::-1].argmax(axis=0)
-    first, last = y[start, columns], y[end, columns]
-    y -= first
-    if np.isin(count, (0, n)).all():
-        steps, sums[_ADJACENT] = np.diff(y, axis=0), n - 1
-        sums[_HEAD : _HEAD + len(powers)] = powers.sum(axis=1)[:, None]
+    powers, moments = np.vstack([x, x**2]), slice(_HEAD, _HEAD + 2 * len(x))
+    if unbroken := (seen == seen[0]).all():
+        start, end = np.zeros(d, int), np.full(d, n - 1)
+        sums[_COUNT], sums[_ADJACENT] = n * seen[0], n - 1
+        sums[moments] = powers.sum(axis=1)[:, None]
     else:
+        start, end = seen.argmax(axis=0), n - 1 - seen[::-1].argmax(axis=0)
+        sums[_COUNT], sums[_ADJACENT] = seen.sum(axis=0), np.sum(seen[1:] & seen[:-1], axis=0)
+        sums[moments] = powers @ seen
+    sums[_FIRST], sums[_LAST] = y[start, columns], y[end, columns]
+    sums[_START], sums[_END] = design[start, 0], design[end, 0]
+    held = y = np.subtract(y, sums[_FIRST], out=y)
+    if not unbroken:
         y = np.where(seen, y, 0)
         latest = np.maximum.accumulate(seen * np.arange(n, dtype=np.int16)[:, None], axis=0)
-        steps = np.diff(np.take_along_axis(y, latest, axis=0), axis=0)
-        sums[_ADJACENT] = np.sum(seen[1:] & seen[:-1], axis=0)
-        sums[_HEAD : _HEAD + len(powers)] = powers @ seen
-    sums[[_COUNT, _FIRST, _LAST, _START, _END]] = (
-        count,
-        first,
-        last,
-        design[start, 0],
-        design[end, 0],
-    )
+        held = np.take_along_axis(y, latest, axis=0)
+    steps = np.diff(held, axis=0)
     sums[[_Y, _YY, _STEPS]] = y.sum(axis=0), *(np.einsum("ij,ij->j", v, v) for v in (y, steps))
-    sums[_HEAD + len(powers) :] = x.T @ y
-    sums[:, count == 0] = 0
+    sums[moments.stop :] = x @ y
+    sums[:, sums[_COUNT] == 0] = 0
     return sums
 
 
