@@ -39,7 +39,7 @@ def open_hdf5(files: Sequence[Location], wanted: Wanted, name: str) -> Opened:
     """Only its groups tell a file of cells from one of fields."""
     opener = function("netcdf:open_netcdf")
     with suppress(OSError), opened(files[0]) as file:
-        if _count_groups(file) or _Hdf5Tree(files[0]).attrs(file).get("encoding-type") == "anndata":
+        if _count_groups(file) or "anndata" in str(file.attrs.get("encoding-type")):
             opener = open_h5ad
     return opener(files, wanted, name)
 

@@ -54,7 +54,8 @@ def open_data(
     ----------
     path : str, path-like, list of paths, zarr store or AnnData
         A Zarr array or group, VCF Zarr or AnnData Zarr. Or files, as one, a glob or a list:
-        NetCDF, GRIB, PLINK's .bed or .pgen, .h5ad, CSV, TSV or Parquet. It may be a URL.
+        NetCDF, GRIB, PLINK's .bed or .pgen, .h5ad, Cell Ranger's .h5, CSV, TSV or Parquet.
+        It may be a URL.
     variable : str or list of str, optional
         The variable to open, such as "sst", "ocean/sst" or AnnData's "raw/X", or the columns of
         a table. It is needed only if several could be the data.

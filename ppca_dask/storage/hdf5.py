@@ -12,6 +12,7 @@ import numpy as np
 from isal import isal_zlib
 
 from ppca_dask.storage.chunk_grid import (
+    Index,
     box_shape,
     chunks_in,
     grow_chunk,
@@ -24,6 +25,7 @@ from ppca_dask.storage.locations import Location, hiding_credentials
 from ppca_dask.storage.reader import Box, Reader
 
 _BATCH_BYTES = 2**19  # of small chunks, which would each make the threads trade their locks
+_SLACK = 100  # bytes by which zlib may lengthen a small chunk
 _DEFLATE, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 
 
@@ -76,33 +78,39 @@ def read_box(dataset: h5py.Dataset, box: Box, aside: Callable[[], Any] = nullcon
     # HDF5 would inflate under its lock, on one thread, and with a zlib half as fast.
     shape, dtype = dataset.chunks, dataset.dtype
     size, wanted = prod(shape) * dtype.itemsize, chunks_in(box, shape)
-    # h5py would allocate any size at all for a chunk of a dataset that was never written.
-    rooms = np.empty((max(1, _BATCH_BYTES // (size + 100)), size + size // 100 + 100), np.uint8)
-    while batch := list(islice(wanted, len(rooms))):
-        found = []
-        for index, room in zip(batch, rooms, strict=False):
+
+    def read_batch(batch: list[Index]) -> None:
+        places, stored = [], []
+        for index in batch:
             place, inside = overlap(box, index, shape)
-            if (stored := _stored(dataset, tuple(map(mul, index, shape)), room)) is not None:
-                found.append((place, inside, stored))
-            else:
+            stored.append(_stored(dataset, tuple(map(mul, index, shape)), size))
+            if stored[-1] is None:
                 out[place] = dataset[offset(place, box)]
+            else:
+                places.append((place, inside))
         with aside():
-            chunks = np.frombuffer(b"".join([_inflated(x, size) for *_, x in found]), np.uint8)
+            chunks = np.frombuffer(b"".join([_inflated(x, size) for x in stored if x]), np.uint8)
+            stored.clear()
             if _SHUFFLE in filters:
                 chunks = _unshuffled(chunks.reshape(-1, dtype.itemsize, prod(shape)))
             values = chunks.view(dtype).reshape(-1, *shape)
-            for (place, inside, _), chunk in zip(found, values, strict=True):
+            for (place, inside), chunk in zip(places, values, strict=True):
                 out[place] = chunk[inside]
+
+    while batch := list(islice(wanted, max(1, _BATCH_BYTES // (size + _SLACK)))):
+        read_batch(batch)
     return out
 
 
-def _stored(dataset: h5py.Dataset, corner: tuple[int, ...], room: np.ndarray) -> Any:
+def _stored(dataset: h5py.Dataset, corner: Index, size: int) -> memoryview | None:
     """A chunk's bytes; None if it is absent, or if HDF5 passed over a filter for it."""
+    # h5py would allocate any size at all for a chunk of a dataset that was never written.
+    room = np.empty(size + size // 100 + _SLACK, np.uint8)
     try:
         skipped, stored = dataset.id.read_direct_chunk(corner, out=room)
     except (OSError, RuntimeError, ValueError):
         return None
-    return None if skipped else stored
+    return None if skipped or not stored else stored
 
 
 def _inflated(stored: Any, size: int) -> bytes:

@@ -120,6 +120,16 @@ def test_bounds_turn_with_their_labels_and_are_dropped_where_untrue(tmp_path):
     assert "bounds" not in found.lon.attrs
 
 
+def test_cell_areas_in_another_file_stay_named(tmp_path):
+    values, attrs = np.random.default_rng(0).normal(size=(9, 4)), {"cell_measures": "area: cells"}
+    xr.DataArray(values, dims=("time", "x"), name="tas", attrs=attrs).to_netcdf(tmp_path / "in.nc")
+    data = open_data(tmp_path / "in.nc")
+    write_netcdf(PPCA(1).fit(data).impute(data), tmp_path / "out.nc")
+    found = xr.load_dataset(tmp_path / "out.nc")
+    assert (found.external_variables, found.tas.cell_measures) == ("cells", "area: cells")
+    assert "external_variables" not in found.tas.attrs
+
+
 def tables():
     values = np.random.default_rng(0).normal(size=(40, 4))
     time = xr.date_range("2000", periods=40, freq="MS")

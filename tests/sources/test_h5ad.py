@@ -172,6 +172,14 @@ def test_cell_ranger(tmp_path, version, genes):
     assert_allclose(model.explained_variance_, expected, 1e-6)
 
 
+def test_an_h5_file_is_known_by_what_it_holds(tmp_path):
+    annotated(X).write_h5ad(tmp_path / "cells.h5")
+    assert open_data(tmp_path / "cells.h5").dims == ("obs", "var")
+    with h5py.File(tmp_path / "field.h5", "w") as file:
+        file["Grid/rain"], file.attrs["step"] = X, np.bytes_("0.1°".encode("latin-1"))
+    assert_array_equal(open_data(tmp_path / "field.h5"), X)
+
+
 def test_damaged_files(tmp_path):
     annotated(X).write_h5ad(path := tmp_path / "a.h5ad", compression="gzip")
     whole, x = path.read_bytes(), open_data(path)

@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 from ppca_dask import open_data
 from ppca_dask.cli import main
 from ppca_dask.engine.stored import reader_of
+from tests.memory import peak_growth
 
 CLASSIC = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"]
 VALUES = np.arange(1, 36).reshape(7, 5)
@@ -108,3 +109,12 @@ def test_compressed_variables_however_little_of_them_was_written(tmp_path, dtype
         expected[rows] = -VALUES[rows]
         assert_array_equal(open_data(path, name), expected)
         assert_array_equal(open_data(path, name)[1:6, 2:4], expected[1:6, 2:4])
+
+
+def test_inflating_a_chunk_takes_room_for_two_more(tmp_path):
+    values = np.random.default_rng(0).normal(size=(500, 1000)).astype("f4")
+    encoding = {"a": {"zlib": True, "complevel": 1, "chunksizes": values.shape}}
+    xr.DataArray(values, name="a").to_netcdf(tmp_path / "a.nc", encoding=encoding)
+    reader = reader_of(open_data(tmp_path / "a.nc").data)
+    assert_array_equal(reader[:], values)
+    assert peak_growth(lambda: reader[:])[0] < 3.1 * values.nbytes
