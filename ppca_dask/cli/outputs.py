@@ -13,9 +13,8 @@ from ppca_dask.cli.values import LabelFile
 from ppca_dask.outputs.combining import side_by_side
 from ppca_dask.outputs.conventions import inherited
 from ppca_dask.outputs.stores import check_store, write_store
-from ppca_dask.outputs.tables import check_table, is_table, write_filled_table
+from ppca_dask.outputs.tables import check_table, is_table, write_table
 from ppca_dask.sources.opening import FILE_ATTRS
-from ppca_dask.sources.tables.table import COLUMNS
 from ppca_dask.storage.atomic import atomic_file
 from ppca_dask.storage.locations import suffix_of
 from ppca_dask.storage.targets import check_file, contains, identity
@@ -77,8 +76,7 @@ def write_filled(filled: Data, std: Data, path: str, args: Namespace, data: Data
     result = side_by_side(variables_of(filled), variables_of(std))
     with progress_bar(args, "fill"):
         if is_table(path):
-            order = variables_of(data)[0].encoding.get(COLUMNS, ())
-            write_filled_table(result, order, path, overwrite=args.overwrite)
+            write_table(result, path, overwrite=args.overwrite)
         else:
             result = result.assign_attrs(file_attrs(data))
             write_store(result, path, "imputed", **store_rules(path, args))
