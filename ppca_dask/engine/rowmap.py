@@ -149,11 +149,10 @@ def map_rows(matrix: TiledMatrix, resources: Resources, formula: Formula) -> lis
 
     loads, _ = Loader(matrix, resources.memory).loads(tiling.regions)
     calls = [partial(write, load, r.rows) for load, r in zip(loads, tiling.regions, strict=True)]
-    if len(calls) == 1:
-        calls[0]()
-    else:
-        with blas_threads(1):
-            list(in_order(calls, tiling.in_flight, len(calls)))
+    # Only a lone tile that is large gains more from BLAS's threads than it costs to wake them.
+    alone = len(calls) == 1 and prod(matrix.shape) > SLAB / 4
+    with blas_threads(resources.threads if alone else 1):
+        list(in_order(calls, min(tiling.in_flight, len(calls)), len(calls)))
     return results
 
 
