@@ -223,12 +223,7 @@ class GapFitter:
         self.planner = replace(self.planner, q=k, dtype=dtype or self.planner.dtype)
         plan = self.planner.gap_model(self.stream.schedule.cut, self._well_seen(k), side)
         self.shared = plan.cost.shared
-        # In one process, the cache makes way for two gap models and the rehearsal's samples.
-        resources = self.stream.resources
-        held = 0 if resources.client else 16 * (k + 8) * self.stream.width + resources.memory / 4
-        cache = plan.schedule.cache_bytes - max(plan.memory + held - resources.memory, 0)
-        scarce = plan.schedule.scarce or held > resources.memory / 3
-        self.stream.follow(replace(plan.schedule, cache_bytes=max(cache, 0), scarce=scarce))
+        self.stream.follow(plan.schedule)
 
     @property
     def _standard(self) -> Census:

@@ -119,7 +119,8 @@ class Budget:
         everything = (
             block * ceil(cut.count / resources.workers) / (EVENNESS if resources.client else 1)
         )
-        cache = min(resources.memory - held, everything)
+        reserve = 0 if resources.client else cost.reserve
+        cache = min(max(resources.memory - held - reserve, 0), everything)
         uncached = max(0, 1 - cache / (0.8 * everything))
 
         data = self._line_bytes(cost.side) * matrix.shape[cost.side]
@@ -132,6 +133,7 @@ class Budget:
         loading = reads * data * (reading + _PREPARE) / tasks
         work = cost.work / cores + cost.passes * cut.count * (cost.per_strip + 1e-4) / tasks
         single_pass = cost.passes == 1
+        large = max(data, matrix.source_bytes) > resources.memory / 4
         return Plan(
             solver=cost.solver,
             passes=cut.rereads * (cost.passes if uncached else 1),
@@ -147,7 +149,7 @@ class Budget:
                 block_bytes=block,
                 cache_bytes=cache,
                 single_pass=single_pass,
-                scarce=max(data, matrix.source_bytes) > resources.memory / 4,
+                scarce=large or reserve > resources.memory / 3,
                 light_between=cost.serial < _LIGHT_SECONDS * cost.passes,
             ),
             seconds=loading + work + cost.serial,

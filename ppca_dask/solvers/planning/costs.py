@@ -86,6 +86,8 @@ class Cost:
     solver: str = "em"
     shared: bool = False
     """For a gap model: whether its features share one scatter of z."""
+    reserve: float = 0
+    """Bytes that the cache leaves free, if it is in the caller's process."""
 
     @property
     def iterative(self) -> bool:
@@ -194,9 +196,14 @@ def em(size: Size, side: int) -> Cost:
     )
 
 
+def _rehearsed(size: Size, side: int) -> Cost:
+    """EM beside two gap models and the rehearsal's samples."""
+    return replace(em(size, side), reserve=16 * (size.q + 8) * size.d + size.memory / 4)
+
+
 def gap_model(size: Size, side: int) -> Cost:
     """EM, and then products with the expected covariance, which take q² numbers a sample."""
-    cost, per_sample = em(size, side), 8 * size.q**2
+    cost, per_sample = _rehearsed(size, side), 8 * size.q**2
     if side == ROWS:
         return replace(cost, line=max(cost.line, 2 * per_sample))
     return replace(cost, result=max(cost.result, per_sample * size.n))
@@ -204,7 +211,7 @@ def gap_model(size: Size, side: int) -> Cost:
 
 def shared_gap_model(size: Size, side: int) -> Cost:
     """The same when the features share one scatter of z, so that nothing is of size d q²."""
-    cost, q, dual = em(size, side), size.q, side != ROWS
+    cost, q, dual = _rehearsed(size, side), size.q, side != ROWS
     vectors, sums = (q + 2) * size.d * size.item, 8 * packed.size(q + 1)
     return replace(
         cost,
