@@ -14,7 +14,7 @@ import scipy
 WORK_BYTES = 2**24
 """What the temporaries of one of the `batches` come to."""
 
-_LAPACK_FROM, _FEW = 32, 16  # matrices of this order, or so few, are quicker one at a time
+_LAPACK_FROM, _FEW = 28, 16  # matrices of this order, or so few, are quicker with LAPACK
 
 
 def size(q: int) -> int:
@@ -101,26 +101,42 @@ def solve(packed: np.ndarray, vectors: np.ndarray, invert: bool = False) -> Solu
 
 
 def _by_lapack(packed: np.ndarray, vectors: np.ndarray, invert: bool) -> Solution | None:
-    """None if rounding has wiped out a pivot."""
+    """With the batch axis first. None if rounding has wiped out a pivot."""
     q, length = len(vectors), packed.shape[1]
     solution, log_det = np.empty(vectors.shape), np.empty(length)
     inverse = np.empty((length, size(q) if invert else 0))
-    lapack, position = scipy.linalg.lapack, _triangle(q)[2]
-    for at, entries in enumerate(packed.T):
-        matrix = np.ascontiguousarray(entries).take(position).T
-        factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True)
-        if failed:
+    (rows, columns, position), step = _triangle(q), max(_FEW, WORK_BYTES // (64 * q * q))
+    for batch in (slice(start, start + step) for start in range(0, length, step)):
+        entries = np.ascontiguousarray(packed[:, batch].T, np.float64)
+        try:
+            root = np.linalg.cholesky(entries.take(position, axis=1))
+        except np.linalg.LinAlgError:
             return None
-        log_det[at] = 2 * np.log(factor.diagonal()).sum()
+        log_det[batch] = 2 * np.log(root.diagonal(0, 1, 2)).sum(axis=1)
         if length > 1 and not invert:
-            solution[:, at] = lapack.dpotrs(factor, vectors[:, at], lower=True)[0]
+            for at, factor in enumerate(root, batch.start):
+                solution[:, at] = scipy.linalg.lapack.dpotrs(factor.T, vectors[:, at])[0]
             continue
-        root = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
-        served = slice(None) if length == 1 else at
-        solution[:, served] = root.T @ (root @ vectors[:, served])
+        _invert_lower(root)
+        if length == 1:
+            solution = root[0].T @ (root[0] @ vectors)
+        else:
+            solution[:, batch] = (root.mT @ (root @ vectors.T[batch, :, None]))[..., 0].T
         if invert:
-            inverse[at] = pack(root.T @ root)
+            inverse[batch] = (root.mT @ root).reshape(len(root), -1).take(rows * q + columns, 1)
     return Solution(solution, inverse.T, log_det)
+
+
+def _invert_lower(factors: np.ndarray) -> None:
+    """In place, by halves: products release the GIL, which SciPy's `dtrtri` holds."""
+    half = factors.shape[1] // 2
+    if half < 3 or factors.size <= 2**10:
+        factors[:] = np.linalg.inv(factors.mT).mT  # An upper triangle is never pivoted.
+        return
+    first, last = factors[:, :half, :half], factors[:, half:, half:]
+    _invert_lower(first)
+    _invert_lower(last)
+    factors[:, half:, :half] = last @ -(factors[:, half:, :half] @ first)
 
 
 def _inverse_root(packed: np.ndarray, q: int) -> tuple[np.ndarray, np.ndarray]:

@@ -29,9 +29,9 @@ def test_moments_merge_associatively(seed, heights):
         )
 
 
-@given(seeds, st.integers(1, 12), st.sampled_from([1, 7, 3000]))
+@given(seeds, st.integers(1, 12) | st.integers(28, 45), st.sampled_from([1, 7, 3000]))
 def test_packed_solve_matches_lapack(seed, q, batch):
-    rng = np.random.default_rng(seed)
+    rng, batch = np.random.default_rng(seed), batch if q <= 12 else min(batch, 150)
     roots = rng.normal(size=(batch, q, q + 2))
     matrices, vectors = roots @ roots.transpose(0, 2, 1) + np.eye(q), rng.normal(size=(q, batch))
     found = packed.solve(packed.pack(matrices.transpose(1, 2, 0)), vectors, invert=True)
@@ -39,6 +39,8 @@ def test_packed_solve_matches_lapack(seed, q, batch):
     np.testing.assert_allclose(packed.unpack(found.inverse), inverse.transpose(1, 2, 0), atol=1e-12)
     np.testing.assert_allclose(found.vectors, np.einsum("bij,jb->ib", inverse, vectors), atol=1e-11)
     np.testing.assert_allclose(found.log_det, np.linalg.slogdet(matrices)[1], atol=1e-11)
+    plain = packed.solve(packed.pack(matrices.transpose(1, 2, 0)), vectors)
+    np.testing.assert_allclose(plain.vectors, found.vectors, atol=1e-11)
 
 
 @pytest.mark.parametrize("spectrum", ["decaying", "flat", "tied", "low rank"])
