@@ -18,11 +18,11 @@ from ppca_dask.engine.resources import Resources
 from ppca_dask.engine.threads import blas_threads, in_order
 from ppca_dask.engine.tile import Steps, Tile
 from ppca_dask.engine.tiles import LEAST_ROWS, SLAB, Tiling
-from ppca_dask.maths.packed import WORK_BYTES
 from ppca_dask.storage.chunk_grid import box_shape
 from ppca_dask.storage.reader import read_only
 
 _SLAB_COPIES = 4  # of a slab's values in float64, or of its sums, that are alive at once
+_MOST_TERMS = 2**24  # bytes: beyond this, the terms of a sum are made a few columns at a time
 
 
 @dataclass(frozen=True)
@@ -173,7 +173,7 @@ def plan_work(
     # However few its rows, each task makes its own tables for its columns.
     width = sum(prod(box_shape(box)) for _, box in tiling.regions[0].columns)
     tables = formula.nbytes * width / matrix.shape[1]
-    each = tables + min(WORK_BYTES, 2 * formula.sums_bytes * width)
+    each = tables + min(_MOST_TERMS, 2 * formula.sums_bytes * width)
     if tiling.in_flight > 1 and each > tiling.room / 2:
         threads = int(np.clip(resources.memory / 3 // each, 1, tiling.in_flight))
         tiling = tiled(threads, (threads - 1) * each)
