@@ -79,6 +79,7 @@ class Times:
 
     def part(self, name: str) -> np.ndarray:
         """Each row's "year", "month", "dayofyear" and so on."""
+        name = name.replace("dayofyear", "day_of_year")
         return np.asarray(getattr(self.values, name), np.int64)[self.of_row]
 
     def elapsed(self) -> np.ndarray:

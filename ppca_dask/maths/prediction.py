@@ -194,7 +194,7 @@ def _less_gaps(
     rows = np.arange(len(live)) if len(rows) > len(live) / 2 else rows
     gaps = (mask.gaps if len(rows) == len(live) else mask.gaps[rows]).tocsc()
     columns = np.flatnonzero(np.diff(gaps.indptr))
-    starts, step = np.append(gaps.indptr[columns], gaps.nnz), max(1, 4 * _SLAB // len(whole))
+    starts, step = np.append(gaps.indptr[columns], gaps.indptr[-1]), max(1, 4 * _SLAB // len(whole))
 
     def lost(left: int) -> np.ndarray:
         part, ends = columns[left : left + step], starts[left : left + step + 1]

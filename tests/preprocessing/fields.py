@@ -9,7 +9,7 @@ from ppca_dask.preprocessing import Anomalies, Detrend, KeepFeatures, Log
 def field(periods=96, freq="MS", calendar="standard", gaps=0.0, seed=0):
     rng = np.random.default_rng(seed)
     time = xr.date_range("2000-01-01", periods=periods, freq=freq, calendar=calendar)
-    cycle = np.cos(2 * np.pi * np.asarray(time.dayofyear) / 365)
+    cycle = np.cos(2 * np.pi * np.asarray(time.day_of_year) / 365)
     causes = np.column_stack([rng.normal(size=(periods, 2)), 3 * cycle, np.linspace(0, 4, periods)])
     x = 280 + causes @ rng.normal(size=(4, 20)) + 0.3 * rng.normal(size=(periods, 20))
     x[rng.random(x.shape) < gaps] = np.nan

@@ -40,7 +40,7 @@ def test_cell_measures_are_coordinates_and_their_kind_hides_nothing(stored):
     cells = np.arange(12.0).reshape(3, 4)
     area = DIMS, climate().sst.values, {"cell_measures": "area: cell_area volume: elsewhere"}
     opened = open_data(stored(xr.Dataset({"area": area, "cell_area": (DIMS[1:], cells)})))
-    assert (opened.name, opened.attrs) == ("area", area[2])
+    assert (opened.name, opened.attrs) == ("area", area[2] | {"external_variables": "elsewhere"})
     assert_array_equal(opened.coords["cell_area"], cells)
 
 

@@ -74,7 +74,9 @@ def test_every_part_of_a_store_opens_without_listings(site, zarr_format, absent,
 @either_absence
 @pytest.mark.parametrize("container", [np.array, sparse.csr_matrix])
 def test_anndata_opens_without_listings(site, absent, container):
-    cells(site.folder / "a", container)
+    # A chunk that is left out could not be told from one that is forbidden.
+    with zarr.config.set({"array.write_empty_chunks": True}):
+        cells(site.folder / "a", container)
     (site.folder / "a/.zmetadata").unlink(missing_ok=True)
     site.absent = absent
     for arguments in (f"{site.url}/a", "doubled"), (f"{site.url}/a/layers/doubled",):
