@@ -4,9 +4,6 @@
 hidden. "dineof" also needs --dineof, the path of that program (aida-alvera/DINEOF).
 """
 
-import os
-import resource
-import subprocess
 import sys
 import tempfile
 import time
@@ -92,15 +89,6 @@ def fields(args):
     return [*rows, {"Field": "Geometric mean", "Ratio": f"{mean:.3f}"}]
 
 
-def processor_seconds(command, folder):
-    def used():
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    before, env = used(), os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-    subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL, env=env)
-    return used() - before
-
-
 def dineof(args):
     case = xr.load_dataset(args.fields / "era5.nc")
     # In samples, so that DINEOF's filter is stable at its usual strength.
@@ -115,9 +103,17 @@ def dineof(args):
         given.to_netcdf(folder / "in.nc", encoding={"seen": {"_FillValue": 9999.0}})
         (folder / "init").write_text(DINEOF_SETTINGS)
         for name, command in commands.items():
-            seconds = processor_seconds(command, folder)
+            run = harness.whole_process(command, folder)
             error = rmse(xr.load_dataset(folder / "out.nc").seen, case)
-            rows.append({"Program": name, "Processor seconds": seconds, "RMSE": f"{error:.3f}"})
+            rows.append(
+                {
+                    "Program": name,
+                    "Seconds": run["seconds"],
+                    "Processor seconds": run["processor_seconds"],
+                    "Peak MB": run["peak_mb"],
+                    "RMSE": f"{error:.3f}",
+                }
+            )
     speed_up = rows[0]["Processor seconds"] / rows[1]["Processor seconds"]
     rows[1] |= {"Times faster": speed_up, "Goal": harness.verdict(speed_up >= GOAL_SPEED_UP)}
     return rows

@@ -34,7 +34,9 @@ def _fields(folder):
         sst.to_netcdf(folder / f"{name}.nc")
     for seed, name in enumerate(("olr", "u850")):
         _grid(name, 1095, "D", lat, lon[::2], seed).to_netcdf(folder / f"{name}.nc")
-    sst[:30].copy(data=with_gaps(sst[:30].values, 0.2)).to_netcdf(folder / "cloudy.nc")
+    cloudy = sst[:30].copy(data=with_gaps(sst[:30].values, 0.2))
+    cloudy.to_netcdf(folder / "cloudy.nc")
+    cloudy.to_dataset().assign(sea=cloudy.lon + cloudy.lat > 20).to_netcdf(folder / "coast.nc")
 
 
 def _people(folder):

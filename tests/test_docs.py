@@ -16,7 +16,7 @@ from tests.guide_files import write_all
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
-GUIDES = ["climate", "missing-data", "genomics", "projection", "single-cell"]
+GUIDES = ["climate", "missing-data", "filling", "genomics", "projection", "single-cell"]
 
 
 def blocks(page, language="python"):

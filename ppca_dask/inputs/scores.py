@@ -74,6 +74,8 @@ def labelled(scores: Any) -> xr.DataArray:
                 "Pass the result of transform or project."
             )
         scores = with_prefix(_labelled_rows(scores, row_names(scores)), prefix_of(scores))
+    if COMPONENT in scores.coords and COMPONENT not in scores.dims:
+        scores = scores.expand_dims(COMPONENT)
     if COMPONENT not in scores.dims or scores.ndim < 2:
         raise ValueError(
             f"Scores have sample dimensions and {COMPONENT!r}, but these have {scores.dims}. "

@@ -31,7 +31,12 @@ def patterns_of(source: Any) -> list[xr.DataArray]:
 def _variables(patterns: Any, source: Any = None) -> list[xr.DataArray]:
     patterns = list(patterns.data_vars.values()) if isinstance(patterns, xr.Dataset) else patterns
     if isinstance(patterns, list) and patterns and isinstance(patterns[0], xr.DataArray):
-        return [_numbered(pattern) for pattern in patterns]
+        patterns = [_numbered(pattern) for pattern in patterns]
+        if len(patterns) < 2 or any(pattern.ndim > 1 for pattern in patterns):
+            return patterns
+        # A table's columns.
+        columns = xr.DataArray([str(pattern.name) for pattern in patterns], dims="feature")
+        return [xr.concat(patterns, columns.rename("feature"), combine_attrs="drop_conflicts").T]
     if not isinstance(patterns, xr.DataArray):
         if np.ndim(patterns) < 2:
             raise TypeError(f"Expected a fitted model or its maps, got {patterns!r:.60}.")

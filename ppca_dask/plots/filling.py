@@ -8,14 +8,16 @@ import numpy as np
 import xarray as xr
 
 from ppca_dask.filling.validation import LEVELS, Validation
-from ppca_dask.plots.canvas import caption, literal, new_figure
-from ppca_dask.plots.positions import coordinate_of, in_one_piece, plane
+from ppca_dask.plots.canvas import literal, new_figure
+from ppca_dask.plots.maps import Panel
+from ppca_dask.plots.positions import coordinate_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _CANDIDATES = 16
+_SKEWED = 8
 
 
 def fill_summary(model: Any, data: xr.DataArray | xr.Dataset | list[xr.DataArray]) -> Figure:
@@ -36,17 +38,18 @@ def fill_summary(model: Any, data: xr.DataArray | xr.Dataset | list[xr.DataArray
     drawn = drawn or set(sample.squeeze().dims[-2:])
     where |= {dim: 0 for dim in sample.dims if dim not in drawn}
     three = xr.Dataset({str(k): x.isel(where) for k, x in enumerate(arrays)}).compute()
-    seen, filled, std = map(in_one_piece, three.values())
+    seen, filled, std = three.values()
 
     figure = new_figure(12, 7.5)
     *axes, last = figure.subplots(2, 2).flat
-    ranges = (_range(filled),) * 2 + ((0, _range(std)[1]),)
-    titles = "As seen", "Filled", "Standard deviation"
-    for ax, values, title, limits in zip(axes, (seen, filled, std), titles, ranges, strict=True):
-        _draw(ax, values, limits, "magma_r" if values is std else "viridis")
-        ax.set_title(title)
+    colours = {"cmap": "viridis", "norm": _norm(filled.values)}
+    Panel.of(seen, "As seen").draw(axes[0], **colours)
+    Panel.of(filled, "Filled").draw(axes[1], **colours)
+    spread = _norm(std.values, from_zero=True)
+    Panel.of(std, "Standard deviation").draw(axes[2], cmap="magma_r", norm=spread)
     _draw_calibration(last, model.validation_)
     labels = (f"{dim} = {arrays[0].get_index(dim)[at]}" for dim, at in where.items())
+    labels = (label.removesuffix(" 00:00:00") for label in labels)
     figure.suptitle(literal(f"{arrays[0].name or 'The data'} at {', '.join(labels)}"))
     return figure
 
@@ -66,29 +69,15 @@ def _gappy_sample(array: xr.DataArray, dims: tuple[Any, ...]) -> dict[Any, int]:
     return places[len(places) // 4]
 
 
-def _range(values: xr.DataArray) -> tuple[float, float]:
-    finite = values.values[np.isfinite(values.values)]
-    low, high = np.quantile(finite, [0.005, 0.995]) if finite.size else (0, 1)
-    return low, high
+def _norm(values: np.ndarray, from_zero: bool = False) -> Any:
+    """Logarithmic for positive values of which most would otherwise have one colour."""
+    from matplotlib.colors import LogNorm, Normalize
 
-
-def _draw(ax: Axes, values: xr.DataArray, limits: tuple[float, float], colours: str) -> None:
-    style: dict[str, Any] = {"vmin": limits[0], "vmax": limits[1], "cmap": colours}
-    x, y = coordinate_of(values, "longitude"), coordinate_of(values, "latitude")
-    drawn: Any
-    if values.ndim == 2:
-        x, y = plane(values)
-        image = values.transpose(*(x.dims if x.ndim == 2 else (*y.dims, *x.dims))).values
-        drawn = ax.pcolormesh(x.values, y.values, image, rasterized=True, **style)
-    elif x is not None and y is not None:
-        size = np.clip(2e4 / values.size, 1, 40)
-        drawn = ax.scatter(x.values, y.values, size, values.values, rasterized=True, **style)
-    else:
-        ax.plot(values.values.ravel(), ".", rasterized=True)
-        ax.set(xlabel="feature", ylabel=literal(values.attrs.get("units", "")))
-        return
-    ax.set(xlabel=caption(x), ylabel=caption(y), facecolor="0.8")
-    ax.figure.colorbar(drawn, ax=ax, label=literal(values.attrs.get("units", "")))
+    shown = values[np.isfinite(values) & ((values > 0) | (not from_zero))]
+    low, middle, high = np.quantile(shown, [0.005, 0.5, 0.995]) if shown.size else (0, 0, 1)
+    if low > 0 and high > _SKEWED * middle:
+        return LogNorm(low, high, clip=True)
+    return Normalize(0 if from_zero else low, high)
 
 
 def _draw_calibration(ax: Axes, validation: Validation | None) -> None:

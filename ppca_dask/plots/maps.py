@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 from typing import TYPE_CHECKING, Any
 
@@ -117,7 +117,7 @@ def _marked(pattern: xr.DataArray, stipple: Any) -> xr.DataArray:
 
 @dataclass(frozen=True)
 class Panel:
-    """One component of one variable."""
+    """One component, or one sample, of one variable."""
 
     pattern: xr.DataArray
     title: str
@@ -129,18 +129,22 @@ class Panel:
         """A row for each component, and a column for each variable."""
         patterns = [pattern.sel(component=chosen).compute() for pattern in patterns]
         return [
-            [cls._of(pattern.isel(component=at), len(patterns) > 1) for pattern in patterns]
+            [cls._titled(pattern.isel(component=at), len(patterns) > 1) for pattern in patterns]
             for at in range(len(chosen))
         ]
 
     @classmethod
-    def _of(cls, pattern: xr.DataArray, joint: bool) -> Panel:
+    def _titled(cls, pattern: xr.DataArray, joint: bool) -> Panel:
+        panel = cls.of(pattern, "")
+        (title,) = titles(pattern, as_maps=bool(panel.where) or len(long_dims(pattern)) > 2)
+        return replace(panel, title=f"{literal(pattern.name)}: {title}" if joint else title)
+
+    @classmethod
+    def of(cls, pattern: xr.DataArray, title: str) -> Panel:
         pattern = in_one_piece(pattern.squeeze())
         where = (
             plane(pattern) if pattern.ndim == 2 else sites(pattern) if pattern.ndim == 1 else None
         )
-        (title,) = titles(pattern, as_maps=where is not None or pattern.ndim > 2)
-        title = f"{literal(pattern.name)}: {title}" if joint else title
         if pattern.ndim == 2 and where:
             x, y = where
             pattern = pattern.transpose(*(x.dims if x.ndim == 2 else (*y.dims, *x.dims)))
@@ -178,7 +182,8 @@ class Panel:
             )
         return globe.projection_over(asked or "PlateCarree", *self._centres)
 
-    def draw(self, ax: Axes, coastlines: bool | str = False) -> None:
+    def draw(self, ax: Axes, coastlines: bool | str = False, **colours: Any) -> None:
+        """The `colours` are matplotlib's `cmap` and `norm`. By default they are about zero."""
         ax.set_title(self.title)
         values, marked = self.pattern.values, None
         if _MARKED in self.pattern.coords:
@@ -187,14 +192,16 @@ class Panel:
             draw_profile(ax, self.pattern, marked)
             return
         (x, y), (across, up), placed = self.where, self._centres, globe.placement(ax)
-        limit, extend = _colour_limit(values)
-        style = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit, **placed}
+        limit, extend = (0.0, "neither") if colours else _colour_limit(values)
+        style = (colours or {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}) | placed
         drawn: Any
         if values.ndim == 2:
             corners = x.values, y.values
             if placed and x.ndim == 1:
                 # A projection drops the cells that reach past a pole.
                 corners = _edges(x.values), _edges(y.values).clip(-90, 90)
+                # It cuts those that touch its seam one by one, which takes seconds.
+                corners[0][[0, -1]] += 1e-3 * (corners[0][[1, -2]] - corners[0][[0, -1]])
             drawn = ax.pcolormesh(*corners, values, shading="auto", rasterized=True, **style)
         else:
             mesh = values.size > _MOST_STATIONS
@@ -219,7 +226,7 @@ class Panel:
 
 
 def _edges(centres: np.ndarray) -> np.ndarray:
-    padded = np.pad(centres, 1, "reflect", reflect_type="odd")
+    padded = np.pad(centres.astype(float), 1, "reflect", reflect_type="odd")
     return (padded[1:] + padded[:-1]) / 2
 
 

@@ -60,13 +60,12 @@ def summary(
     matplotlib.figure.Figure
     """
     patterns = patterns_of(model)
-    chosen = choose(patterns[0], components, default=3)
     if scores is not None:
         scores = with_shares(labelled(scores).compute(), model)
-        if component_names(scores.sel(component=chosen)) != component_names(
-            patterns[0].sel(component=chosen)
-        ):
-            patterns = [with_shares(each, model) for each in patterns_of(model.loadings_)]
+    chosen = choose(patterns[0] if scores is None else scores, components, default=3)
+    names = component_names(patterns[0].sel(component=chosen))
+    if scores is not None and component_names(scores.sel(component=chosen)) != names:
+        patterns = [with_shares(each, model) for each in patterns_of(model.loadings_)]
     over_time = scores is not None and reference is None and bool(time_dimensions(scores))
     with_series = over_time or (scores is not None and len(chosen) < 2)
     with_scatter = scores is not None and not with_series

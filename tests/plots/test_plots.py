@@ -184,3 +184,27 @@ def test_summary_suits_any_shape(shape, q):
 def test_mistakes(scores, draw, cause):
     with pytest.raises(ValueError, match=cause):
         draw(scores)
+
+
+def test_a_summary_of_one_index(field, model):
+    figure = plots.summary(model, model.project(field).sel(component=1))
+    assert [ax.get_title() for ax in figure.axes if "PC" in ax.get_title()] == ["PC2 scores"]
+
+
+def test_the_columns_of_a_table_share_one_bar_chart(field):
+    table = xr.Dataset(
+        {name: field[:, at + 1, 0].drop_vars(["lat", "lon"]) for at, name in enumerate("abc")}
+    )
+    model = ppca_dask.PPCA(1).fit(table)
+    (ax,) = plots.component_maps(model.components_).axes
+    assert [label.get_text() for label in ax.get_xticklabels()] == list("abc")
+    assert_allclose(
+        [bar.get_height() for bar in ax.patches], model.components_.to_dataarray()[:, 0]
+    )
+
+
+def test_a_fill_of_a_table_names_its_columns(field):
+    table = xr.DataArray(field.values[:, 1], {"row": range(30), "column": list("abc")})
+    table[::3, 0] = np.nan
+    ax = plots.fill_summary(ppca_dask.PPCA(1).fit(table), table).axes[1]
+    assert [label.get_text() for label in ax.get_xticklabels()] == list("abc")

@@ -134,6 +134,9 @@ class _Job:
         rows, first = np.unique(np.concatenate([tile.rows for tile in survey]), return_index=True)
         values = np.concatenate(parts)[first]
         del parts, tile
+        everything = len(rows) == len(self.around.timeline.elapsed)
+        if everything and not (np.isnan(values) & ~np.isnan(self.arranged.model.mean)).any():
+            return None
         # A model of complete data has not seen data with gaps.
         own = self.checks.gap_fraction > 0
         return surveyed(rows, values, self.arranged.model, self.around, self.sizing.length, own)
