@@ -14,7 +14,6 @@ _SLOW = 0.5  # once steps shrink by less than this, momentum pays
 _MOST_STEPS_AHEAD = 5
 _LEAST_OF_MEDIAN = 0.1
 _COOLING = 0.65
-_NATS, _NATS_AN_ENTRY = 0.5, 2e-4
 _STEP_PER_NAT = 4  # of each entry
 
 
@@ -40,8 +39,6 @@ class EMIterate:
     """Whether rounding hid the last step's gain."""
     fell: bool = False
     """Whether the last step lowered the objective by more than rounding could."""
-    gaining: bool = False
-    """Whether the objective still rises fast, as it does while loadings grow from near zero."""
     change: float = 0.0
     """The last step, as a share of the size of the fit."""
     highest_noise: float = 0.0
@@ -81,7 +78,7 @@ class EMIterate:
         return float(last * np.clip(ahead, 1, _MOST_STEPS_AHEAD))
 
     def converged(self, tol: float) -> bool:
-        return not self.fell and (self.stalled or (self.residual <= tol and not self.gaining))
+        return not self.fell and (self.stalled or self.residual <= tol)
 
     def finished(self, tol: float) -> bool:
         return self.converged(tol) or self.fell or np.isnan(self.residual)
@@ -116,10 +113,6 @@ def advance(now: EMIterate, problem: Problem, sweep: Sweep) -> EMIterate:
     stalled = not (fell or problem.shared) and objective < now.state.objective
     if stalled or fell:
         state = now.state
-    # Components that wither raise the objective too, but only those that grow lower the noise.
-    explained = problem.count @ np.log(now.state.noise / state.noise) / 2
-    gain = min(objective - now.state.objective, explained)
-    gaining = gain > max(_NATS, _NATS_AN_ENTRY * problem.count.sum())
     slow = run > 0 or (len(steps) > 1 and moved > _SLOW * steps[-2])
     return replace(
         now,
@@ -129,7 +122,6 @@ def advance(now: EMIterate, problem: Problem, sweep: Sweep) -> EMIterate:
         run=run + 1 if slow and totals.alignment > 0 else 0,
         stalled=stalled,
         fell=fell,
-        gaining=bool(gaining and not problem.hasty),
         heat=now.heat * _COOLING,
         change=change,
         highest_noise=max(now.highest_noise, float(now.state.noise[now.census.fitted].mean())),
