@@ -55,7 +55,8 @@ class Features:
     def directions(self, distrust: float) -> np.ndarray:
         """The loadings, at unit length, with this share of it in a direction common to all."""
         signal = np.einsum("dq,dq->d", self.loadings, self.loadings)
-        own = self.loadings * np.sqrt((1 - distrust) / (signal + TINY))[:, None]
+        own = self.loadings / np.sqrt(signal + TINY)[:, None]
+        own *= (1 - distrust) ** 0.5
         return np.pad(own, ((0, 0), (0, 1)), constant_values=distrust**0.5) if distrust else own
 
     def typical(self, variance: np.ndarray) -> np.ndarray:
