@@ -30,10 +30,5 @@ def run(args: Namespace) -> None:
 def _report(model: Model) -> str:
     rows = [("components", str(model.n_components_)), *model._summary().gaps()]
     if model.validation_ is None:
-        rows.append(
-            (
-                "held-out error",
-                "unknown: too few gaps or samples to hold entries out",
-            )
-        )
+        rows.append(("held-out error", "unknown: too few gaps or samples to hold entries out"))
     return text_table("Filling", rows)

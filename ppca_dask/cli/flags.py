@@ -101,9 +101,6 @@ def add_steps(parser: ArgumentParser) -> None:
     add = parser.add_argument_group(
         "preprocessing (in this order; saved with the model)"
     ).add_argument
-    add("--mask", metavar="VARIABLE", help="keep the features where this variable is 1")
-    add("--max-missing", type=float, metavar="SHARE", help="drop features that are missing more")
-    add("--min-maf", type=float, metavar="FREQUENCY", help="drop variants that are rarer")
     add(
         "--log-normalize",
         nargs="?",
@@ -112,6 +109,9 @@ def add_steps(parser: ArgumentParser) -> None:
         metavar="TARGET",
         help="scale each cell's counts to this total (default: the median), and take log(1 + x)",
     )
+    add("--mask", metavar="VARIABLE", help="keep the features where this variable is 1")
+    add("--max-missing", type=float, metavar="SHARE", help="drop features that are missing more")
+    add("--min-maf", type=float, metavar="FREQUENCY", help="drop variants that are rarer")
     add("--log", action="store_true", help="take the natural logarithm")
     add("--highly-variable", type=values.count, metavar="N", help="keep N genes, as scanpy does")
     add(

@@ -96,10 +96,11 @@ def model_and_data(args: Namespace) -> tuple[Model, Data]:
 
 def _steps(args: Namespace, mask: xr.DataArray | None) -> list[Step]:
     steps: list[Step] = []
-    if any(flag is not None for flag in (mask, args.max_missing, args.min_maf)):
-        steps.append(preprocessing.KeepFeatures(mask, args.max_missing, args.min_maf))
+    # A cell's total counts the genes that a mask leaves out, whereas Log must not see their zeros.
     if (target := args.log_normalize) is not None:
         steps.append(preprocessing.LogNormalize(None if target == "median" else target))
+    if any(flag is not None for flag in (mask, args.max_missing, args.min_maf)):
+        steps.append(preprocessing.KeepFeatures(mask, args.max_missing, args.min_maf))
     if args.log:
         steps.append(preprocessing.Log())
     if args.highly_variable:

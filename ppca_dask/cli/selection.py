@@ -73,9 +73,7 @@ def _in_months(data: Data, months: Sequence[int]) -> Data:
 
 def _keep(data: Data, dim: object, positions: np.ndarray, flag: str) -> Data:
     if not positions.size:
-        raise ValueError(
-            f"{flag} leaves nothing of the {data.sizes[dim]:,} entries along {dim!r}. Widen it."
-        )
+        raise ValueError(f"{flag} leaves nothing of the {data.sizes[dim]:,} entries along {dim!r}.")
     steps = np.unique(np.diff(positions))
     if len(steps) == 1 and steps[0] > 0:
         # A slice keeps the store's chunks, where a list of positions makes Dask regroup them.

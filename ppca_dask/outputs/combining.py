@@ -3,7 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import xarray as xr
+
+from ppca_dask.inputs.scores import labelled
+from ppca_dask.labels.frames import column_labels, named_components
+from ppca_dask.labels.layout import COMPONENT, SECOND_COMPONENT
+from ppca_dask.sources.tables.table import DATA, FEATURE
 
 _DEVIATION = "predictive standard deviation"
 _SHARED = ("grid_mapping", "cell_measures")
@@ -13,13 +19,36 @@ def gathered(result: Any) -> xr.Dataset | None:
     """Labelled results, however they are grouped, as one Dataset; None for any others."""
     if isinstance(result, xr.Dataset):
         return result
+    columns = column_labels(result) or ()
+    if columns != tuple(range(len(columns))) and not named_components(result):
+        table = labelled(result).rename({COMPONENT: FEATURE})
+        return table.assign_coords({FEATURE: [*columns]}).to_dataset(name=DATA)
     if not (arrays := _arrays(result)) or not all(isinstance(x, xr.DataArray) for x in arrays):
         return None
-    arrays = [x if x.name else x.rename("data") for x in arrays]
+    arrays = [x if x.name else x.rename(DATA) for x in arrays]
     filled, std = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
     if len(filled) == len(std) and all(_DEVIATION in str(x.attrs.get("long_name")) for x in std):
         return side_by_side(filled, std)
     return together([x.to_dataset() for x in arrays])
+
+
+def with_covariance(scores: Any, covariance: Any = None) -> xr.Dataset:
+    """Scores of any type, which may be paired with their covariance."""
+    if isinstance(scores, tuple) and len(scores) == 2 and covariance is None:
+        scores, covariance = scores
+    scores = labelled(scores)
+    result = xr.Dataset({"scores": scores.variable}, scores.coords)
+    if covariance is not None:
+        if np.ndim(covariance) != scores.ndim + 1:
+            raise ValueError(
+                f"The covariance of these scores has {scores.ndim + 1} dimensions, but received "
+                f"{np.ndim(covariance)}. Write a filled DataFrame and its deviations one by one."
+            )
+        result["covariance"] = (
+            (*scores.dims, SECOND_COMPONENT),
+            covariance.data if isinstance(covariance, xr.DataArray) else covariance,
+        )
+    return result
 
 
 def _arrays(result: Any) -> list[Any]:

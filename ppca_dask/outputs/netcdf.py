@@ -12,11 +12,10 @@ import numpy as np
 import xarray as xr
 
 from ppca_dask.engine.resources import active_client
-from ppca_dask.inputs.scores import labelled
 from ppca_dask.labels.attributes import all_named_by
 from ppca_dask.labels.dimensions import time_dimensions
 from ppca_dask.outputs.blockwise import chunk_shape, write_blocks
-from ppca_dask.outputs.combining import gathered
+from ppca_dask.outputs.combining import gathered, with_covariance
 from ppca_dask.outputs.conventions import as_given, conforming
 from ppca_dask.outputs.store_encoding import restored, storable
 from ppca_dask.sources.cf.cells import BOUNDING
@@ -67,7 +66,7 @@ def write_netcdf(
         Passed to fsspec when `path` is a URL.
     """
     if (dataset := gathered(result)) is None:
-        dataset = labelled(result).to_dataset(name="scores")
+        dataset = with_covariance(result)
     sources = [array.encoding.get("source") for array in (dataset, *dataset.values())]
     write_file(dataset, path, "result", overwrite, storage_options, sources)
 

@@ -14,10 +14,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppca_dask.inputs.scores import labelled
-from ppca_dask.labels.layout import COMPONENT, SECOND_COMPONENT
+from ppca_dask.labels.layout import COMPONENT
 from ppca_dask.outputs.blockwise import batches
-from ppca_dask.outputs.combining import gathered
+from ppca_dask.outputs.combining import gathered, with_covariance
 from ppca_dask.sources.tables.parquet import require_pyarrow
 from ppca_dask.sources.tables.table import COLUMNS, FEATURE
 from ppca_dask.storage.atomic import atomic_file
@@ -74,8 +73,8 @@ def write_table(
     scores : DataArray, Dataset, DataFrame or array, or a pair of them
         The result of ``transform`` or ``project``. Lazy scores are streamed. The scores of a
         DataFrame are named by its index, and the rows of any other array are numbered.
-        Or what ``impute`` or ``impute_interval`` gives for labelled data. It may be the pair
-        that ``return_cov`` or ``return_std`` asks for.
+        Or what ``impute`` or ``impute_interval`` gives for labelled data, or a DataFrame with
+        columns of its own. It may be the pair that ``return_cov`` or ``return_std`` asks for.
     path : str or path
         A local file whose name ends in ``.csv``, ``.tsv`` or ``.parquet``.
     covariance : DataArray or array, optional
@@ -86,29 +85,19 @@ def write_table(
     filled = gathered(scores) if covariance is None else None
     if filled is not None and COMPONENT not in {*filled.coords, *filled.dims}:
         orders = (x.encoding[COLUMNS] for x in filled.coords.values() if COLUMNS in x.encoding)
-        write_filled_table(filled, next(orders, ()), path, overwrite=overwrite)
+        _write_filled(filled, next(orders, ()), path, overwrite)
         return
-    if isinstance(scores, tuple) and len(scores) == 2 and covariance is None:
-        scores, covariance = scores
-    if isinstance(scores, xr.DataArray) and COMPONENT not in scores.dims:
-        scores = scores.expand_dims(COMPONENT)
-    scores = _without_copies(labelled(scores))
-    result = xr.Dataset({"scores": scores.variable}, scores.coords)
-    if covariance is not None:
-        if np.ndim(covariance) != scores.ndim + 1:
-            raise ValueError(
-                f"The covariance of these scores has {scores.ndim + 1} dimensions, but received "
-                f"{np.ndim(covariance)}. Write a filled DataFrame with its own to_csv."
-            )
-        result["covariance"] = (
-            (*scores.dims, SECOND_COMPONENT),
-            covariance.data if isinstance(covariance, xr.DataArray) else covariance,
+    if isinstance(scores, xr.Dataset):
+        raise ValueError(
+            f"A table has a column for each component, so it holds one of {list(scores)}. Pass "
+            "that one, or write them all with write_netcdf."
         )
-    _write((_score_rows(batch) for batch in batches(result, scores.dims[:-1])), path, overwrite)
+    result = _without_copies(with_covariance(scores, covariance))
+    _write(map(_score_rows, batches(result, result["scores"].dims[:-1])), path, overwrite)
 
 
-def write_filled_table(
-    filled: xr.Dataset, order: Sequence[str], path: PathLike, *, overwrite: bool
+def _write_filled(
+    filled: xr.Dataset, order: Sequence[str], path: PathLike, overwrite: bool
 ) -> None:
     """Write each variable beside its deviation. The input's own columns keep their `order`."""
     dims = max((array.dims for array in filled.values()), key=len)
@@ -196,7 +185,7 @@ def _write_parquet(frames: Iterable[pd.DataFrame], path: Path) -> None:
             writer.write_table(table)
 
 
-def _without_copies(scores: xr.DataArray) -> xr.DataArray:
+def _without_copies(scores: xr.Dataset) -> xr.Dataset:
     """Drop coordinates that repeat their dimension's labels, as VCF Zarr's `sample_id` does."""
     copies = [
         name

@@ -22,3 +22,14 @@ def test_raw_counts_become_scores(run, flags, target, clip):
     model = PPCA(2, preprocess=steps).fit(cells := open_data("raw.h5ad"))
     assert load("m.nc").preprocess == steps
     assert_allclose(pd.read_parquet("s.parquet")[["PC1", "PC2"]], model.project(cells), rtol=1e-5)
+
+
+def test_a_cells_total_counts_the_genes_that_a_mask_leaves_out(run):
+    random = np.random.default_rng(0)
+    counts, chosen = random.poisson(random.gamma(2, 2, (40, 12))), np.arange(12) % 2 == 0
+    cells = anndata.AnnData(sparse.csr_matrix(counts, dtype="f4"), var={"chosen": chosen})
+    cells.write_h5ad("raw.h5ad")
+    run("fit raw.h5ad -k 2 --mask chosen --log-normalize 100 -o m.nc")
+    logs = np.log1p(100 * counts / counts.sum(axis=1, keepdims=True))[:, chosen]
+    expected = np.linalg.eigvalsh(np.cov(logs.T, bias=True))[:-3:-1]
+    assert_allclose(load("m.nc").explained_variance_, expected, rtol=1e-5)

@@ -205,3 +205,30 @@ def test_an_interval_is_not_taken_for_a_deviation(tmp_path):
         "id,a_low,b_low,a_high,b_high",
         "x,0.0,0.0,1.0,1.0",
     ]
+
+
+def test_a_filled_frame_keeps_the_names_of_its_columns(tmp_path):
+    values = np.random.default_rng(0).normal(size=(20, 3))
+    values[3, 1] = np.nan
+    given = pd.DataFrame(values, pd.Index(range(100, 120), name="plot"), ["clay", "silt", "sand"])
+    filled = ppca_dask.PPCA(1).set_output(transform="pandas").fit(given).impute(given)
+    write_table(filled, tmp_path / "t.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "t.csv", index_col=0), filled)
+    ppca_dask.write_netcdf(filled, tmp_path / "t.nc")
+    found = xr.load_dataarray(tmp_path / "t.nc").to_pandas()
+    pd.testing.assert_frame_equal(found, filled, check_names=False, check_index_type=False)
+
+
+def test_unlabelled_scores_go_to_netcdf_with_their_covariance(tmp_path):
+    x = np.random.default_rng(0).normal(size=(20, 5))
+    scores, covariance = ppca_dask.PPCA(2).fit(x).project(x, return_cov=True)
+    ppca_dask.write_netcdf((scores, covariance), tmp_path / "t.nc")
+    found = xr.load_dataset(tmp_path / "t.nc")
+    assert_array_equal(found["scores"], scores)
+    assert_array_equal(found["covariance"], covariance)
+
+
+def test_several_results_over_the_components_are_refused_by_name(tmp_path):
+    both = xr.Dataset({"slope": named(["a", "b"]), "p_value": named(["a", "b"])})
+    with pytest.raises(ValueError, match=r"one of \['slope', 'p_value'\]"):
+        write_table(both, tmp_path / "t.csv")
