@@ -281,7 +281,7 @@ def test_a_full_disk_is_named_and_leaves_the_checkpoint_whole(finished, monkeypa
         (
             0.1,
             "EMIterate",
-            "change earlier fell floor gaining heat highest_noise run stage stalled steps state "
+            "change earlier fell floor heat highest_noise run stage stalled steps state "
             "state.carried state.common state.latent state.rounding "
             "state.earlier_loadings_prior state.estimate state.latent_prior state.loadings_prior "
             "state.next_latent_prior state.objective state.plain_common state.typical_noise",

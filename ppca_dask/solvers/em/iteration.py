@@ -111,8 +111,10 @@ def advance(now: EMIterate, problem: Problem, sweep: Sweep) -> EMIterate:
     objective = state.objective
     fell = not objective >= now.state.objective - state.rounding
     stalled = not (fell or problem.shared) and objective < now.state.objective
-    if stalled or fell:
+    if fell:
         state = now.state
+    elif stalled:  # The step is kept, or rounding would choose between two different fits.
+        state = replace(state, objective=now.state.objective)
     slow = run > 0 or (len(steps) > 1 and moved > _SLOW * steps[-2])
     return replace(
         now,
