@@ -243,3 +243,10 @@ def test_two_spellings_of_one_unit(tmp_path):
         open_data(files(tmp_path, second, first)).drop_attrs(), climate().sst.drop_attrs()
     )
     assert open_data(tmp_path / "*.nc").units == "kelvin"
+
+
+def test_an_error_shows_that_two_grids_run_opposite_ways(tmp_path):
+    first, second = halves()
+    low, high = first.lat.values[[0, -1]]
+    with pytest.raises(ValueError, match=rf"\({high} to {low}\)"):
+        open_data(files(tmp_path, first, second.isel(lat=slice(None, None, -1))), "sst")

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal
 
-from ppca_dask import open_data
+from ppca_dask import PPCA, open_data
+from ppca_dask.preprocessing import Detrend
 
 CLEAN = "name,a,µ b,kind\nJosé,1.5,-2,x\n007,,3000.25,y z\nNA,0.125,7,x\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
@@ -186,3 +187,20 @@ def test_parquet_is_lazy_and_keeps_its_index(tmp_path):
     (tmp_path / "1.parquet").write_bytes((tmp_path / "1.parquet").read_bytes()[:-20])
     with pytest.raises(ValueError, match=r"1\.parquet is not a readable Parquet"):
         open_data(tmp_path / "*.parquet")
+
+
+@pytest.mark.parametrize(
+    ("name", "labels", "elapsed"),
+    [
+        ("year", "1990 1991 1995 1996 2003", [0, 1, 5, 6, 13]),
+        ("time", "0,0 0,5 2 2,25 10", [0, 0.5, 2, 2.25, 10]),
+        ("date", "20240130 20240131 20240201 20240301 20240302", [0, 1, 2, 31, 32]),
+    ],
+)
+def test_times_that_look_like_numbers_serve_a_trend(tmp_path, name, labels, elapsed):
+    values = np.random.default_rng(0).integers(0, 99, (5, 3))
+    rows = [";".join(map(str, [at, *row])) for at, row in zip(labels.split(), values, strict=True)]
+    (tmp_path / "t.csv").write_text("\n".join([f"{name};a;b;c", *rows]))
+    model = PPCA(1, preprocess=[Detrend()]).fit(open_data(tmp_path / "t.csv"))
+    rest = values - np.vander(elapsed, 2) @ np.polyfit(elapsed, values, 1)
+    assert float(model.explained_variance_[0]) == pytest.approx(np.linalg.norm(rest, 2) ** 2 / 5)

@@ -203,7 +203,7 @@ def _ranks(parts: Sequence[Field], dim: str) -> list[int]:
         else:
             rivals = [before] if _meet(key, spans[before], spans[i]) else []
         if rivals:
-            a, b = (f"{parts[j].source} ({spans[j][0]} to {spans[j][1]})" for j in (rivals[0], i))
+            a, b = (f"{parts[j].source} ({runs[j][0]} to {runs[j][-1]})" for j in (rivals[0], i))
             raise MisfitError(
                 f"{a} and {b} overlap along {key!r}, with labels that are not the same. Leave one "
                 "out, trim it, or put them on one grid"

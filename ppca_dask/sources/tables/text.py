@@ -13,6 +13,7 @@ import pandas as pd
 import psutil
 import xarray as xr
 
+from ppca_dask.labels.dimensions import named_as_time
 from ppca_dask.labels.layout import SAMPLE
 from ppca_dask.sources.cf.variables import Wanted
 from ppca_dask.sources.tables.dialect import MISSING, Dialect, rows_of
@@ -29,6 +30,7 @@ _AS_ZEROS = bytes.maketrans(b"123456789E", b"000000000e")
 _GROUPED = r"[-+]?\d{1,3}([,'’ ]\d{3})+(\.\d*)?"
 _TOTAL = r"(grand )?(totals?|sum):?"
 _ISO_DATE = r"\d{4}([-/])\d\d?(\1\d\d?([T ].+)?)?"
+_BARE_DATE = r"(1[89]|2[01])\d{6}"
 
 
 def open_text(files: Sequence[Location], wanted: Wanted, name: str) -> xr.Dataset:
@@ -77,7 +79,7 @@ def _table(file: Location, wanted: Wanted) -> Table:
     values = np.array(columns, float).reshape(len(order), len(frame)).T
     rows = pd.DataFrame(labels, frame.index)
     kept = _are_samples(frame, rows, values)
-    rows = rows[kept].apply(_dates) if labels else rows[kept]
+    rows = rows[kept].apply(_times, decimal=dialect.decimal) if labels else rows[kept]
     return Table(file.name, list(names.values()), rows, order, values[kept])
 
 
@@ -161,9 +163,15 @@ def _numbers(cells: pd.Series, decimal: str, name: str, required: bool) -> pd.Se
     )
 
 
-def _dates(labels: pd.Series) -> pd.Series:
-    """Only with the year first, since nothing says whether 01/02/2024 is in January."""
-    if all(re.fullmatch(_ISO_DATE, str(label)) for label in labels):
+def _times(labels: pd.Series, decimal: str) -> pd.Series:
+    """Dates only with the year first, since nothing says whether 01/02/2024 is in January."""
+    if labels.dtype.kind in "iuf":
+        return labels
+    timed = named_as_time(labels.name)
+    if labels.str.fullmatch(f"{_ISO_DATE}|{_BARE_DATE}" if timed else _ISO_DATE).all():
         with suppress(ValueError):
             return pd.to_datetime(labels, format="ISO8601", utc=True).dt.tz_localize(None)
+    if timed and labels.str.fullmatch(rf"-?(0|[1-9]\d{{,17}})([{decimal}]\d+)?").all():
+        plain = labels.str.replace(decimal, ".")
+        return plain.astype(np.float64 if plain.str.contains(".", regex=False).any() else np.int64)
     return labels
