@@ -56,6 +56,13 @@ class Change:
         """Sums that were taken before the step, as they are after it; None if that is unknown."""
         return None
 
+    def unlearning(self, sample: Tile, hidden: np.ndarray) -> "Change | None":
+        """What makes the data as if the step had not seen a sample's hidden entries, if that tells.
+
+        Entries that it cannot do without are taken out of `hidden`.
+        """
+        return None
+
 
 class Filter(Change):
     """A step that leaves every value that it keeps as it is."""

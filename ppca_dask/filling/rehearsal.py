@@ -1,7 +1,7 @@
 """Fits without some entries, which choose the rank and check the fill before the fit on all."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from ppca_dask.engine.matrix import TiledMatrix
 from ppca_dask.engine.resources import Resources, return_memory
 from ppca_dask.engine.stream import Stream
 from ppca_dask.engine.threads import blas_threads
+from ppca_dask.engine.tile import Change, Tile
 from ppca_dask.filling import holdout, ranks, strays
 from ppca_dask.filling.holdout import HoldOut
 from ppca_dask.filling.local.sizing import Sizing
@@ -60,6 +61,7 @@ class Rehearsal:
     """The rows that hold-outs are made of, and their values."""
     _final: bool = False
     """Whether the model that was checked is kept as the gap model."""
+    _unlearning: tuple[Change, ...] = ()
 
     def settle_rank(self, stream: Stream, request: Request) -> Request:
         """Resolve "cv" for data with next to no gaps, which needs no gap model to do it.
@@ -111,14 +113,33 @@ class Rehearsal:
         if not (wanted and (hold_out := self._hold_out(fitter))):
             return Choice(fitter.rank if request.rank == "cv" else None)
         fitter.samples = hold_out.seen_rows
-        rows, values = thinned or (None, None)
-        with nullcontext(fitter) if values is None else fitter.on_samples(values) as rehearser:
-            choice = _choose(rehearser, hold_out, hold_out.hider(rows))
+        with self._rehearser(fitter, hold_out, thinned) as rehearser:
+            choice = _choose(rehearser, hold_out, hold_out.hider(thinned[0] if thinned else None))
         if request.prior and choice.start:  # Else the gap model is not what fills.
             means = _means_without(hold_out, fitter)
             self._score(Trial(hold_out, choice.start, means), fitter.stream)
             self._final = fitter.saw_enough
         return choice
+
+    @contextmanager
+    def _rehearser(
+        self, fitter: GapFitter, hold_out: HoldOut, thinned: tuple[np.ndarray, np.ndarray] | None
+    ) -> Iterator[GapFitter]:
+        """A fitter for any thinned samples or else for all, whose steps never saw the hold-out."""
+        stream, steps = fitter.stream, fitter.stream.matrix.steps
+        for change in self._unlearning:
+            for rows, values in filter(None, [(hold_out.rows, hold_out.values), thinned]):
+                change.apply(Tile(values, rows, np.arange(stream.width)), values.dtype)
+        if thinned:
+            with fitter.on_samples(thinned[1]) as few:
+                yield few
+        elif self._unlearning:
+            stream.take(replace(steps, changes=(*steps.changes, *self._unlearning)))
+            yield fitter
+            stream.take(steps)
+        else:
+            yield fitter
+        self._unlearning = ()
 
     def checks(self, stream: Stream, fit: fitting.Fit) -> Checks:
         """For the model that was then fitted to everything."""
@@ -197,6 +218,8 @@ class Rehearsal:
         # A feature that a fit never sees has no fill to check.
         lost = np.einsum("i,ij->j", _weights(fitter, rows), hidden)
         hidden &= lost < fitter.census.stats.count * (1 - 1e-6)
+        sample, steps = Tile(values, rows, np.arange(values.shape[1])), fitter.stream.matrix.steps
+        self._unlearning = tuple(filter(None, (c.unlearning(sample, hidden) for c in steps.changes)))
         fewest = 1 if choosing else FEWEST_ENTRIES
         return HoldOut(rows, values, hidden) if np.count_nonzero(hidden) >= fewest else None
 

@@ -84,7 +84,8 @@ class Anomalies(Step):
         assert sums
         times = self._times(data)
         facts = {"groups": np.unique(self._groups(times)).tolist(), "calendar": times.calendar}
-        return Learnt({"climatology": sums.means()}, facts | {"zone": times.zone})
+        gappy = {"averaged": sums.wanted.counts, "counts": sums.counts} if sums.live is None else {}
+        return Learnt({"climatology": sums.means()}, facts | {"zone": times.zone}, gappy)
 
     def change(self, data: "Data", learnt: Learnt) -> Removal:
         times, fitted = self._times(data), learnt.facts["calendar"]
@@ -99,7 +100,7 @@ class Anomalies(Step):
                 f"{times.zone}. Convert it with tz_convert."
             )
         design = self._design(self._groups(times), np.array(learnt.facts["groups"]))
-        return Removal(design, learnt.tables["climatology"])
+        return Removal(design, learnt.tables["climatology"], **learnt.notes)
 
     def describe(self, attrs: dict[str, Any]) -> dict[str, Any]:
         return renamed(attrs, "anomaly of ", "")

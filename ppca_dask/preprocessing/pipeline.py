@@ -43,7 +43,8 @@ class Pipeline:
             if isinstance(change, Dropping) and changes and hasattr(changes[-1], "before"):
                 changes = (*changes[:-1], changes[-1].before(change))
             changes += (change,)
-        nbytes = sum(table.nbytes for own in learnt for table in own.tables.values())
+        held = (part for own in learnt for part in (own.tables | own.notes).values())
+        nbytes = sum(part.nbytes for part in held if isinstance(part, np.ndarray))
         return replace(_keeping(self.steps), changes=changes, nbytes=nbytes)
 
     def matrix(self, data: Data) -> TiledMatrix:

@@ -19,6 +19,9 @@ class Removal(Change):
 
     design: sparse.csc_array
     table: np.ndarray
+    averaged: sparse.csc_array | None = None
+    counts: np.ndarray | None = None
+    """If the table holds means of these very samples: each one's weight in them, and the totals."""
 
     def apply(self, tile: Tile, dtype: np.dtype) -> Tile:
         values, out = tile.output(dtype)
@@ -56,6 +59,20 @@ class Removal(Change):
             sums.values[row] = np.where(np.abs(after) > rounding, after, 0)
         unbounded = np.where(seen, np.inf, -np.inf)
         return replace(sums, low=-unbounded, high=unbounded)
+
+    def unlearning(self, sample: Tile, hidden: np.ndarray) -> "Removal | None":
+        """Anomalies from a mean of few values add up to zero, which gives a hidden one away."""
+        if self.averaged is None or self.counts is None:
+            return None
+        used, weights = rows_in_use(self.averaged[:, sample.rows])
+        shift = np.zeros((len(used), hidden.shape[1]), self.table.dtype)
+        for at, group in enumerate(used):
+            rows, each = weights[[at]].indices, weights[[at]].data
+            left = self.counts[group] - each @ hidden[rows]
+            hidden[rows] &= (enough := left > 1e-4 * self.counts[group])
+            lost = each @ np.where(hidden[rows], sample.values[rows], 0)
+            np.divide(-lost, left, out=shift[at], where=enough, casting="same_kind")
+        return Removal(self.design[used], shift)
 
     def _fitted(self, tile: Tile) -> Iterator[tuple[slice, np.ndarray]]:
         used, design = rows_in_use(self.design[:, as_slice(tile.rows)])

@@ -62,4 +62,6 @@ def test_opens_with_the_same_results(name, tmp_path):
     for store in ("old", "again"):
         model = load(tmp_path / store)
         for key, found in all_results(model, LABELS[name](expected[name])).items():
-            assert_allclose(found, expected[f"{name}.{key}"], 1e-6, 1e-9, err_msg=key)
+            # Neighbours are weighed in float32, which each processor's BLAS rounds in its own way.
+            rounding = 1e-6 if (name, key) == ("gaps", "filled") else 1e-9
+            assert_allclose(found, expected[f"{name}.{key}"], 1e-6, rounding, err_msg=key)

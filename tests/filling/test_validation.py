@@ -197,3 +197,18 @@ def test_gaps_that_fall_in_noisier_samples_get_wider_intervals(spread):
     assert 0.93 < covered(model, x, truth) < 0.97
     error = rmse(model.impute(x), truth, np.isnan(x))
     assert model.validation_.rmse == pytest.approx(error, rel=0.3)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_climatology_of_few_years_does_not_give_the_hidden_entries_away(weighted):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(60, 2)) @ rng.normal(size=(2, 150)) + rng.normal(size=(60, 150))
+    truth = xr.DataArray(values, {"time": xr.date_range("2001", periods=60, freq="MS")}, ("time", "x"))
+    x = truth.where(rng.random(values.shape) > 0.3)
+    weights = rng.uniform(1, 2, 60) if weighted else None
+    model = PPCA(2, preprocess=[Anomalies()]).fit(x, sample_weight=weights)
+    filled, std = model.impute(x, return_std=True)
+    gaps = (x.isnull() & filled.notnull()).values
+    errors = (filled - truth).values[gaps]
+    assert model.validation_.rmse == pytest.approx(np.sqrt(np.mean(errors**2)), 0.1)
+    assert 0.93 < np.mean(np.abs(errors) < Z95 * std.values[gaps]) < 0.97
