@@ -7,7 +7,7 @@ from pathlib import Path
 import dask
 import pytest
 
-from ppca_dask.engine.resources import return_memory
+from ppca_dask.engine.allocator import return_memory
 
 # glibc keeps freed memory for each thread, in an amount that depends on what ran before.
 _KEPT_FREE = 32e6

@@ -5,8 +5,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ppca_dask.engine.resources import return_memory
-
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # mallopt's parameters
 _SMALL, _SETTLED = 2**21, 2**25  # The latter is where glibc's own threshold ends up.
 
@@ -22,7 +20,16 @@ def keeping_nothing() -> Iterator[None]:
         _map_from(_SETTLED)
 
 
+def return_memory() -> None:
+    """Hand back what is free. Each thread's arena would otherwise keep its own high water."""
+    _glibc("malloc_trim", 0)
+
+
 def _map_from(nbytes: int) -> None:
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(_MMAP_THRESHOLD, nbytes)
-        mallopt(_TRIM_THRESHOLD, 2 * nbytes)
+    _glibc("mallopt", _MMAP_THRESHOLD, nbytes)
+    _glibc("mallopt", _TRIM_THRESHOLD, 2 * nbytes)
+
+
+def _glibc(name: str, *arguments: int) -> None:
+    if sys.platform == "linux" and (function := getattr(ctypes.CDLL(None), name, None)):
+        function(*arguments)

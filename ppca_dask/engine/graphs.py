@@ -13,10 +13,10 @@ from dask.typing import Key
 
 from ppca_dask.engine import dask_internals as da
 from ppca_dask.engine.adapters import with_our_reader
+from ppca_dask.engine.allocator import return_memory
 from ppca_dask.engine.derived import Derived
 from ppca_dask.engine.recipes import Recipe, ancestors
 from ppca_dask.engine.reductions import ROOM, chunk_keys, find_reductions, in_batches
-from ppca_dask.engine.resources import return_memory
 from ppca_dask.storage.reader import Box
 
 Graph = dict[Key, Any]

@@ -10,10 +10,10 @@ from uuid import uuid4
 import numpy as np
 
 from ppca_dask.blocks.block import as_slice
-from ppca_dask.engine.allocator import keeping_nothing
+from ppca_dask.engine.allocator import keeping_nothing, return_memory
 from ppca_dask.engine.loading import Load, Loader, unflatten
 from ppca_dask.engine.matrix import COLUMNS, TiledMatrix, float_type
-from ppca_dask.engine.resources import Resources, return_memory
+from ppca_dask.engine.resources import Resources
 from ppca_dask.engine.strips import Region
 from ppca_dask.engine.threads import as_task, blas_threads, in_order
 from ppca_dask.engine.tile import Tile

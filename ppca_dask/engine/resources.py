@@ -3,7 +3,6 @@
 Dask is imported only where it could matter, so that a fit in memory does without it.
 """
 
-import ctypes
 import os
 import sys
 from contextlib import AbstractContextManager, nullcontext
@@ -129,9 +128,3 @@ def _parse_bytes(text: str) -> int:
     from dask.utils import parse_bytes
 
     return parse_bytes(text)
-
-
-def return_memory() -> None:
-    """Hand back what is free. Each thread's arena would otherwise keep its own high water."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)

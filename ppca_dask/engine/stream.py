@@ -11,13 +11,14 @@ import numpy as np
 
 from ppca_dask.blocks.block import Block
 from ppca_dask.blocks.masks import sparse_bytes
+from ppca_dask.engine.allocator import return_memory
 from ppca_dask.engine.checksum import checksum
 from ppca_dask.engine.job import EVENNESS, Job, Schedule
 from ppca_dask.engine.loading import Loader
 from ppca_dask.engine.local import LocalExecutor
 from ppca_dask.engine.matrix import Field, TiledMatrix
 from ppca_dask.engine.progress import Progress
-from ppca_dask.engine.resources import Resources, return_memory
+from ppca_dask.engine.resources import Resources
 from ppca_dask.engine.strips import Region
 from ppca_dask.engine.threads import blas_threads
 from ppca_dask.engine.tile import Steps, Tile

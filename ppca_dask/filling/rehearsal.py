@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ppca_dask.blocks.block import Block
+from ppca_dask.engine.allocator import return_memory
 from ppca_dask.engine.matrix import TiledMatrix
-from ppca_dask.engine.resources import Resources, return_memory
+from ppca_dask.engine.resources import Resources
 from ppca_dask.engine.stream import Stream
 from ppca_dask.engine.threads import blas_threads
 from ppca_dask.engine.tile import Change, Tile
@@ -219,7 +220,8 @@ class Rehearsal:
         lost = np.einsum("i,ij->j", _weights(fitter, rows), hidden)
         hidden &= lost < fitter.census.stats.count * (1 - 1e-6)
         sample, steps = Tile(values, rows, np.arange(values.shape[1])), fitter.stream.matrix.steps
-        self._unlearning = tuple(filter(None, (c.unlearning(sample, hidden) for c in steps.changes)))
+        changes = (change.unlearning(sample, hidden) for change in steps.changes)
+        self._unlearning = tuple(filter(None, changes))
         fewest = 1 if choosing else FEWEST_ENTRIES
         return HoldOut(rows, values, hidden) if np.count_nonzero(hidden) >= fewest else None
 

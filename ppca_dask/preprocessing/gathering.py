@@ -8,7 +8,7 @@ from scipy import sparse
 
 from ppca_dask.blocks.compressed import compressed, only_columns, with_entries
 from ppca_dask.blocks.masks import sparse_bytes
-from ppca_dask.engine.resources import return_memory
+from ppca_dask.engine.allocator import return_memory
 from ppca_dask.engine.stream import Stream
 from ppca_dask.engine.tile import Steps, Tile
 

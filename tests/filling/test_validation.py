@@ -203,7 +203,8 @@ def test_gaps_that_fall_in_noisier_samples_get_wider_intervals(spread):
 def test_a_climatology_of_few_years_does_not_give_the_hidden_entries_away(weighted):
     rng = np.random.default_rng(0)
     values = rng.normal(size=(60, 2)) @ rng.normal(size=(2, 150)) + rng.normal(size=(60, 150))
-    truth = xr.DataArray(values, {"time": xr.date_range("2001", periods=60, freq="MS")}, ("time", "x"))
+    time = xr.date_range("2001", periods=60, freq="MS")
+    truth = xr.DataArray(values, {"time": time}, ("time", "x"))
     x = truth.where(rng.random(values.shape) > 0.3)
     weights = rng.uniform(1, 2, 60) if weighted else None
     model = PPCA(2, preprocess=[Anomalies()]).fit(x, sample_weight=weights)

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from ppca_dask.engine.allocator import return_memory
 from ppca_dask.engine.matrix import COLUMNS
-from ppca_dask.engine.resources import return_memory
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths import rank
 from ppca_dask.maths.model import LatentModel, Uncertainty, isotropic_fit

@@ -10,8 +10,8 @@ import numpy as np
 from ppca_dask.blocks.block import Block
 from ppca_dask.blocks.residual import Formed, Implied, residual
 from ppca_dask.blocks.slabs import keep_only
+from ppca_dask.engine.allocator import return_memory
 from ppca_dask.engine.matrix import ROWS
-from ppca_dask.engine.resources import return_memory
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths.scaling import Census
 from ppca_dask.maths.subspace import Subspace, narrow, orthonormal, random_vectors, widen

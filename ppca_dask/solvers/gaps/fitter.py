@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ppca_dask.blocks.rounding import FLOAT64
+from ppca_dask.engine.allocator import return_memory
 from ppca_dask.engine.matrix import Field, TiledMatrix
-from ppca_dask.engine.resources import find_resources, return_memory
+from ppca_dask.engine.resources import find_resources
 from ppca_dask.engine.stream import Stream
 from ppca_dask.maths.model import NOISE_FLOOR, LatentModel
 from ppca_dask.maths.moments import ColumnStats, RowStats

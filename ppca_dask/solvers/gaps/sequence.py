@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ppca_dask.blocks.rounding import FLOAT64, in_range, resolves_likelihood
-from ppca_dask.engine.resources import return_memory
+from ppca_dask.engine.allocator import return_memory
 from ppca_dask.maths import rank
 from ppca_dask.maths.model import LatentModel
 from ppca_dask.maths.scaling import Census
