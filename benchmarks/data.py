@@ -124,7 +124,7 @@ def dosage_strips(n, d, populations=5, linked=1):
         yield sum((rng.random((run[-1] + 1, n))[run] < p).view(np.int8) for _ in range(2))
 
 
-def _write_vcf_zarr(path, dosages):
+def write_vcf_zarr(path, dosages):
     """Write unphased diploid calls with the arrays, types and codec that bio2zarr uses."""
     import numcodecs
     import zarr
@@ -172,19 +172,6 @@ def write_plink(path, strips):
     path.with_suffix(".fam").write_text("".join(f"S{i} S{i} 0 0 0 -9\n" for i in range(n)))
 
 
-def _genotypes(path, scale, gaps=0.0):
-    dosages = np.concatenate(list(dosage_strips(2500, _scaled(100_000, scale))))
-    knock_out(dosages, gaps, value=-1)
-    _write_vcf_zarr(path, dosages)
-    write_plink(path, [dosages])
-    x = np.ascontiguousarray(dosages.T, dtype=np.float64)
-    x[x < 0] = np.nan
-    p = np.nanmean(x, axis=0) / 2
-    x /= np.sqrt(2 * p * (1 - p))
-    values = reference.Gappy(x).rough_step() if gaps else reference.eigenvalues(x)
-    return {"shape": x.shape, "eigenvalues": values}
-
-
 IN_MEMORY = [(500, 50), (5000, 200), (2000, 2000), (20_000, 1500), (100_000, 500), (1000, 50_000)]
 TALL, WIDE = (2_000_000, 256), (2000, 250_000)
 
@@ -198,8 +185,6 @@ RECIPES = {
     "flat.zarr": partial(_matrix, shape=(30_000, 3700), grid=(14, 1), rank=0),
     "steps.zarr": partial(_climate, steps=1300, chunk=1),
     "daily.zarr": partial(_climate, days=7750),
-    "genotypes.vcz": _genotypes,
-    "genotypes-missing.vcz": partial(_genotypes, gaps=0.005),
     "gappy.npy": partial(_array, shape=(20_000, 200), gaps=0.3),
     **{f"{n}x{d}.npy": partial(_array, shape=(n, d)) for n, d in IN_MEMORY},
     "tall-gaps.zarr": partial(_matrix, shape=TALL, grid=(64, 1), gaps=0.2),

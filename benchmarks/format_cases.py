@@ -183,7 +183,7 @@ def read_pgen(path):
 
 def write_vcf_zarr(path, scale):
     data.write_plink(path.with_name("calls.bed"), strips := list(dosages(scale)))
-    data._write_vcf_zarr(path, np.vstack(strips))
+    data.write_vcf_zarr(path, np.vstack(strips))
 
 
 @dataclass(frozen=True)

@@ -86,23 +86,3 @@ class Gappy:
             if eigenvalue_error(values, previous) < 1e-7:
                 return {"eigenvalues": values, "log_likelihood": log_likelihood}
         raise RuntimeError("the reference EM did not converge")
-
-    def rough_step(self):
-        """Return the top eigenvalues of the covariance that the mean-filled fit expects."""
-        (n, d), (values, loadings) = self.x.shape, principal_axes(self.x)
-        seen = 1 - self.gaps.sum(axis=0) / n
-        loadings /= seen[:, None]
-        values = np.sum(loadings**2, axis=0)
-        noise = (np.sum(np.einsum("ij,ij->j", self.x, self.x) / seen) / n - values.sum()) / (
-            d - COMPONENTS
-        )
-        loadings *= np.sqrt(1 - noise / values)
-        mean, covariance, _ = self._posterior(np.column_stack([loadings, np.zeros(d)]), noise)
-        rows, columns = self.gaps.nonzero()
-        filled = self.x.copy()
-        filled[rows, columns] = np.einsum("gq,gq->g", mean[rows], loadings[columns])
-        filled -= filled.mean(axis=0)
-        values, axes = principal_axes(filled)
-        # Each gap's own variance is so small a part that the first order is exact enough.
-        unsure = noise + np.einsum("dq,qr,dr->d", loadings, covariance.mean(axis=0), loadings)
-        return values + (unsure * (1 - seen)) @ axes**2 / values

@@ -11,7 +11,7 @@ LIMIT = "1GB"
 CASES = [
     ("tall", "covariance"),
     ("middling", "covariance"),
-    ("genotypes", "gram"),
+    ("steps", "gram"),
     ("square", "krylov"),
     ("square", "em"),
     ("tall-gaps", "auto"),
@@ -105,7 +105,7 @@ def main():
     args = harness.start(harness.options(__doc__, ["measured", "projected"]))
     rows = []
     for name, solver in CASES if args.names != ["projected"] else ():
-        data = dataset(name + (".vcz" if name == "genotypes" else ".zarr"), args)
+        data = dataset(f"{name}.zarr", args)
         rows.append({"Store": name} | fresh(one_pass, data.path, solver))
     if rows:
         harness.print_table(rows)
