@@ -63,5 +63,5 @@ def test_opens_with_the_same_results(name, tmp_path):
         model = load(tmp_path / store)
         for key, found in all_results(model, LABELS[name](expected[name])).items():
             # Neighbours are weighed in float32, which each processor's BLAS rounds in its own way.
-            rounding = 1e-6 if (name, key) == ("gaps", "filled") else 1e-9
+            rounding = 1e-5 if (name, key) == ("gaps", "filled") else 1e-9
             assert_allclose(found, expected[f"{name}.{key}"], 1e-6, rounding, err_msg=key)
