@@ -72,13 +72,15 @@ def test_any_split_gives_the_field_or_an_error(tmp_path_factory, split, random):
     except ValueError as error:
         refusal = str(error)
     else:
-        assert joined.sst.size + joined.air.size == entries
-        expected = field.sel(joined.indexes) if fault else field
-        # Nothing tells which way latitudes run if each file has one.
-        joined = joined.sortby("lat", ascending=False)
-        xr.testing.assert_identical(
-            joined.transpose(*field.sst.dims), expected.sortby("lat", ascending=False)
-        )
+        # A fault may leave the two on different grids, and then they come as a list.
+        assert fault or isinstance(joined, xr.Dataset)
+        found = joined if isinstance(joined, list) else [joined.sst, joined.air]
+        assert sum(variable.size for variable in found) == entries
+        for name, variable in zip(["sst", "air"], found, strict=True):
+            expected = field[name].sel(variable.indexes) if fault else field[name]
+            # Nothing tells which way latitudes run if each file has one.
+            variable = variable.sortby("lat", ascending=False).transpose(*expected.dims)
+            xr.testing.assert_identical(variable, expected.sortby("lat", ascending=False))
         return
     assert fault
     assert "cannot be combined" in refusal or "has no variable" in refusal
