@@ -32,7 +32,7 @@ from ppca_dask.labels.rows import name_rows
 from ppca_dask.maths.model import LatentModel
 from ppca_dask.maths.subspace import reciprocal
 from ppca_dask.preprocessing.data import Data
-from ppca_dask.preprocessing.pipeline import Pipeline
+from ppca_dask.preprocessing.pipeline import Pipeline, without_means
 from ppca_dask.text import format_size
 
 
@@ -87,6 +87,13 @@ class Methods(FittedAttributes):
         if local and (checks.local or not checks.settled):
             around = surroundings(self._input_layout, Data(samples, x))
         matched = self._matched(x, samples, found, model, pipeline)
+        if count := without_means(matched.matrix.steps):
+            warnings.warn(
+                f"Any gaps among {count:,} entries stay NaN: their feature has no value for that "
+                "time of the cycle in the base period, so Anomalies has no mean for them. To fill "
+                "them, leave out Anomalies (--anomalies), since the model learns the cycle itself.",
+                stacklevel=3,
+            )
         memory = matched.resources.memory
         if around and (sizing := Sizing.of(matched.matrix, model, memory)):
             model, pipeline, around = with_unseen(model, pipeline, around)

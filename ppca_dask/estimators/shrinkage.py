@@ -36,7 +36,11 @@ def with_measured_shrinkage(model: LatentModel, stream: Stream, gap_fraction: fl
     variances, total = model.eigenvalues, model.total_variance
     if gap_fraction > _FEW_GAPS:
         variances, total = _through_gaps(model, stream)
-    found = shrinkage(variances, total, model.size, model.fitted.sum(), _spread(stream, model))
+    n, weights = model.size, stream.matrix.weights
+    if weights is not None:
+        # A person who counts twice brings no second draw of noise.
+        n = min(n, weights.sum() ** 2 / (weights @ weights))
+    found = shrinkage(variances, total, n, model.fitted.sum(), _spread(stream, model))
     return replace(model, measured_shrinkage=found)
 
 

@@ -19,6 +19,7 @@ from ppca_dask.preprocessing.data import Data
 from ppca_dask.preprocessing.gathering import gather
 from ppca_dask.preprocessing.keep_features import Dropping
 from ppca_dask.preprocessing.log_normalize import LogNormalize
+from ppca_dask.preprocessing.removal import Removal
 from ppca_dask.preprocessing.step import Learnt, Step
 from ppca_dask.preprocessing.sums import Sums, Tally, Wanted
 from ppca_dask.preprocessing.survey import SURVEY_BYTES
@@ -85,6 +86,17 @@ class Pipeline:
                 replace(g, attrs=step.describe(a)) for g, a in zip(grids, named, strict=True)
             )
         return replace(layout, grids=grids)
+
+
+def without_means(steps: Steps) -> int:
+    """How many entries of the features that were seen lie in a group that was not."""
+    count = 0
+    for change in steps.changes:
+        if isinstance(change, Removal):
+            lacking = np.isnan(change.table)
+            lacking &= ~lacking.all(axis=0)
+            count += int(lacking.sum(axis=1) @ change.design.count_nonzero(axis=1))
+    return count
 
 
 @dataclass(frozen=True)

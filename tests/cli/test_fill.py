@@ -56,3 +56,12 @@ def test_variables_on_different_grids_are_filled_and_drawn(run, cloudy, tmp_path
     run(f"fill {both} -k 2 --output out.nc --figure fill.svg")
     assert xr.load_dataset("out.nc").coarse.notnull().all()
     assert "sst at time" in (tmp_path / "fill.svg").read_text()
+
+
+def test_fill_counts_the_gaps_that_anomalies_leave(run):
+    time = xr.date_range("2001", periods=48, freq="MS")
+    values = np.random.default_rng(0).normal(size=(48, 3)).repeat(2, axis=1)
+    values[::12, 0] = values[3::12, 1] = values[5, 2] = values[:, 5] = np.nan
+    xr.DataArray(values, {"time": time, "site": range(6)}, name="t").to_netcdf("in.nc")
+    assert "gaps among 8 entries stay NaN" in run("fill in.nc --anomalies -k 2 -o out.nc").err
+    assert xr.load_dataset("out.nc").t[:, :5].isnull().sum() == 8

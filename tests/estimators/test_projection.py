@@ -177,6 +177,15 @@ def test_a_sample_without_weight_is_new(small):
     assert_allclose(weighted.project(x), model.project(x), 1e-3, 1e-3)
 
 
+def test_new_people_land_right_whatever_the_size_of_the_weights():
+    x, population = linked(600, 12_000)
+    reference = np.arange(600) < 300
+    weights = 100 * np.random.default_rng(0).uniform(1, 2, 300)
+    model = PPCA(3, scale="binomial").fit(x[reference], sample_weight=weights)
+    assert slopes(model.project(x, correct=False), population, reference).min() < 0.8
+    assert_allclose(slopes(model.project(x), population, reference), 1, atol=0.1)
+
+
 def test_covariance_is_that_of_least_squares(small):
     x, model = small
     x = x[58:62].where(np.random.default_rng(0).random((4, 1500)) < [[1], [0.2], [0.2], [0.002]])
