@@ -131,7 +131,8 @@ def test_an_ensemble_is_its_members_end_to_end(pair):
 )
 def test_one_in_twenty_red_noises_is_significant(n, series, noise, gaps, request):
     if (n, series, gaps) == (30, 0.3, "alternate"):
-        request.applymarker(pytest.mark.xfail(reason="2.8%, from 15 values of which none adjoin"))
+        reason = "2.8%, from 15 values of which none adjoin"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     rng = np.random.default_rng(0)
     y = red(rng, n, 800, noise)
     hidden = {

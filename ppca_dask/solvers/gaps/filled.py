@@ -4,6 +4,7 @@ It begins at seeded random vectors, so that it does not depend on how the data i
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,7 @@ def filled_spectrum(
     noise_edge = (census.n_features**-0.5 + census.rows.size**-0.5) ** 2
 
     def image(vectors: np.ndarray) -> np.ndarray:
-        product = _product(stream, widen(vectors, fitted) * factor, census.stats.mean)
+        product = _product(stream, widen(vectors, fitted) * factor, census)
         product *= factor / dtype.type(census.weight)
         return narrow(product, fitted).astype(dtype, copy=False) - vectors * excess
 
@@ -80,20 +81,39 @@ def filled_spectrum(
     )
 
 
-def _product(stream: Stream, vectors: np.ndarray, mean: np.ndarray) -> np.ndarray:
+def _product(stream: Stream, vectors: np.ndarray, census: Census) -> np.ndarray:
+    mean, usual = census.stats.mean, (census.stats.count.sum() / census.weight, census.rows.size)
     if stream.side == ROWS:
-        return stream.reduce("start", _there_and_back, (vectors, mean))
-    scores = stream.reduce("start", _there, (vectors, mean))
+        return stream.reduce("start", _there_and_back, (vectors, mean, usual))
+    scores, counts = stream.reduce("start", _there, (vectors, mean))
+    scores = _levelled(scores, counts, usual)
     return join(stream.reduce("start", _back, (scores, mean)), stream.width, vectors.dtype)
+
+
+def _levelled(scores: np.ndarray, counts: np.ndarray, usual: tuple[float, float]) -> np.ndarray:
+    """In wide data a sample's own noise is an eigenvalue, in proportion to its count of entries.
+
+    Unless those are levelled, a group with many gaps sinks below the others' noise, and EM never
+    finds it. `usual` is the mean count, and the number of samples, beside which counts matter.
+    """
+    count, n = usual
+    return scores * ((count + n) / (counts + n)).astype(scores.dtype)
+
+
+def _counts(block: Block) -> np.ndarray:
+    (counts,) = block.mask.times(np.ones((1, len(block.columns)), block.dtype))
+    return np.full(block.n_rows, counts[0], np.float64)
 
 
 def _centred(block: Block, mean: np.ndarray) -> Formed | Implied:
     return residual(block, block.ones[None], (block.pick(mean) - block.origin)[None])
 
 
-def _there(block: Block, parameters: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+def _there(
+    block: Block, parameters: tuple[np.ndarray, np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
     vectors, mean = parameters
-    return _centred(block, mean).times(block.pick(vectors))
+    return _centred(block, mean).times(block.pick(vectors)), _counts(block)
 
 
 def _back(block: Block, parameters: tuple[np.ndarray, np.ndarray]) -> Pieces:
@@ -101,7 +121,8 @@ def _back(block: Block, parameters: tuple[np.ndarray, np.ndarray]) -> Pieces:
     return [(block.columns, _centred(block, mean).t_times(scores))]
 
 
-def _there_and_back(block: Block, parameters: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-    vectors, mean = parameters
+def _there_and_back(block: Block, parameters: tuple[np.ndarray, np.ndarray, Any]) -> np.ndarray:
+    vectors, mean, usual = parameters
     centred = _centred(block, mean)
-    return block.spread(centred.t_times(centred.times(block.pick(vectors))), len(mean))
+    scores = _levelled(centred.times(block.pick(vectors)), _counts(block), usual)
+    return block.spread(centred.t_times(scores), len(mean))

@@ -218,3 +218,11 @@ def test_tall_data_is_rehearsed_on_a_few_of_its_samples(rank, monkeypatch):
         assert_allclose(model.explained_variance_, svd_fit(truth, 3)[0], rtol=5e-3)
     assert found[0].validation_.rmse == pytest.approx(found[1].validation_.rmse, rel=1e-4)
     assert 0.94 < covered(model, x[:5000], truth[:5000]) < 0.96
+
+
+def test_a_group_with_many_gaps_keeps_its_component():
+    rng, group = np.random.default_rng(0), np.arange(300) < 20
+    x = rng.normal(size=(300, 8000)) + 0.25 * np.outer(group, rng.normal(size=8000))
+    x[rng.random(x.shape) < np.where(group, 0.6, 0.02)[:, None]] = np.nan
+    scores = PPCA(1).fit(x).project(x)[:, 0]
+    assert abs(np.corrcoef(scores, group)[0, 1]) > 0.8
