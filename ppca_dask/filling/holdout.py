@@ -24,7 +24,7 @@ _SLAB = 2**16
 _SHORTEST_RUN = 8
 _RUNS, _LONGEST_RUN = 16, 64
 _STRETCH, _MOST_HIDDEN = 0.6, 1 / 3  # of the features, and of a run's entries
-_GOLDEN = (5**0.5 - 1) / 2  # steps that spread the stretches evenly
+GOLDEN = (5**0.5 - 1) / 2  # steps that spread the stretches evenly
 _PATTERNS = 8  # of scattered entries: samples that share one share their posterior's precision
 _FEATURES = 512  # that are enough for those patterns to cover
 
@@ -164,7 +164,7 @@ def _lent(values: np.ndarray, rng: np.random.Generator, lag: int) -> np.ndarray:
     hidden = gaps[(lender[run] * length + place + lag) % count] & ~gaps
     seen = np.cumsum(~gaps.all(axis=0))
     stretch = min(_STRETCH, _MOST_HIDDEN * np.sum(~gaps) / max(hidden.sum(), 1))
-    for number, start in enumerate(rng.random() + _GOLDEN * np.arange(len(order))):
+    for number, start in enumerate(rng.random() + GOLDEN * np.arange(len(order))):
         hidden[number * length : (number + 1) * length] &= (seen / seen[-1] + start) % 1 < stretch
     return _sparing(hidden, gaps)
 

@@ -12,13 +12,13 @@ import numpy as np
 import scipy
 from scipy import sparse
 
+from ppca_dask.filling.holdout import GOLDEN
 from ppca_dask.filling.local.settings import Settings
 
 _PARENTS, _FEWER_PARENTS = 14, 10
 _LARGE = 2**15  # features, beyond which time and memory matter more than the last 2% of error
 _BESIDE = 5
 _GROWTH = 1.3  # of the number of features with each rung
-GOLDEN = (5**0.5 - 1) / 2
 SYSTEMS = 256
 """Features whose small matrices are made and solved together: they stay in the cache."""
 

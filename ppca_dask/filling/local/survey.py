@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppca_dask.filling.holdout import HoldOut
+from ppca_dask.filling.holdout import GOLDEN, HoldOut
 from ppca_dask.filling.local.evidence import Evidence
 from ppca_dask.filling.local.features import Features
-from ppca_dask.filling.local.ladder import GOLDEN
 from ppca_dask.filling.local.settings import Settings
 from ppca_dask.filling.local.tuning import Surroundings, tune
 from ppca_dask.maths.model import LatentModel
