@@ -96,7 +96,9 @@ def dineof(args):
     given["mask"] = given.seen.notnull().any("time").astype(float)
     fill = ["fill", "in.nc", "--variable=seen", "--output=out.nc", "--overwrite"]
     ours = [sys.executable, "-m", "ppca_dask", *fill]
-    commands = {"DINEOF": [args.dineof.resolve(), "init"], "ppca-dask": ours}
+    # BLAS's threads more than double DINEOF's time.
+    theirs = ["env", "OPENBLAS_NUM_THREADS=1", args.dineof.resolve(), "init"]
+    commands = {"DINEOF": theirs, "ppca-dask": ours}
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)

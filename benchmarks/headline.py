@@ -26,9 +26,8 @@ def pairs(args):
         yield ours["Workload"], ours, theirs["Contender"], theirs
     plink = rows_of("benchmarks.genotypes", "genotypes", args, "large", "--pcaone", args.pcaone)
     yield plink[0]["Data"], plink[0], "PCAone", plink[1]
-    cells = rows_of("benchmarks.cells", "cells", args, "csr", *peers, "--runs", 1)
-    ours = next(row for row in cells if row["Who"] == "ppca-dask")
-    theirs = min((row for row in cells if "scanpy" in row["Who"]), key=lambda row: row["Seconds"])
+    fastest = "--solvers", "covariance_eigh", "--runs", 3
+    theirs, ours, _ = rows_of("benchmarks.cells", "cells", args, "csr", *peers, *fastest)
     yield "cells", ours, theirs["Who"], theirs
     paths = "--fields", args.fields, "--dineof", args.dineof
     theirs, ours = rows_of("benchmarks.filling", "filling", args, "dineof", *paths)["dineof"]

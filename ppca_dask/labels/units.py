@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from functools import lru_cache
 from math import isclose
 
 # Each base unit, and the size in it of what these patterns name. Other words stand for themselves.
@@ -72,6 +73,7 @@ def _parsed(text: str) -> tuple[float, Counter[str]]:
     return size, powers
 
 
+@lru_cache
 def _unit(word: str) -> tuple[float, Counter[str]]:
     if word[0].isdigit():
         return float(word), Counter()
