@@ -96,7 +96,7 @@ def dineof(args):
     given["mask"] = given.seen.notnull().any("time").astype(float)
     fill = ["fill", "in.nc", "--variable=seen", "--output=out.nc", "--overwrite"]
     ours = [sys.executable, "-m", "ppca_dask", *fill]
-    # BLAS's threads more than double DINEOF's time.
+    # DINEOF's products are so small that more of BLAS's threads only add processor time.
     theirs = ["env", "OPENBLAS_NUM_THREADS=1", args.dineof.resolve(), "init"]
     commands = {"DINEOF": theirs, "ppca-dask": ours}
     rows = []

@@ -195,7 +195,6 @@ class Case:
     """The same values in memory. Genotypes are fitted from a .bed instead."""
     settings: dict = field(default_factory=dict)
     served: bool = False
-    linear: bool = True
 
 
 def _netcdf(name, decode=inflate, **options):
@@ -205,7 +204,7 @@ def _netcdf(name, decode=inflate, **options):
 def _h5ad(layout):
     """Under a limit that calls for strips of rows, each of which reads all of a CSC matrix."""
     write, settings = partial(write_h5ad, layout=layout), {"memory_limit": "64MB"}
-    return Case(f"{layout}.h5ad", write, read_h5ad, counts, settings, linear=layout == "csr")
+    return Case(f"{layout}.h5ad", write, read_h5ad, counts, settings)
 
 
 SHARD = 120

@@ -155,7 +155,7 @@ def measure(name, args):
     run = partial(read, CASES[name]) if name in CASES else partial(write, name)
     tenth, row = run(args.data, args.scale / 10, False), run(args.data, args.scale, True)
     error, growth = row.pop("Error", 0), row["Seconds"] / tenth["Seconds"]
-    linear = growth <= MOST_GROWTH or (name in CASES and not CASES[name].linear)
+    linear = growth <= MOST_GROWTH
     return {
         "Case": name,
         **row,
