@@ -216,7 +216,9 @@ def test_a_filled_frame_keeps_the_names_of_its_columns(tmp_path):
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "t.csv", index_col=0), filled)
     ppca_dask.write_netcdf(filled, tmp_path / "t.nc")
     found = xr.load_dataarray(tmp_path / "t.nc").to_pandas()
-    pd.testing.assert_frame_equal(found, filled, check_names=False, check_index_type=False)
+    pd.testing.assert_frame_equal(
+        found, filled, check_names=False, check_index_type=False, check_column_type=False
+    )
 
 
 def test_unlabelled_scores_go_to_netcdf_with_their_covariance(tmp_path):

@@ -112,7 +112,7 @@ def test_compressed_variables_however_little_of_them_was_written(tmp_path, dtype
 
 
 def test_inflating_a_chunk_takes_room_for_two_more(tmp_path):
-    values = np.random.default_rng(0).normal(size=(500, 1000)).astype("f4")
+    values = np.random.default_rng(0).normal(size=(2000, 1000)).astype("f4")
     encoding = {"a": {"zlib": True, "complevel": 1, "chunksizes": values.shape}}
     xr.DataArray(values, name="a").to_netcdf(tmp_path / "a.nc", encoding=encoding)
     reader = reader_of(open_data(tmp_path / "a.nc").data)

@@ -122,7 +122,7 @@ def test_no_plain_step_lowers_the_objective(estimator, prior, side, force_side, 
     with pytest.warns(match="did not converge"):
         estimator(3, prior=prior, tol=0, max_iter=40).fit(x)
     assert len(gains) > 40
-    assert min(gains) > 0
+    assert min(gains) >= 0  # At the maximum itself, a step gains nothing.
 
 
 @pytest.mark.filterwarnings("ignore:.*no better")
