@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import re
 import signal
+import ssl
 import sys
 import tempfile
 from pathlib import Path
@@ -54,6 +55,25 @@ def lifetime(walltime):
     return flags if seconds else []
 
 
+class AbruptSecurity(Security):
+    """Takes a connection that ends without TLS's goodbye as closed, since Dask's all end so.
+
+    OpenSSL would otherwise note an error, which Python 3.14 then raises on another connection.
+    Dask's messages state their lengths, so one that is cut short is still refused.
+    """
+
+    def get_connection_args(self, role):
+        return self._allowing_eof(super().get_connection_args(role))
+
+    def get_listen_args(self, role):
+        return self._allowing_eof(super().get_listen_args(role))
+
+    @staticmethod
+    def _allowing_eof(args):
+        args["ssl_context"].options |= getattr(ssl, "OP_IGNORE_UNEXPECTED_EOF", 0)
+        return args
+
+
 def throwaway_security(folder):
     """Write a new self-signed key to `folder`, where the jobs will read it."""
     made, certificate, key = Security.temporary(), folder / "certificate.pem", folder / "key.pem"
@@ -62,7 +82,7 @@ def throwaway_security(folder):
     files = {"tls_ca_file": str(certificate)}
     for role in ("client", "scheduler", "worker"):
         files |= {f"tls_{role}_cert": str(certificate), f"tls_{role}_key": str(key)}
-    return Security(require_encryption=True, **files)
+    return AbruptSecurity(require_encryption=True, **files)
 
 
 @contextlib.contextmanager
