@@ -72,9 +72,7 @@ def main():
     path = dataset("daily.zarr", args).path
     plain = harness.fresh(contenders.ours, path, SETTINGS)
     rows = [measure(by, path, plain, args) for by in args.names or groups]
-    harness.print_table(rows)
-    harness.save_results(args.data / "anomalies.json", rows)
-    return int(any(row["Goal"] != harness.verdict(True) for row in rows))
+    return harness.report(rows, args.data / "anomalies.json")
 
 
 if __name__ == "__main__":

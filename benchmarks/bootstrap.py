@@ -76,9 +76,7 @@ def main():
     parser.add_argument("--peer-python", default=sys.executable, help="where the peers live")
     args = harness.start(parser)
     rows = [measure(name, args) for name in args.names or SHAPES]
-    harness.print_table(rows)
-    harness.save_results(args.data / "bootstrap.json", rows)
-    return int(any(row["Goal"] != harness.verdict(True) for row in rows))
+    return harness.report(rows, args.data / "bootstrap.json")
 
 
 if __name__ == "__main__":

@@ -105,9 +105,7 @@ def main():
     parser.add_argument("--peer-python", default=sys.executable, help="where the peers live")
     args = harness.start(parser)
     rows = [measure(n, args) if n in STORAGE else startup(args) for n in args.names or cases]
-    harness.print_table(rows)
-    harness.save_results(args.data / "files.json", rows)
-    return int(any(row["Goal"] != harness.verdict(True) for row in rows))
+    return harness.report(rows, args.data / "files.json")
 
 
 if __name__ == "__main__":

@@ -171,9 +171,7 @@ def main():
     if not shutil.which("plink2"):
         names.remove("pgen")
     rows = [measure(name, args) for name in args.names or names]
-    harness.print_table(rows)
-    harness.save_results(args.data / "formats.json", rows)
-    return int(any(row["Goal"] != harness.verdict(True) for row in rows))
+    return harness.report(rows, args.data / "formats.json")
 
 
 if __name__ == "__main__":

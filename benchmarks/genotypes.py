@@ -6,13 +6,10 @@ under a memory limit. The exit status is 1 if one of our fits is wrong.
 """
 
 import json
-import os
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +18,7 @@ import scipy.sparse
 
 from . import harness
 from .data import dosage_strips, write_plink
-from .harness import CORES, ROOT, fresh, log, verdict
+from .harness import CORES, fresh, log, verdict
 from .reference import eigenvalue_error
 
 TOLERANCE = 1e-3
@@ -123,17 +120,6 @@ def prepared(name, args):
     return bed, json.loads(answer.read_text())["eigenvalues"]
 
 
-def timed(command, **options):
-    """Return the seconds and peak memory of a whole process."""
-    began = time.perf_counter()
-    child = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, **options)
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = status
-    if status:
-        raise SystemExit(f"{command[0]} failed.")
-    return {"seconds": time.perf_counter() - began, "peak_mb": usage.ru_maxrss * 1024 / 1e6}
-
-
 def saved_eigenvalues(path):
     from ppca_dask import load
 
@@ -141,11 +127,8 @@ def saved_eigenvalues(path):
 
 
 def ours(bed, q, out, args, *flags):
-    # With compiled modules, as pip installs them.
-    env = os.environ | {"PYTHONPYCACHEPREFIX": str(args.data / "bytecode")}
-    env.pop("PYTHONDONTWRITEBYTECODE", None)
     command = [sys.executable, "-m", "ppca_dask", "fit", bed, "--n-components", q, *flags]
-    run = timed([*command, "--scale", "binomial", "--output", out], cwd=ROOT, env=env)
+    run = harness.whole_process([*command, "--scale", "binomial", "--output", out])
     return run | fresh(saved_eigenvalues, out)
 
 
@@ -154,14 +137,14 @@ def pcaone(bed, q, out, args):
     # It refuses -m where the data would fit in that many gigabytes, and then works in memory.
     blocks = ["-m", 2] if 8 * n * d > 2 * 2**30 else []
     command = [args.pcaone, "-b", bed.with_suffix(""), "-k", q, "-n", CORES, *blocks, "-S"]
-    run = timed([*command, "-o", out])
+    run = harness.whole_process([*command, "-o", out])
     return run | {"eigenvalues": np.loadtxt(f"{out}.eigvals") * d / n}
 
 
 def plink2(bed, q, out, args):
     n, d = shape_of(bed)
     command = ["plink2", "--bfile", bed.with_suffix(""), "--pca", q, *["approx"] * (n > 5000)]
-    run = timed([*command, "--threads", CORES, "--out", out])
+    run = harness.whole_process([*command, "--threads", CORES, "--out", out])
     return run | {"eigenvalues": np.loadtxt(f"{out}.eigenval") * d / n}
 
 
@@ -186,7 +169,7 @@ def summary(title, bed, runs, expected):
 def race(name, args):
     (bed, expected), case = prepared(name, args), CASES[name]
     runs = {"ppca-dask": (ours, [])} | ({"PCAone": (pcaone, [])} if args.pcaone else {})
-    measured(ours, bed, case.q, args)  # Compiles the modules, and brings the file into memory.
+    measured(ours, bed, case.q, args)  # Brings the file into memory.
     # Taking turns spreads any drift in the machine's speed over both.
     for _ in range(args.repeats):
         for contender, own in runs.values():

@@ -196,6 +196,13 @@ def print_table(rows):
     print(flush=True)
 
 
+def report(rows, path):
+    """Print and save the rows. Return the exit status: 1 unless every one met its goal."""
+    print_table(rows)
+    save_results(path, rows)
+    return int(any(row["Goal"] != verdict(True) for row in rows))
+
+
 def save_results(path, results):
     path.write_text(json.dumps(results, indent=1))
     log(f"Wrote {path}")

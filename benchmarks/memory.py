@@ -42,9 +42,7 @@ def main():
     parser.add_argument("--cap", type=float, default=600, help="seconds allowed to a fit")
     args = harness.start(parser)
     rows = [measure(name, args) for name in args.names or TOLERANCES]
-    harness.print_table(rows)
-    harness.save_results(args.data / "memory.json", rows)
-    return int(any(row["Goal"] != harness.verdict(True) for row in rows))
+    return harness.report(rows, args.data / "memory.json")
 
 
 if __name__ == "__main__":

@@ -110,6 +110,12 @@ class Block(ABC):
         return int(self.live.sum()) * len(self.columns) - self.mask.n_gaps
 
     @property
+    def row_counts(self) -> np.ndarray:
+        """How many entries are observed in each row."""
+        (counts,) = self.mask.times(np.ones((1, len(self.columns)), self.dtype))
+        return np.full(self.n_rows, counts[0], np.float64)
+
+    @property
     def mean(self) -> np.ndarray:
         return self.origin + self.offset
 

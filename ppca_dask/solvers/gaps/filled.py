@@ -100,11 +100,6 @@ def _levelled(scores: np.ndarray, counts: np.ndarray, usual: tuple[float, float]
     return scores * ((count + n) / (counts + n)).astype(scores.dtype)
 
 
-def _counts(block: Block) -> np.ndarray:
-    (counts,) = block.mask.times(np.ones((1, len(block.columns)), block.dtype))
-    return np.full(block.n_rows, counts[0], np.float64)
-
-
 def _centred(block: Block, mean: np.ndarray) -> Formed | Implied:
     return residual(block, block.ones[None], (block.pick(mean) - block.origin)[None])
 
@@ -113,7 +108,7 @@ def _there(
     block: Block, parameters: tuple[np.ndarray, np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
     vectors, mean = parameters
-    return _centred(block, mean).times(block.pick(vectors)), _counts(block)
+    return _centred(block, mean).times(block.pick(vectors)), block.row_counts
 
 
 def _back(block: Block, parameters: tuple[np.ndarray, np.ndarray]) -> Pieces:
@@ -124,5 +119,5 @@ def _back(block: Block, parameters: tuple[np.ndarray, np.ndarray]) -> Pieces:
 def _there_and_back(block: Block, parameters: tuple[np.ndarray, np.ndarray, Any]) -> np.ndarray:
     vectors, mean, usual = parameters
     centred = _centred(block, mean)
-    scores = _levelled(centred.times(block.pick(vectors)), _counts(block), usual)
+    scores = _levelled(centred.times(block.pick(vectors)), block.row_counts, usual)
     return block.spread(centred.t_times(scores), len(mean))

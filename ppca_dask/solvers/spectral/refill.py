@@ -122,7 +122,7 @@ def refill(
 
 
 def _seen(block: Block, _: None) -> np.ndarray:
-    return block.mask.times(np.ones((1, len(block.columns)), block.dtype))[0] + 0.0 * block.live
+    return block.row_counts
 
 
 def _refill(block: Block, job: _Job) -> tuple[Any, ...]:
